@@ -1,0 +1,150 @@
+"""An episode's side of the wire: asks for replies, sending only the messages that are new."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from env_server.clock import Clock
+from evalstream.encoding import canonical
+from evalstream.errors import EpisodeError, Limit, LimitReached, nearest
+from evalstream.limits import REQUEST_BYTES, too_large
+from evalstream.messages import Reply
+from evalstream.wire.messages import Answer, Ask, Denial, Keep, Kept, SeatRules, ToClient, Void
+
+_read_reply = msgspec.json.Decoder(Reply).decode
+
+
+class TooLarge(EpisodeError):
+    pass
+
+
+@dataclass
+class Trace:
+    """One line of conversation, as of its latest call."""
+
+    number: int
+    seat: str
+    call: int | None = None
+    turn: str = ""
+    prompt: list[bytes] = field(default_factory=list)
+    reply: Reply | None = None
+    tools: bytes = b"[]"
+
+    def shared(self, prompt: Sequence[bytes]) -> int:
+        """How many of the latest call's messages and reply open this prompt."""
+        for index, (old, new) in enumerate(zip(self.prompt, prompt, strict=False)):
+            if old != new:
+                return index
+        count = min(len(self.prompt), len(prompt))
+        follows = self.reply and count < len(prompt) and prompt[count] == canonical(self.reply.as_message())
+        return count + bool(follows)
+
+
+class Calls:
+    def __init__(
+        self,
+        dispatch: int,
+        rules: Mapping[str, SeatRules],
+        clock: Clock,
+        send: Callable[[ToClient], None],
+        on_out_of_time: Callable[[], None],
+    ) -> None:
+        self._dispatch = dispatch
+        self._rules = rules
+        self._clock = clock
+        self._send = send
+        self._on_out_of_time = on_out_of_time
+        self._numbers = itertools.count(1)
+        self._traces = itertools.count()
+        self._waiting: dict[int, asyncio.Future[Any]] = {}
+        self._seat_seconds: dict[str, float] = {}
+        self.limit: Limit | None = None
+        """The first limit that the policy reached, whether or not the taskset caught it."""
+        self.out_of_time = False
+
+    def new_trace(self, seat: str) -> Trace:
+        if seat not in self._rules:
+            raise ValueError(f"the taskset declares no seat {seat!r}; {nearest(seat, self._rules)}")
+        return Trace(next(self._traces), seat)
+
+    async def ask(self, trace: Trace, messages: Sequence[Any], tools: bytes) -> Reply:
+        return await self.ask_encoded(trace, encode_prompt(messages), tools)
+
+    async def ask_encoded(self, trace: Trace, prompt: list[bytes], tools: bytes) -> Reply:
+        keep = trace.shared(prompt)
+        call = next(self._numbers)
+        changed_tools = None if tools == trace.tools else tools
+        ask = Ask(
+            self._dispatch, call, trace.seat, trace.number, trace.call, keep, prompt[keep:], changed_tools,
+            self._seconds_left(trace.seat),
+        )  # fmt: skip
+        paused_at, seconds = self._clock.pause(), 0.0
+        try:
+            answer: Answer | Denial = await self._exchange(call, ask)
+            seconds = answer.seconds if isinstance(answer, Answer) else 0.0
+        finally:
+            self._clock.resume(paused_at, seconds)
+        if isinstance(answer, Denial):
+            raise self.reach(answer.stop)
+        self._seat_seconds[trace.seat] = self._seat_seconds.get(trace.seat, 0.0) + seconds
+        trace.call, trace.turn, trace.prompt, trace.tools = call, answer.turn, prompt, tools
+        trace.reply = _read_reply(answer.reply)
+        # A copy of its own: what the taskset does to it must not change what later calls count as kept.
+        reply = _read_reply(answer.reply)
+        reply.usage = answer.usage
+        return reply
+
+    def reach(self, stop: Limit) -> LimitReached:
+        self.limit = self.limit or stop
+        if stop == "timeout" and not self.out_of_time:
+            self.out_of_time = True
+            self._on_out_of_time()
+        return LimitReached(stop)
+
+    def void(self, trace: Trace) -> None:
+        assert trace.call is not None
+        self._send(Void(self._dispatch, trace.call))
+
+    def keep(self, name: str, value: bytes) -> None:
+        """Record a result. The wire keeps order, so it is in the stream before any call that uses it."""
+        self._send(Keep(self._dispatch, 0, name, value))
+
+    async def keep_now(self, name: str, value: bytes) -> None:
+        call = next(self._numbers)
+        with self._clock.paused():
+            await self._exchange(call, Keep(self._dispatch, call, name, value))
+
+    def deliver(self, message: Answer | Denial | Kept) -> None:
+        if (waiting := self._waiting.get(message.call)) and not waiting.done():
+            waiting.set_result(message)
+
+    async def _exchange(self, call: int, message: ToClient) -> Any:
+        waiting = self._waiting[call] = asyncio.get_running_loop().create_future()
+        self._send(message)
+        try:
+            return await waiting
+        finally:
+            del self._waiting[call]
+
+    def _seconds_left(self, seat: str) -> float:
+        rules = self._rules[seat]
+        if rules.role == "policy":
+            return 0.0 if self.out_of_time else self._clock.left()
+        own = rules.timeouts.get("rollout", float("inf")) - self._seat_seconds.get(seat, 0.0)
+        return min(own, self._clock.left())
+
+
+def encode_prompt(messages: Sequence[Any]) -> list[bytes]:
+    if isinstance(messages, str) or not messages:
+        raise ValueError("a model call needs a list of at least one message")
+    for message in messages:
+        if not isinstance(message, Mapping) or "role" not in message:
+            raise TypeError(f"a message is a dict with a role and content, not {message!r:.200}")
+    prompt = [canonical(message) for message in messages]
+    if sum(map(len, prompt)) > REQUEST_BYTES:
+        raise TooLarge(too_large("the request", REQUEST_BYTES))
+    return prompt

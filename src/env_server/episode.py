@@ -1,0 +1,147 @@
+"""The `Episode` that a taskset's `run` is given."""
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+import random
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from types import TracebackType
+from typing import Any
+
+from env_server.beacon import PHASES
+from env_server.calls import Calls, TooLarge, Trace, encode_prompt
+from env_server.chat import LiveChat
+from env_server.steps import Account
+from env_server.tools import invoke, signature_of
+from evalstream.encoding import digest, dumps, loads, plain
+from evalstream.episode import Chat, Episode, Link, PhaseName, PhaseScope, Tool
+from evalstream.limits import TOOL_OUTPUT_BYTES, too_large
+from evalstream.messages import Message, Reply
+from evalstream.wire.messages import Dispatch, Entered, SeatRules, ToClient
+
+_LOOSE_TRACES = 32  # how far back `complete` looks for the call that a new one continues
+
+
+class LiveEpisode(Episode):
+    def __init__(
+        self,
+        dispatch: Dispatch,
+        rules: Mapping[str, SeatRules],
+        account: Account,
+        send: Callable[[ToClient], None],
+    ) -> None:
+        self.rollout = max(0, dispatch.rollout)
+        self.earlier: Sequence[Link] = ()
+        self.rules = rules
+        self.account = account
+        self.results = dispatch.results
+        self.calls = Calls(dispatch.id, rules, account.clock, send, self._out_of_time)
+        self.diverged = False
+        self.teardown: contextlib.AsyncExitStack | None = None
+        self._dispatch = dispatch
+        self._send = send
+        self._loose: list[Trace] = []
+        self._once: Counter[str] = Counter()
+        self._interruptible: set[asyncio.Timeout] = set()
+
+    @functools.cached_property
+    def rng(self) -> random.Random:
+        return random.Random(self._dispatch.seed)
+
+    def chat(self, seat: str = "agent", system: str | None = None, tools: Sequence[Tool] = ()) -> Chat:
+        return LiveChat(self, self.calls.new_trace(seat), system, tools)
+
+    async def complete(
+        self,
+        messages: Sequence[Message | Mapping[str, Any]],
+        *,
+        seat: str = "agent",
+        tools: Sequence[Tool | Mapping[str, Any]] = (),
+    ) -> Reply:
+        prompt = encode_prompt(messages)
+        schemas = dumps([tool if isinstance(tool, Mapping) else signature_of(tool).schema for tool in tools])
+        candidates = ((trace.shared(prompt), trace) for trace in reversed(self._loose) if trace.seat == seat)
+        shared, closest = max(candidates, key=lambda pair: pair[0], default=(0, None))
+        if closest is None or not shared:
+            trace = self.calls.new_trace(seat)
+        elif shared > len(closest.prompt):
+            trace = closest
+            self._loose = [other for other in self._loose if other is not closest]
+        else:  # a branch: a trace of its own, whose opening is stored only once
+            trace = dataclasses.replace(closest, number=self.calls.new_trace(seat).number)
+        reply = await self.calls.ask_encoded(trace, prompt, schemas)
+        self._loose = [*self._loose[-_LOOSE_TRACES:], trace]
+        return reply
+
+    def phase(self, name: PhaseName, *, timeout: float | None = None) -> PhaseScope:
+        if name not in PHASES:
+            raise ValueError(f"there is no phase {name!r}; choose from {', '.join(PHASES)}")
+        before = self.account.clock.phase
+        self._enter(name, timeout)
+        return _Scope(lambda: self._enter(before))
+
+    async def once(self, fn: Callable[..., Any], *args: Any) -> Any:
+        try:
+            call = digest([getattr(fn, "__name__", type(fn).__name__), args])
+        except TypeError as error:
+            raise TypeError(f"once() knows a call by its arguments, so JSON must hold them: {error}") from None
+        self._once[call] += 1
+        name = f"once:{call}:{self._once[call]}"
+        if (value := self.results.get(name)) is None:
+            value = dumps(plain(await invoke(fn, self.account.in_thread, *args)))
+            if len(value) > TOOL_OUTPUT_BYTES:
+                raise TooLarge(too_large("the result of once()", TOOL_OUTPUT_BYTES))
+            await self.calls.keep_now(name, value)
+        return loads(value)
+
+    @contextlib.asynccontextmanager
+    async def interruptible(self) -> AsyncIterator[None]:
+        """Inside, the rollout's deadline raises `LimitReached`, which the taskset may catch and still score."""
+        try:
+            async with asyncio.timeout(None) as scope:
+                self._interruptible.add(scope)
+                try:
+                    yield
+                finally:
+                    self._interruptible.discard(scope)
+        except TimeoutError:
+            if not scope.expired():
+                raise
+            raise self.calls.reach("timeout") from None
+
+    def interrupt(self) -> bool:
+        """The rollout's time is up. Returns whether the taskset can be told so."""
+        if not self._interruptible:
+            return False
+        self.calls.reach("timeout")
+        return True
+
+    def _out_of_time(self) -> None:
+        for scope in self._interruptible:
+            if not scope.expired():
+                scope.reschedule(0)
+        self._enter("scoring")
+
+    def _enter(self, phase: str, timeout: float | None = None) -> None:
+        if phase == "rollout" and self.calls.out_of_time:
+            phase, timeout = "scoring", None
+        clock = self.account.clock
+        if phase != clock.phase:
+            self._send(Entered(self._dispatch.id, phase))
+        clock.switch(phase, timeout)
+        self.account.announce()
+
+
+@dataclasses.dataclass
+class _Scope:
+    leave: Callable[[], None]
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.leave()

@@ -1,0 +1,48 @@
+"""Batches of wire messages between an env-server and one of its workers, over a socket pair."""
+
+import asyncio
+import struct
+from collections.abc import Callable
+from typing import Any, cast
+
+from evalstream.wire.messages import Envelope, frames
+from evalstream.wire.outbox import Outbox
+
+_LENGTH = struct.Struct("<I")
+
+
+class Pipe(asyncio.Protocol):
+    def __init__(self, on_frame: Callable[[bytes], None], on_closed: Callable[[], None]) -> None:
+        self._on_frame = on_frame
+        self._on_closed = on_closed
+        self._transport: asyncio.Transport | None = None
+        self._unsent: list[bytes] = []
+        self._buffer = bytearray()
+        self.outbox = Outbox[Envelope](self._write)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.write(b"".join(self._unsent))
+        self._unsent.clear()
+
+    def data_received(self, data: bytes) -> None:
+        buffer = self._buffer
+        buffer += data
+        while len(buffer) >= _LENGTH.size and len(buffer) >= (end := _LENGTH.size + _LENGTH.unpack_from(buffer)[0]):
+            frame = bytes(buffer[_LENGTH.size : end])
+            del buffer[:end]
+            self._on_frame(frame)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._on_closed()
+
+    def close(self) -> None:
+        if self._transport is not None:
+            self._transport.abort()
+
+    def _write(self, batch: list[Any]) -> None:
+        for frame in frames(batch):
+            if self._transport is None:
+                self._unsent.append(_LENGTH.pack(len(frame)) + frame)
+            elif not self._transport.is_closing():
+                self._transport.write(_LENGTH.pack(len(frame)) + frame)

@@ -1,0 +1,123 @@
+"""Plays one dispatch, from finding its task to reporting how it ended."""
+
+import asyncio
+import copy
+import functools
+import sys
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from env_server.catalogue import Catalogue
+from env_server.episode import LiveEpisode
+from env_server.steps import Account, Steps
+from env_server.verdicts import as_score, check_score, overran, raised
+from evalstream.episode import Link
+from evalstream.errors import EpisodeError
+from evalstream.taskset import Taskset
+from evalstream.wire.messages import Dispatch, Done, SeatRules, ToClient
+
+_UNWIND_SECONDS = 3.0  # for the taskset's own `finally` blocks, once it has been cancelled
+_TEARDOWN_SECONDS = 60.0  # for what the episode holds, such as a container
+_LATE_SECONDS = 0.1  # a reply that lands just inside the deadline still gets graded
+
+
+@functools.lru_cache(maxsize=64)
+def read_rules(encoded: bytes) -> tuple[dict[str, SeatRules], dict[str, float]]:
+    """Each seat's rules, and the episode's deadlines: the longest that any seat sets for a phase."""
+    rules = msgspec.json.decode(encoded, type=dict[str, SeatRules])
+    timeouts: dict[str, float] = {}
+    for seat in rules.values():
+        for phase, seconds in seat.timeouts.items():
+            if phase != "rollout" or seat.role == "policy":
+                timeouts[phase] = max(seconds, timeouts.get(phase, 0.0))
+    return rules, timeouts
+
+
+def check_rules(taskset: Taskset, rules: Mapping[str, SeatRules]) -> None:
+    """Raise ConfigError if a seat's harness or runtime cannot be served here."""
+
+
+class Player:
+    def __init__(
+        self,
+        dispatch: Dispatch,
+        taskset: Taskset,
+        catalogue: Catalogue,
+        steps: Steps,
+        send: Callable[[ToClient], None],
+        on_finished: Callable[[Done], None],
+    ) -> None:
+        rules, timeouts = read_rules(dispatch.rules)
+        self._dispatch = dispatch
+        self._taskset = taskset
+        self._catalogue = catalogue
+        self._on_finished: Callable[[Done], None] | None = on_finished
+        self._account = Account(steps, dispatch.id, timeouts)
+        self._done: Done | None = None
+        self.episode = LiveEpisode(dispatch, rules, self._account, send)
+        self._task = self._account.start(self._play())
+        self._task.add_done_callback(lambda _: self._finish())
+
+    def tick(self) -> None:
+        """Enforce the deadlines."""
+        account = self._account
+        if account.closes_at is not None:
+            if time.monotonic() > account.closes_at:
+                self._finish()
+        elif account.clock.running and account.clock.left() <= 0:
+            phase = account.clock.phase
+            if not (phase == "rollout" and self.episode.interrupt()):
+                self._cut_off(overran(self._dispatch.id, phase))
+
+    def cancel(self) -> None:
+        self._cut_off(raised(self._dispatch.id, EpisodeError("cancelled")))
+
+    def _cut_off(self, done: Done) -> None:
+        if self._done is None:
+            self._done = done
+            self._account.closes_at = time.monotonic() + _UNWIND_SECONDS
+            self._task.cancel()
+
+    async def _play(self) -> None:
+        dispatch, episode, clock = self._dispatch, self.episode, self._account.clock
+        try:
+            task = copy.deepcopy(await self._find(dispatch.task, dispatch.digest))
+            episode.earlier = [
+                Link(copy.deepcopy(await self._find(link.task, link.digest)), as_score(link.verdict))
+                for link in dispatch.earlier
+            ]
+            done = Done(dispatch.id, check_score(await self._taskset.run(task, episode), episode.rules))
+        except BaseException as error:
+            done = raised(dispatch.id, error)
+        if done.error is None and clock.left() < -_LATE_SECONDS:  # it blocked, so no tick could cut it off
+            done = overran(dispatch.id, clock.phase)
+        self._done = self._done or done
+        if episode.teardown is not None:
+            self._account.closes_at = time.monotonic() + _TEARDOWN_SECONDS
+            self._account.announce()
+            try:
+                await episode.teardown.aclose()
+            except Exception:
+                traceback.print_exc(file=sys.stderr)
+        self._finish()
+
+    async def _find(self, key: str, digest: str) -> Any:
+        if self._catalogue.has(key, digest):
+            return self._catalogue.find(key, digest)
+        with self._account.clock.paused():
+            return await asyncio.to_thread(self._catalogue.find, key, digest)
+
+    def _finish(self) -> None:
+        if self._on_finished is None or self._done is None:
+            return
+        on_finished, self._on_finished = self._on_finished, None
+        self._account.closes_at = time.monotonic() + _UNWIND_SECONDS
+        for task in self._account.tasks - {asyncio.current_task()}:
+            task.cancel()
+        self._done.limit = self.episode.calls.limit or self._done.limit
+        self._done.diverged = self.episode.diverged
+        on_finished(self._done)

@@ -1,0 +1,115 @@
+"""The process in which a taskset's code runs. The env-server starts it as `python -m env_server.worker`."""
+
+import asyncio
+import os
+import socket
+import sys
+import traceback
+
+import msgspec
+
+from env_server.beacon import Beacon
+from env_server.catalogue import Catalogue
+from env_server.pipe import Pipe
+from env_server.player import Player, check_rules, read_rules
+from env_server.steps import Steps
+from evalstream.encoding import scrub
+from evalstream.errors import ConfigError
+from evalstream.options import build_taskset, describe
+from evalstream.processes import kill_group, kill_marked, on_orphaned, raise_file_limit
+from evalstream.taskset import Taskset
+from evalstream.wire import messages as wire
+
+_TICK_SECONDS = 0.1
+
+
+class Worker:
+    def __init__(self, taskset: Taskset, beacon: Beacon, pipe: Pipe) -> None:
+        self._taskset = taskset
+        self._catalogue = Catalogue(taskset)
+        self._steps = Steps(beacon)
+        self._send = pipe.outbox.put
+        self._players: dict[int, Player] = {}
+        self._surveys: set[asyncio.Task[None]] = set()
+
+    def receive(self, frame: bytes) -> None:
+        for message in wire.read_to_server(frame):
+            if isinstance(message, wire.Dispatch):
+                self._players[message.id] = Player(
+                    message, self._taskset, self._catalogue, self._steps, self._send, self._finished
+                )
+            elif isinstance(message, wire.Survey):
+                task = asyncio.create_task(self._survey(message))
+                self._surveys.add(task)
+                task.add_done_callback(self._surveys.discard)
+            elif player := self._players.get(message.id):
+                if isinstance(message, wire.Cancel):
+                    player.cancel()
+                elif not isinstance(message, wire.Hello):
+                    player.episode.calls.deliver(message)
+
+    async def enforce_deadlines(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            for player in list(self._players.values()):
+                player.tick()
+
+    def _finished(self, done: wire.Done) -> None:
+        del self._players[done.id]
+        self._send(done)
+
+    async def _survey(self, survey: wire.Survey) -> None:
+        def choose() -> wire.Tasks | wire.Refusal:
+            try:
+                check_rules(self._taskset, read_rules(survey.rules)[0])
+                return wire.Tasks(survey.id, self._catalogue.choose(survey.count, survey.shuffle_seed))
+            except BaseException as error:
+                return refusal(survey.id, error, "while loading its tasks")
+
+        self._send(await asyncio.to_thread(choose))
+
+
+def refusal(number: int, error: BaseException, when: str) -> wire.Refusal:
+    if isinstance(error, ConfigError):
+        return wire.Refusal(number, scrub(str(error)), error.key)
+    trace = scrub("".join(traceback.format_exception(error)))
+    print(trace, file=sys.stderr)
+    return wire.Refusal(number, f"the taskset failed {when}", traceback=trace)
+
+
+async def serve(taskset: Taskset | None, greeting: wire.ToClient, channel: socket.socket, beacon: Beacon) -> None:
+    worker: Worker | None = None
+    pipe = Pipe(lambda frame: worker.receive(frame) if worker else None, lambda: None)
+    pipe.outbox.put(greeting)
+    worker = Worker(taskset, beacon, pipe) if taskset else None
+    await asyncio.get_running_loop().create_connection(lambda: pipe, sock=channel)
+    await (worker.enforce_deadlines() if worker else asyncio.Event().wait())
+
+
+def main() -> None:
+    channel_fd, beacon_fd, mark = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
+    del sys.argv[1:]
+    for fd in (channel_fd, beacon_fd):
+        os.set_inheritable(fd, False)
+    spec = msgspec.json.decode(sys.stdin.buffer.readline(), type=wire.TasksetSpec)
+
+    def end() -> None:
+        kill_marked(mark)
+        kill_group(os.getpid())
+
+    on_orphaned(end)
+    raise_file_limit()
+    taskset, greeting = _load(spec)
+    asyncio.run(serve(taskset, greeting, socket.socket(fileno=channel_fd), Beacon(beacon_fd)))
+
+
+def _load(spec: wire.TasksetSpec) -> tuple[Taskset | None, wire.ToClient]:
+    try:
+        taskset = build_taskset(spec)
+        return taskset, wire.Welcome(0, describe(taskset, spec))
+    except BaseException as error:
+        return None, refusal(0, error, "on import")
+
+
+if __name__ == "__main__":
+    main()

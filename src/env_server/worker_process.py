@@ -1,0 +1,82 @@
+"""The env-server's handle on one worker."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from env_server.beacon import Beacon, Reading
+from env_server.pipe import Pipe
+from evalstream.processes import kill_group, kill_marked, new_mark, python_command
+from evalstream.wire import messages as wire
+
+# A step that starts at its deadline, such as grading a reply that only just made it, gets this long.
+_GRACE_SECONDS = 1.5
+
+
+class WorkerProcess:
+    def __init__(
+        self,
+        spec: wire.TasksetSpec,
+        on_message: Callable[["WorkerProcess", wire.ToClient], None],
+        on_closed: Callable[["WorkerProcess"], None],
+    ) -> None:
+        self.jobs: set[int] = set()
+        """The dispatches and surveys that it has in hand."""
+        self.ready = False
+        self.idle_since = time.monotonic()
+        self.beacon = Beacon.create()
+        self._mark = new_mark()
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self.process = subprocess.Popen(
+                [*python_command("env_server.worker"), str(theirs.fileno()), str(self.beacon.fd), self._mark],
+                stdin=subprocess.PIPE,
+                stdout=sys.stderr,
+                pass_fds=(theirs.fileno(), self.beacon.fd),
+                # A fixed hash seed keeps the order of sets, and so of prompts, the same on a replay.
+                env={"PYTHONHASHSEED": "0", **os.environ, self._mark: "1", "PYTHONUNBUFFERED": "1"},
+                start_new_session=True,
+            )
+        assert self.process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.write(msgspec.json.encode(spec) + b"\n")
+            self.process.stdin.flush()
+
+        def receive(frame: bytes) -> None:
+            for message in wire.read_to_client(frame):
+                on_message(self, message)
+
+        self._pipe = Pipe(receive, lambda: on_closed(self))
+        self.send = self._pipe.outbox.put
+        loop = asyncio.get_running_loop()
+        self._connecting = loop.create_task(loop.create_connection(lambda: self._pipe, sock=ours))
+
+    def is_overdue(self) -> bool:
+        """An episode is blocking the process beyond its deadline."""
+        reading = self.beacon.read()
+        late = reading.dispatch and time.monotonic() > max(reading.deadline, reading.since) + _GRACE_SECONDS
+        return bool(late) and reading == self.beacon.read()  # twice, in case it was being written
+
+    def end(self, wait: float = 0.0) -> tuple[int | None, Reading]:
+        """Kill it and all that it started. Returns its own exit status, if it had one, and its last sign."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(wait)
+        status = self.process.returncode
+        kill_group(self.process.pid)
+        self.process.wait()
+        kill_marked(self._mark)
+        reading = self.beacon.read()
+        self.beacon.close()
+        self._connecting.cancel()
+        self._pipe.close()
+        assert self.process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.close()
+        return status, reading

@@ -1,0 +1,1 @@
+"""The config models. The string under each field is its line in `--help`."""

@@ -1,0 +1,146 @@
+"""The config of an eval."""
+
+from pathlib import Path, PurePath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
+
+from evalstream.config.client import ClientConfig, Sampling
+from evalstream.config.concurrency import Concurrency
+from evalstream.config.monitors import MonitorsConfig
+from evalstream.config.seat import SeatConfig
+from evalstream.config.serve import ServeConfig
+from evalstream.config.table import Table
+from evalstream.files import safe_name
+
+
+def _check_count(count: int) -> int:
+    if count == 0 or count < -1:
+        raise ValueError(f"should be at least 1, or -1 for all, not {count}")
+    return count
+
+
+Count = Annotated[int, AfterValidator(_check_count)]
+GroupSize = Annotated[int, Field(ge=1, le=100_000)]
+
+
+class TasksetConfig(Table):
+    """The keys other than `id` are the taskset's own options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    id: str = Field(min_length=1)
+    """A built-in or installed taskset, file.py, file.py:Class or package.module:Class."""
+
+
+class EnvConfig(Table):
+    """The keys other than `taskset` are seats."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, SeatConfig] = Field(init=False)
+
+    taskset: TasksetConfig
+
+    @property
+    def seats(self) -> dict[str, SeatConfig]:
+        return self.__pydantic_extra__
+
+
+class SourceConfig(Table):
+    name: str = ""
+    """Unique in the run. Default: the taskset's id."""
+    env: EnvConfig
+    num_examples: Count | None = None
+    group_size: GroupSize | None = None
+    shuffle: bool | None = None
+    sampling: Sampling = Field(default_factory=Sampling)
+    max_inflight: int | None = Field(default=None, ge=1)
+    """The most episodes of this source in flight."""
+    serve: ServeConfig = Field(default_factory=ServeConfig)
+
+    @model_validator(mode="after")
+    def _named(self) -> Self:
+        if not self.name:
+            last = self.env.taskset.id.rpartition(":")[2]
+            self.name = PurePath(last).stem if last.endswith(".py") else last
+        return self
+
+
+class RunConfig(Table):
+    name: str | None = Field(default=None, min_length=1)
+    """The run's folder under output_dir. Default: <sources>--<model>--<8 hex>."""
+
+
+class Budget(Table):
+    max_tokens: int | None = Field(default=None, ge=1)
+    """Stop, resumably, once the run's calls have used this many tokens over all attempts."""
+    max_cost: float | None = Field(default=None, gt=0)
+    """The same for cost, from client.prices or as the provider reports it."""
+    max_seconds: float | None = Field(default=None, gt=0)
+    """Stop, resumably, once this attempt has run for so long."""
+
+
+class LogConfig(Table):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least that goes into eval.log."""
+    interval: float = Field(default=10, gt=0)
+    """Seconds between progress lines, where stderr is no terminal."""
+
+
+class EvalConfig(Table):
+    model: str | None = Field(default=None, min_length=1)
+    """The model's name at its endpoint, or local/<hub id or folder> to run it here on the CPU."""
+    num_examples: Count = -1
+    """How many tasks, or chains, of each source; -1 for all."""
+    group_size: GroupSize = 1
+    """Rollouts of each task."""
+    shuffle: bool = False
+    """Choose the examples by a hash of seed and key, not from the top."""
+    seed: int = 0
+    """Seeds `shuffle` and each episode's rng."""
+    warmup: int = Field(default=0, ge=0)
+    """Episodes that run first, and stay out of the results and timings."""
+    max_error_rate: float = Field(default=0, ge=0, le=1)
+    """The share of a source's episodes that may be errors with exit status 0."""
+    output_dir: Path = Path("outputs")
+    """Where run folders go."""
+    run: RunConfig = Field(default_factory=RunConfig)
+    client: ClientConfig = Field(default_factory=ClientConfig)
+    sampling: Sampling = Field(default_factory=Sampling)
+    concurrency: Concurrency = Field(default_factory=Concurrency)
+    budget: Budget = Field(default_factory=Budget)
+    monitors: MonitorsConfig = Field(default_factory=MonitorsConfig)
+    log: LogConfig = Field(default_factory=LogConfig)
+    source: list[SourceConfig] = Field(min_length=1)
+
+    resume: bool | Path = False
+    """Continue the run at this path, or the one with run.name, or the newest like it that owes episodes."""
+    allow_changes: bool = False
+    """Resume although the model, sampling, limits or taskset differ. The run records it."""
+    clean: bool = False
+    """Delete the run with this run.name, and start again."""
+    dry_run: bool = False
+    """Check the config, load the tasks, and show the plan and a first prompt. Calls no model."""
+    dashboard: bool = True
+    """On a terminal, start or reuse the dashboard and print its link."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        seen: dict[str, str] = {}
+        for source in self.source:
+            # Each name becomes a file name, on file systems that ignore case too.
+            if (folded := safe_name(source.name).lower()) in seen:
+                raise ValueError(f"two sources are named {seen[folded]!r}; give each its own `name`")
+            seen[folded] = source.name
+        if self.clean and self.resume:
+            raise ValueError("--clean deletes what --resume would continue; choose one")
+        return self
+
+    def of(self, source: SourceConfig, key: Literal["num_examples", "group_size", "shuffle"]) -> Any:
+        """A source's own value, or else the run's."""
+        own = getattr(source, key)
+        return getattr(self, key) if own is None else own
+
+
+LAUNCH_KEYS = {"resume", "allow_changes", "clean", "dry_run", "dashboard"}
+"""These steer one launch, and are not saved with the run."""

@@ -1,0 +1,7 @@
+"""Where a run reports to."""
+
+from evalstream.config.table import Table
+
+
+class MonitorsConfig(Table):
+    pass

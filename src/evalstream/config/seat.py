@@ -1,0 +1,40 @@
+"""One seat of an environment, such as `env.agent` or `env.judge`."""
+
+from pydantic import Field
+
+from evalstream.config.agent import HarnessConfig, RuntimeConfig
+from evalstream.config.client import ClientConfig, Sampling
+from evalstream.config.table import Table
+
+
+class Timeouts(Table):
+    setup: float | None = Field(default=None, gt=0)
+    """Seconds for the set-up phase. Default: the task's own, else 1800."""
+    rollout: float | None = Field(default=None, gt=0)
+    """Seconds of play, without queueing, back-off or failed calls. Default: the task's own, else 86400."""
+    scoring: float | None = Field(default=None, gt=0)
+    """Seconds for the scoring phase. Default: the task's own, else 1800."""
+
+
+class Retries(Table):
+    max_retries: int = Field(default=0, ge=0)
+    """Times to replay an episode that ended in an error, within one attempt."""
+    include: list[str] = []
+    """The error types to retry, such as ProviderError. Default: all."""
+
+
+class SeatConfig(Table):
+    model: str | None = Field(default=None, min_length=1)
+    """This seat's model. A judge must name one; other seats default to the run's."""
+    client: ClientConfig = Field(default_factory=ClientConfig)
+    """Overrides `client`. With its own base_url, a seat inherits no key or header."""
+    sampling: Sampling = Field(default_factory=Sampling)
+    """Overrides `sampling`, which a judge does not inherit."""
+    harness: HarnessConfig = Field(default_factory=HarnessConfig)
+    runtime: RuntimeConfig = Field(default_factory=RuntimeConfig)
+    max_turns: int | None = Field(default=None, ge=1)
+    """The most model calls in one episode."""
+    max_total_tokens: int | None = Field(default=None, ge=1)
+    """No further call is made once an episode's calls have used this many prompt and completion tokens."""
+    timeout: Timeouts = Field(default_factory=Timeouts)
+    retries: Retries = Field(default_factory=Retries)

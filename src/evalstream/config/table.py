@@ -1,0 +1,30 @@
+"""The base of every config table."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True, protected_namespaces=())
+
+    def given(self) -> dict[str, Any]:
+        """Only the keys that someone set."""
+        return self.model_dump(exclude_unset=True)
+
+    def under(self, override: Self) -> Self:
+        """This table, with the keys that `override` sets laid over it."""
+        update = {}
+        for name in override.model_fields_set:
+            old, new = getattr(self, name), getattr(override, name)
+            update[name] = merge(old, new) if isinstance(old, dict) and isinstance(new, dict) else new
+        return self.model_copy(update=update)
+
+
+def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Tables merge; anything else, lists too, is replaced."""
+    merged = dict(base)
+    for key, value in over.items():
+        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merge(merged[key], value) if both_tables else value
+    return merged

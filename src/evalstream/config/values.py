@@ -1,0 +1,75 @@
+"""Single config values: reading one from a flag's text, anchoring its paths, and explaining its faults."""
+
+import json
+import tomllib
+import types
+import typing
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import ErrorDetails
+
+
+def alternatives(hint: Any) -> list[Any]:
+    """The types that an annotation allows, with unions and `Annotated` taken apart."""
+    origin = typing.get_origin(hint)
+    if origin is typing.Annotated:
+        return alternatives(typing.get_args(hint)[0])
+    if origin in (typing.Union, types.UnionType):
+        return [option for arm in typing.get_args(hint) for option in alternatives(arm)]
+    return [hint]
+
+
+def holds_path(hint: Any) -> bool:
+    return hint is Path or any(holds_path(inner) for inner in typing.get_args(hint))
+
+
+def from_flag(text: str, hint: Any) -> Any:
+    """What a flag's text means for a field of this type. Text stays text wherever the field takes text."""
+    allowed = alternatives(hint)
+    origins = {typing.get_origin(option) or option for option in allowed}
+    words = [word for option in allowed if typing.get_origin(option) is typing.Literal for word in option.__args__]
+    if text in words:
+        return text
+    if text in ("None", "null") and type(None) in origins:
+        return None
+    takes_text = bool(origins & {str, Path})
+    if takes_text and (origins <= {str, Path, type(None)} or not text.startswith(("[", "{"))):
+        return text
+    value = _literal(text)
+    if origins & {list, tuple, set} and not isinstance(value, list | dict) and not text.startswith("["):
+        inner = [arg for option in allowed for arg in typing.get_args(option)[:1]]
+        return [from_flag(text, inner[0] if inner else Any)]
+    return value
+
+
+def _literal(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        pass
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except ValueError:
+        return {"True": True, "False": False}.get(text, text)
+    return value if isinstance(value, list | dict | int | float) else text
+
+
+def anchor_paths(value: Any, base: Path) -> Any:
+    if isinstance(value, Path):
+        return (base / value.expanduser()).absolute()
+    if isinstance(value, list):
+        return [anchor_paths(item, base) for item in value]
+    return value
+
+
+def explain(error: ErrorDetails) -> str:
+    if error["type"] == "missing":
+        return "this key is required"
+    if error["type"] == "value_error":
+        return error["msg"].removeprefix("Value error, ")
+    if error["type"] in ("model_type", "dict_type"):
+        return f"should be a table, not a {type(error['input']).__name__}"
+    message = error["msg"].replace("Input should", "should").partition(", unable to")[0]
+    # Header values may be keys.
+    return message if "headers" in error["loc"] else f"{message}, not {error['input']!r:.80}"

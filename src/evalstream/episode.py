@@ -1,0 +1,93 @@
+"""What a taskset's `run` can do. The env-server supplies the implementation."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, Literal, Protocol
+
+from evalstream.messages import Content, Message, Reply
+from evalstream.score import Score
+
+PhaseName = Literal["setup", "rollout", "scoring"]
+Tool = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Link:
+    """A task that was finished earlier in the same rollout of a chain."""
+
+    task: Any
+    score: Score
+
+
+class PhaseScope(Protocol):
+    def __enter__(self) -> None: ...
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None: ...
+
+
+class Chat(ABC):
+    """One conversation with one seat."""
+
+    messages: list[Message]
+    """The conversation so far. It may be edited between calls, to add examples or to drop old turns."""
+    reply: Reply | None
+    """The latest reply in full."""
+
+    @abstractmethod
+    async def say(self, content: Content | None = None) -> str:
+        """Send a user message, run tool calls until the model answers, and return the answer's text.
+
+        Reasoning is left out. Without `content`, the model answers `messages` as they stand. Raises
+        `LimitReached` at a turn, token, context or time limit.
+        """
+
+    @abstractmethod
+    def reject(self) -> None:
+        """Void the last reply: it still costs, but leaves the conversation and is never replayed.
+
+        `say` with the same content, or with none, then asks the same question again.
+        """
+
+
+class Episode(ABC):
+    """One rollout of one task."""
+
+    rollout: int
+    """Which rollout of the task this is, from 0."""
+    earlier: Sequence[Link]
+    """The links of the chain that came before this task."""
+
+    @property
+    @abstractmethod
+    def rng(self) -> random.Random:
+        """Seeded from the run's seed, the task and the rollout, so that two models meet the same deals."""
+
+    @abstractmethod
+    def chat(self, seat: str = "agent", system: str | None = None, tools: Sequence[Tool] = ()) -> Chat:
+        """Start a conversation. Tools are typed functions, sync or async; the model reads their docstrings."""
+
+    @abstractmethod
+    async def complete(
+        self,
+        messages: Sequence[Message | Mapping[str, Any]],
+        *,
+        seat: str = "agent",
+        tools: Sequence[Tool | Mapping[str, Any]] = (),
+    ) -> Reply:
+        """Make one recorded model call. Tools, as functions or JSON schemas, are offered but not run."""
+
+    @abstractmethod
+    def phase(self, name: PhaseName, *, timeout: float | None = None) -> PhaseScope:
+        """Switch to the deadline of that phase; in a `with` block, switch back at its end.
+
+        An episode starts in "rollout". `timeout` is the task's own deadline, used unless the config sets one.
+        """
+
+    @abstractmethod
+    async def once(self, fn: Callable[..., Any], *args: Any) -> Any:
+        """Run an outside call and record its result, as JSON. A replay returns the record without calling."""

@@ -1,0 +1,129 @@
+"""Chat messages and replies, in the OpenAI chat-completions shape."""
+
+import re
+from typing import Any, NotRequired, TypedDict
+
+import msgspec
+
+from evalstream.encoding import dumps, loads
+
+Content = str | list[dict[str, Any]]
+
+_THOUGHT = re.compile(r"<(think|thinking)>(.*?)(?:</\1>|\Z)", re.DOTALL)
+_THOUGHT_END = re.compile(r"</think(?:ing)?>")
+
+
+class Message(TypedDict):
+    role: str
+    content: Content | None
+    tool_calls: NotRequired[list[dict[str, Any]]]
+    tool_call_id: NotRequired[str]
+
+
+class ToolCall(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str
+    """As the model wrote them, which need not be JSON."""
+
+
+class Usage(msgspec.Struct, omit_defaults=True, gc=False):
+    """What a call consumed. None means that the server did not say."""
+
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cached_tokens: int | None = None
+    cost: float | None = None
+
+
+class Reply(msgspec.Struct, omit_defaults=True):
+    """One reply, with `message` exactly as the server sent it."""
+
+    message: dict[str, Any]
+    finish_reason: str | None = None
+    logprobs: Any = None
+    token_ids: Any = None
+    usage: Usage | None = None
+
+    @property
+    def text(self) -> str:
+        """The answer, without any reasoning."""
+        return _split(text_of(self.message.get("content")))[1]
+
+    @property
+    def reasoning(self) -> str:
+        for field in ("reasoning", "reasoning_content"):
+            if isinstance(found := self.message.get(field), str) and found:
+                return found
+        return _split(text_of(self.message.get("content")))[0]
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [_tool_call(index, call) for index, call in enumerate(self._raw_calls())]
+
+    def as_message(self) -> Message:
+        """The assistant message that continues the conversation.
+
+        The stream's `keep` counts on this, so what it returns for a given reply is part of the format.
+        """
+        if not (calls := self._raw_calls()):
+            return {"role": "assistant", "content": text_of(self.message.get("content"))}
+        # Providers check their reasoning fields and signatures when a tool's result comes back.
+        message: Any = {key: value for key, value in self.message.items() if value is not None}
+        resent = [_resendable(raw, call) for raw, call in zip(calls, self.tool_calls, strict=True)]
+        message.update(role="assistant", content=self.message.get("content"), tool_calls=resent)
+        result: Message = message
+        return result
+
+    def _raw_calls(self) -> list[dict[str, Any]]:
+        calls = self.message.get("tool_calls")
+        return [call for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
+
+
+def text_of(content: Any) -> str:
+    """The text in a message's content, which may be a string, a list of parts or null."""
+    if isinstance(content, list):
+        parts = (part for part in content if isinstance(part, dict) and part.get("type", "text") == "text")
+        return "".join(str(part.get("text") or "") for part in parts)
+    return "" if content is None else str(content)
+
+
+def parse_arguments(call: ToolCall) -> dict[str, Any] | None:
+    """A call's arguments, or None unless they are a JSON object."""
+    try:
+        arguments = loads(call.arguments.strip() or "{}")
+    except ValueError:
+        return None
+    return arguments if isinstance(arguments, dict) else None
+
+
+def _split(content: str) -> tuple[str, str]:
+    """Reasoning and answer. A thought may be cut off, or have been opened by the chat template."""
+    if "think" not in content:
+        return "", content
+    thoughts = [match[2] for match in _THOUGHT.finditer(content)]
+    *opened_earlier, answer = _THOUGHT_END.split(_THOUGHT.sub("", content))
+    if not thoughts and not opened_earlier:
+        return "", content
+    return "\n".join(opened_earlier + thoughts).strip(), answer.strip()
+
+
+def _function(call: dict[str, Any]) -> dict[str, Any]:
+    function = call.get("function")
+    return function if isinstance(function, dict) else {}
+
+
+def _tool_call(index: int, call: dict[str, Any]) -> ToolCall:
+    function = _function(call)
+    arguments = function.get("arguments")
+    if not isinstance(arguments, str):
+        arguments = "" if arguments is None else dumps(arguments).decode()
+    return ToolCall(str(call.get("id") or f"call_{index}"), str(function.get("name") or ""), arguments)
+
+
+def _resendable(raw: dict[str, Any], call: ToolCall) -> dict[str, Any]:
+    # Servers parse earlier calls' arguments to fill the chat template, and refuse the request if they cannot.
+    usable = call.arguments.strip() and parse_arguments(call) is not None
+    function = {**_function(raw), "name": call.name, "arguments": call.arguments if usable else "{}"}
+    return {"type": "function", **raw, "id": call.id, "function": function}

@@ -1,0 +1,75 @@
+"""Making sure that no child process outlives its parent, however deeply it hides."""
+
+import contextlib
+import os
+import resource
+import signal
+import sys
+import threading
+from collections.abc import Callable
+
+
+def new_mark() -> str:
+    """The name of an environment variable that a child and all its descendants will carry."""
+    return f"EVALSTREAM_OWNER_{os.urandom(6).hex().upper()}"
+
+
+def python_command(module: str) -> list[str]:
+    # -P keeps the working directory off the path, where a user's own launcher.py would shadow ours.
+    return [sys.executable, "-P", "-m", module]
+
+
+def kill_group(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def kill_marked(mark: str) -> None:
+    """Kill every other process that carries the mark, even one that has left its session and its parent."""
+    import psutil
+
+    for _ in range(5):  # a process may fork while the list is being read
+        found = False
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error, OSError):
+                if pid != os.getpid() and mark in (process := psutil.Process(pid)).environ():
+                    process.kill()
+                    found = True
+        if not found:
+            return
+
+
+def on_orphaned(action: Callable[[], object]) -> None:
+    """Call `action`, on a thread, once the parent's end of standard input closes, as it does at any death."""
+    lifeline = os.dup(0)
+    nothing = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(nothing, 0)
+    os.close(nothing)
+
+    def watch() -> None:
+        while os.read(lifeline, 4096):
+            pass
+        action()
+
+    threading.Thread(target=watch, name="lifeline", daemon=True).start()
+
+
+def describe_exit(code: int | None) -> str:
+    if code is None:
+        return "closed its connection"
+    if code < 0:
+        return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+    return f"exited with status {code}"
+
+
+def raise_file_limit() -> int:
+    """Raise the limit on open files as far as is allowed, and return it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (65536, 10240):  # macOS refuses the larger
+        wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        if soft == resource.RLIM_INFINITY or wanted <= soft:
+            break
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return wanted
+    return sys.maxsize if soft == resource.RLIM_INFINITY else soft

@@ -1,0 +1,172 @@
+"""The records of `traces.jsonl`, one a line. docs/run-folder.md describes the format.
+
+Run folders outlive releases: add fields with defaults and add kinds, but never change what one means.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Raw, Struct
+
+from evalstream.errors import Limit
+from evalstream.messages import Usage
+
+FORMAT_VERSION = 1
+
+ABSENT = Raw()
+"""The value of a raw field that is left out of the line."""
+
+Stop = Literal["done", "length", "max_turns", "max_tokens", "context", "timeout"]
+EpisodeKey = tuple[str, int | None, str, int]
+"""Source, step, task and rollout."""
+
+
+class Record(Struct, tag_field="kind", omit_defaults=True):
+    at: float
+    """Unix time at which the record was written."""
+
+
+class Attempt(Record, tag="attempt"):
+    """A launch of the run, and what each source's results depend on."""
+
+    version: int
+    attempt: int
+    identity: dict[str, dict[str, Any]]
+    changes: list[str] = []
+    """What `--allow-changes` let through."""
+
+
+class End(Record, tag="end"):
+    """An attempt ended in good order."""
+
+    reason: str | None = None
+    """Why it stopped early, if it did."""
+
+
+class Epoch(Record, tag="epoch"):
+    """What became of the online eval of one checkpoint. The last record for a step stands."""
+
+    step: int
+    weights: str
+    sources: list[str]
+    status: Literal["started", "complete", "incomplete", "cancelled", "skipped", "failed"]
+    reason: str | None = None
+
+
+class OfEpisode(Record):
+    source: str
+    step: int | None
+    task: str
+    rollout: int
+    """From 0. Warm-up episodes count down from -1, and are in no plan."""
+
+    @property
+    def key(self) -> EpisodeKey:
+        return self.source, self.step, self.task, self.rollout
+
+
+class Start(OfEpisode, tag="start"):
+    """The episode was dispatched. Its records that follow belong to this version of the task and weights."""
+
+    digest: str
+    weights: str | None = None
+
+
+class Phase(OfEpisode, tag="phase"):
+    name: str
+
+
+class Pending(OfEpisode, tag="pending"):
+    """A call that has been waiting for a while, for those who watch. Its turn will have the same id."""
+
+    id: str
+    trace: int
+    seat: str
+    parent: str | None
+    keep: int
+    messages: list[Raw]
+
+
+class Turn(OfEpisode, tag="turn"):
+    """One model call. Its prompt is the first `keep` of the parent's messages and reply, then `messages`."""
+
+    id: str
+    trace: int
+    seat: str
+    parent: str | None
+    keep: int
+    messages: list[Raw]
+    request: str
+    occurrence: int
+    reply: Raw
+    usage: Usage
+    seconds: float
+    tools: Raw = ABSENT
+    """Absent where they are the parent's."""
+    seed: int | None = None
+    lowered_cap: int | None = None
+    prompt_tokens_kept: int = 0
+    prompt_token_ids: Raw = ABSENT
+    """Those after the first `prompt_tokens_kept` of the parent's."""
+
+
+class Failure(OfEpisode, tag="failure"):
+    """A try at a model call that brought no reply."""
+
+    seat: str
+    cause: str
+    message: str
+
+
+class Rejection(OfEpisode, tag="reject"):
+    turn: str
+
+
+class LimitHit(OfEpisode, tag="limit"):
+    request: str
+    occurrence: int
+    stop: Limit
+
+
+class Result(OfEpisode, tag="result"):
+    """What a tool call or `episode.once` returned."""
+
+    name: str
+    value: Raw
+
+
+class Error(Struct, omit_defaults=True):
+    type: str
+    message: str
+    seat: str | None = None
+    traceback: str | None = None
+
+
+class EpisodeTiming(Struct, gc=False):
+    seconds: float
+    model_seconds: float
+
+
+class Outcome(OfEpisode, tag="episode"):
+    """How an episode ended. For one source, step, task and rollout the last record stands."""
+
+    status: Literal["scored", "error"]
+    reward: float | None
+    passed: bool | None
+    stop: Stop
+    metrics: dict[str, float]
+    usage: Usage
+    """Of the policy seats, over the turns that the episode used."""
+    timing: EpisodeTiming
+    error: Error | None
+    digest: str
+    turns: list[str]
+    """The turns that it used, replayed or new, in order."""
+    seats: dict[str, float] = {}
+    answer: str | None = None
+    unparsed: bool = False
+    diverged: bool = False
+    info: Raw = ABSENT
+    weights: str | None = None
+
+
+AnyRecord = Attempt | End | Epoch | Start | Phase | Pending | Turn | Failure | Rejection | LimitHit | Result | Outcome

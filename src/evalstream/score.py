@@ -1,0 +1,24 @@
+"""What an episode's `run` hands back."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Score:
+    reward: float
+    """The headline figure. Must be finite."""
+    _: KW_ONLY
+    passed: bool | None = None
+    """What pass@k counts. By default, a reward of at least 1."""
+    seats: Mapping[str, float] = field(default_factory=dict)
+    """A reward for each seat, where they differ from the headline."""
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    """Named numbers, each averaged over the episodes that report it."""
+    answer: str | None = None
+    """The answer that was read from the reply."""
+    unparsed: bool = False
+    """No answer could be read from the reply."""
+    info: Mapping[str, Any] = field(default_factory=dict)
+    """Anything else to keep with the episode, or to hand to the later links of its chain."""

@@ -1,0 +1,201 @@
+"""What a stream adds up to under a plan. Pure: the live run and every reader feed it the same records."""
+
+from array import array
+from collections import Counter
+from typing import Any
+
+from msgspec import Struct
+
+from evalstream.messages import Usage
+from evalstream.plan import Plan, SourcePlan
+from evalstream.records import AnyRecord, Attempt, End, Epoch, Failure, OfEpisode, Outcome, Turn
+
+
+class Cell(Struct, gc=False):
+    """What is kept in memory of an episode's standing outcome; the rest is in the stream at `offset`."""
+
+    offset: int
+    reward: float | None
+    passed: bool
+    stop: str
+    unparsed: bool
+    diverged: bool
+    seconds: float
+    metrics: dict[str, float] | None
+    seats: dict[str, float] | None
+    error: str | None
+
+
+class Spend:
+    """Usage added over calls. A figure that no call reported stays None, which is not 0."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+        self.unmetered = 0
+        self.total = Usage()
+
+    def add(self, usage: Usage, calls: int = 1) -> None:
+        total = self.total
+        self.calls += calls
+        if usage.prompt_tokens is not None:
+            total.prompt_tokens = (total.prompt_tokens or 0) + usage.prompt_tokens
+        if usage.completion_tokens is not None:
+            total.completion_tokens = (total.completion_tokens or 0) + usage.completion_tokens
+        else:
+            self.unmetered += calls
+        if usage.reasoning_tokens is not None:
+            total.reasoning_tokens = (total.reasoning_tokens or 0) + usage.reasoning_tokens
+        if usage.cached_tokens is not None:
+            total.cached_tokens = (total.cached_tokens or 0) + usage.cached_tokens
+        if usage.cost is not None:
+            total.cost = (total.cost or 0) + usage.cost
+
+    @property
+    def tokens(self) -> int:
+        return (self.total.prompt_tokens or 0) + (self.total.completion_tokens or 0)
+
+
+class SeatTally:
+    def __init__(self) -> None:
+        self.spend = Spend()
+        self.latencies = array("f")
+        self.lowered_caps = 0
+        self.failures: Counter[str] = Counter()
+
+
+class Sheet:
+    """One source at one step."""
+
+    def __init__(self, plan: SourcePlan, weights: str | None = None) -> None:
+        self.plan = plan
+        self.weights = weights
+        self.digests = {task.key: task.digest for task in plan.tasks}
+        self.cells: dict[str, list[Cell | None]] = {task.key: [None] * plan.group_size for task in plan.tasks}
+        self.seats = {name: SeatTally() for name in plan.seats}
+        self.scored = 0
+        self.errors = 0
+        self.mended = 0
+        self.touched = False
+        """Some record belongs to this sheet, so there may be something to replay."""
+        self.stale: set[tuple[str, int]] = set()
+        """Episodes whose last outcome is for another version of their task."""
+        self.last_error: str | None = None
+        self.reward_sum = 0.0
+        self.metric_sums: dict[str, tuple[float, int]] = {}
+        self.seconds = 0.0
+        self.last_seen: float | None = None
+
+    @property
+    def owed(self) -> int:
+        return self.plan.episodes - self.scored
+
+    def feed(self, offset: int, record: OfEpisode) -> None:
+        self.touched = True
+        row = self.cells.get(record.task)
+        if row is None or not 0 <= record.rollout < len(row):
+            return
+        if self.last_seen is not None and record.at > self.last_seen:
+            self.seconds += record.at - self.last_seen
+        self.last_seen = record.at
+        if type(record) is Outcome:
+            self._land(offset, record, row)
+        elif type(record) is Turn and (seat := self.seats.get(record.seat)):
+            seat.spend.add(record.usage)
+            seat.latencies.append(record.seconds)
+            seat.lowered_caps += record.lowered_cap is not None
+        elif type(record) is Failure and (seat := self.seats.get(record.seat)):
+            seat.failures[record.cause] += 1
+
+    def _land(self, offset: int, outcome: Outcome, row: list[Cell | None]) -> None:
+        if outcome.weights != self.weights:
+            return
+        if (before := row[outcome.rollout]) is not None:
+            self._count(before, -1)
+        if outcome.digest != self.digests[outcome.task]:
+            row[outcome.rollout] = None
+            self.stale.add((outcome.task, outcome.rollout))
+            return
+        if self.stale:
+            self.stale.discard((outcome.task, outcome.rollout))
+        error = outcome.error
+        cell = row[outcome.rollout] = Cell(
+            offset,
+            outcome.reward,
+            bool(outcome.passed),
+            outcome.stop,
+            outcome.unparsed,
+            outcome.diverged,
+            outcome.timing.seconds,
+            outcome.metrics or None,
+            outcome.seats or None,
+            error.type if error else None,
+        )
+        self._count(cell, +1)
+        if error:
+            self.last_error = f"{error.type}: {error.message}"
+        elif before is not None and before.reward is None:
+            self.mended += 1
+
+    def _count(self, cell: Cell, sign: int) -> None:
+        if cell.reward is None:
+            self.errors += sign
+            return
+        self.scored += sign
+        self.reward_sum += sign * cell.reward
+        for name, value in (cell.metrics or {}).items():
+            total, count = self.metric_sums.get(name, (0.0, 0))
+            self.metric_sums[name] = total + sign * value, count + sign
+
+
+class Tally:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.sheets: dict[tuple[str, int | None], Sheet] = {}
+        if not plan.online:
+            self.sheets = {(name, None): Sheet(source) for name, source in plan.sources.items()}
+        self.attempts: list[Attempt] = []
+        self.end: End | None = None
+        """How the latest attempt ended, if it has."""
+        self.epochs: dict[int, Epoch] = {}
+        self.identity: dict[str, dict[str, Any]] = {}
+        """The latest identity of every source that was ever in the run."""
+        self.spend = Spend()
+        """Every call that was paid for, in the plan or not."""
+        self.has_results = False
+        """Some reply or score is on record. Until then there is nothing that a change could be mixed with."""
+        self.updated: float | None = None
+
+    def feed(self, offset: int, record: AnyRecord) -> None:
+        self.updated = record.at
+        if isinstance(record, OfEpisode):
+            if type(record) is Turn:
+                self.spend.add(record.usage)
+                self.has_results = True
+            elif type(record) is Outcome and record.error is None:
+                self.has_results = True
+            if sheet := self.sheets.get((record.source, record.step)):
+                sheet.feed(offset, record)
+        elif isinstance(record, Attempt):
+            self.attempts.append(record)
+            self.identity.update(record.identity)
+            self.end = None
+            for sheet in self.sheets.values():
+                sheet.last_seen = None
+        elif isinstance(record, End):
+            self.end = record
+        else:
+            self._begin_epoch(record)
+
+    def at_step(self, step: int | None) -> dict[str, Sheet]:
+        return {name: self.sheets[name, step] for name in self.plan.sources if (name, step) in self.sheets}
+
+    def _begin_epoch(self, epoch: Epoch) -> None:
+        before = self.epochs.get(epoch.step)
+        self.epochs[epoch.step] = epoch
+        if before is not None and before.weights != epoch.weights:
+            # The step was trained again: nothing measured on the lost weights may count.
+            for name in self.at_step(epoch.step):
+                del self.sheets[name, epoch.step]
+        for name in epoch.sources:
+            if name in self.plan.sources and (name, epoch.step) not in self.sheets:
+                self.sheets[name, epoch.step] = Sheet(self.plan.sources[name], epoch.weights)

@@ -1,0 +1,77 @@
+"""What an environment's author subclasses."""
+
+import copy
+import inspect
+import typing
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, dataclass_transform
+
+from evalstream.episode import Episode
+from evalstream.score import Score
+
+Role = Literal["policy", "opponent", "judge"]
+
+T = TypeVar("T")
+OPERATIONAL = "operational"
+Operational = Annotated[T, OPERATIONAL]
+"""Marks an option that a resume may change, such as which tasks are chosen. `Path` options always may."""
+
+
+class Chain:
+    """Tasks that are played in order, each seeing how the earlier ones went. A chain counts as one example."""
+
+    def __init__(self, tasks: Iterable[Any]) -> None:
+        self.tasks = list(tasks)
+
+
+@dataclass_transform(kw_only_default=True)
+class Taskset(ABC):
+    """A set of tasks and the rules for playing one. Annotated attributes are its `env.taskset.*` options."""
+
+    seats: ClassVar[Mapping[str, Role]] = {"agent": "policy"}
+    """Who speaks in an episode. Each name is a config table, such as `env.judge`."""
+    reward_range: ClassVar[tuple[float, float]] = (0.0, 1.0)
+    """The worst and the best reward, for the bounds on an unfinished run's mean."""
+    version: ClassVar[int | str | None] = None
+    """Stands in for the hash of the code when set: a resume is then refused only if this changes."""
+
+    def __init__(self, **options: Any) -> None:
+        known = option_types(type(self))
+        for name in options.keys() - known.keys():
+            raise TypeError(f"{type(self).__name__} has no option {name!r}")
+        for name in known:
+            if name not in options and not hasattr(type(self), name):
+                raise TypeError(f"{type(self).__name__} needs the option {name!r}")
+            setattr(self, name, options[name] if name in options else copy.copy(getattr(type(self), name)))
+
+    @abstractmethod
+    def tasks(self) -> Iterable[Any]:
+        """Yield dicts, dataclasses or structs, or `Chain`s of them: the same ones in every process."""
+
+    @abstractmethod
+    async def run(self, task: Any, episode: Episode) -> bool | float | Score:
+        """Play one episode. Given the same replies, it must make the same requests."""
+
+    def key(self, task: Any) -> str | int | None:
+        """A name that stays the same when the task is corrected. By default, a hash of the whole task."""
+        return None
+
+    def tags(self, task: Any) -> Mapping[str, Any] | Iterable[str]:
+        """Groups that get a score of their own, such as `{"subject": "algebra"}`."""
+        return ()
+
+    def active_seats(self) -> Mapping[str, Role]:
+        """The seats in use. Override it where they depend on an option."""
+        return self.seats
+
+
+def option_types(taskset: type[Taskset]) -> dict[str, Any]:
+    """Each option's annotation, base classes first."""
+    return {
+        name: hint
+        for name, hint in typing.get_type_hints(taskset, include_extras=True).items()
+        if not name.startswith("_")
+        and name not in inspect.get_annotations(Taskset)
+        and ClassVar not in (hint, typing.get_origin(hint))
+    }

@@ -1,0 +1,94 @@
+"""From an episode's records back to its conversations. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from evalstream.messages import Message, Reply, Usage
+from evalstream.records import EpisodeKey, Failure, OfEpisode, Outcome, Pending, Rejection, Start, Turn
+
+_read_reply = msgspec.json.Decoder(Reply).decode
+_read = msgspec.json.decode
+
+
+@dataclass
+class Call:
+    id: str
+    seat: str
+    trace: int
+    kept: int
+    """How many messages it kept from its parent."""
+    new: list[Message]
+    tools: list[dict[str, Any]]
+    reply: Reply | None
+    """None while the call is pending."""
+    at: float
+    usage: Usage = field(default_factory=Usage)
+    seconds: float = 0.0
+    rejected: bool = False
+    parent: "Call | None" = field(default=None, repr=False, compare=False)
+
+    def prompt(self) -> list[Message]:
+        """Every message that the model was sent."""
+        line: list[Call] = [self]
+        while line[-1].parent is not None:
+            line.append(line[-1].parent)
+        messages: list[Message] = []
+        for call in reversed(line):
+            if call.parent is not None and call.parent.reply is not None:
+                messages.append(call.parent.reply.as_message())
+            messages[call.kept :] = call.new
+        return messages
+
+
+@dataclass
+class Transcript:
+    key: EpisodeKey
+    outcome: Outcome | None
+    """None while the episode is unfinished, or being played again."""
+    calls: list[Call]
+    """Those that the outcome rests on; without one, all so far."""
+    failures: list[Failure]
+
+    def traces(self) -> list[list[Call]]:
+        """The calls, grouped by conversation."""
+        grouped: dict[tuple[str, int], list[Call]] = {}
+        for call in self.calls:
+            grouped.setdefault((call.seat, call.trace), []).append(call)
+        return list(grouped.values())
+
+
+def build_transcript(key: EpisodeKey, records: Sequence[OfEpisode]) -> Transcript:
+    calls: dict[str, Call] = {}
+    current: dict[str, None] = {}  # the calls made for the latest version of the task and the weights
+    outcome, version = None, None
+    for record in records:
+        if isinstance(record, Start):
+            same = version == (record.digest, record.weights)
+            current = {id: None for id in current if same and calls[id].reply is not None}
+            outcome, version = None, (record.digest, record.weights)
+        elif isinstance(record, Turn | Pending):
+            calls[record.id] = _call(record, calls.get(record.parent or ""))
+            current[record.id] = None
+            ancestor = calls[record.id].parent
+            while ancestor is not None and ancestor.id not in current:  # replayed from an earlier version
+                current = {ancestor.id: None, **current}
+                ancestor = ancestor.parent
+        elif isinstance(record, Rejection) and record.turn in calls:
+            calls[record.turn].rejected = True
+        elif isinstance(record, Outcome):
+            outcome = record
+    shown = [calls[id] for id in (outcome.turns if outcome else current) if id in calls]
+    return Transcript(key, outcome, shown, [record for record in records if isinstance(record, Failure)])
+
+
+def _call(record: Turn | Pending, parent: Call | None) -> Call:
+    new = [_read(message) for message in record.messages]
+    tools = parent.tools if parent else []
+    call = Call(record.id, record.seat, record.trace, record.keep, new, tools, None, record.at, parent=parent)
+    if isinstance(record, Turn):
+        call.reply, call.usage, call.seconds = _read_reply(record.reply), record.usage, record.seconds
+        call.tools = _read(record.tools) if len(record.tools) else tools
+    return call

@@ -1,0 +1,1 @@
+"""The connection between an orchestrator and an env-server."""

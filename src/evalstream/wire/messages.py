@@ -1,0 +1,210 @@
+"""What crosses the wire: batches of these structs, in msgpack.
+
+Every message starts with an `id`, of a dispatch or a survey, and the env-server routes on that alone. Content
+travels as JSON bytes, encoded once and passed on as it is to the provider and the stream.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from evalstream.errors import Limit
+from evalstream.messages import Usage
+from evalstream.plan import PlannedTask
+from evalstream.records import Error
+
+PROTOCOL = 1
+
+
+class TasksetSpec(Struct):
+    id: str
+    options: dict[str, Any] = {}
+    typed: list[str] = []
+    """The options that are a flag's text, and not yet a value."""
+    bases: dict[str, str] = {}
+    """For an option that was set in a file, the folder that its paths are relative to."""
+
+
+class ServerSpec(Struct):
+    """How to start an env-server."""
+
+    taskset: TasksetSpec
+    secret: str
+    address: str = "tcp://127.0.0.1:0"
+
+
+class Description(Struct):
+    """A configured taskset, as far as an orchestrator needs to know it."""
+
+    name: str
+    code: str
+    options: dict[str, Any]
+    given: list[str]
+    operational: list[str]
+    seats: dict[str, str]
+    reward_range: tuple[float, float]
+
+
+class SeatRules(Struct):
+    """The part of a seat's config that the env-server acts on. Clients and keys are never in it."""
+
+    role: str
+    harness: dict[str, Any]
+    runtime: dict[str, Any]
+    timeouts: dict[str, float]
+
+
+class Envelope(Struct, tag=True, array_like=True):
+    id: int
+
+
+# Hello and Refusal keep their shape in every version, so that any two can tell each other that they differ.
+class Hello(Envelope):
+    protocol: int
+
+
+class Refusal(Envelope):
+    """The answer to a Hello or Survey that cannot be served. With id 0, the server can serve nothing more."""
+
+    message: str
+    key: str = ""
+    traceback: str = ""
+
+
+class Welcome(Envelope):
+    description: Description
+
+
+class Ping(Envelope):
+    pass
+
+
+class Survey(Envelope):
+    """Choose tasks, and check that the seats can be served."""
+
+    count: int
+    shuffle_seed: int | None
+    rules: bytes
+    """JSON of a SeatRules for each seat."""
+
+
+class Tasks(Envelope):
+    tasks: list[PlannedTask]
+
+
+class Verdict(Struct, array_like=True):
+    """A checked Score."""
+
+    reward: float
+    passed: bool
+    seats: dict[str, float] = {}
+    metrics: dict[str, float] = {}
+    answer: str | None = None
+    unparsed: bool = False
+    info: bytes = b""
+
+
+class Earlier(Struct, array_like=True):
+    task: str
+    digest: str
+    verdict: Verdict
+
+
+class Dispatch(Envelope):
+    task: str
+    digest: str
+    rollout: int
+    seed: str
+    rules: bytes
+    earlier: list[Earlier]
+    results: dict[str, bytes]
+    """What its tools and `once` calls returned before."""
+    isolated: bool
+    """It may have killed a process, so it gets one to itself."""
+
+
+class Cancel(Envelope):
+    pass
+
+
+class Ask(Envelope):
+    """A model call: the first `keep` messages of the call `parent` and its reply, then `messages`."""
+
+    call: int
+    seat: str
+    trace: int
+    parent: int | None
+    keep: int
+    messages: list[bytes]
+    tools: bytes | None
+    """None where they are the parent's."""
+    seconds_left: float
+
+
+class Answer(Envelope):
+    call: int
+    turn: str
+    reply: bytes
+    usage: Usage
+    seconds: float
+
+
+class Denial(Envelope):
+    call: int
+    stop: Limit
+
+
+class Keep(Envelope):
+    """Record a result. `Kept` says that it is in the stream."""
+
+    call: int
+    name: str
+    value: bytes
+
+
+class Kept(Envelope):
+    call: int
+
+
+class Void(Envelope):
+    call: int
+
+
+class Entered(Envelope):
+    phase: str
+
+
+class Done(Envelope):
+    verdict: Verdict | None
+    error: Error | None = None
+    limit: Limit | None = None
+    diverged: bool = False
+
+
+class Lost(Envelope):
+    """The process that played the episode is gone."""
+
+    cause: str
+    blame: Literal["this", "other", "unknown"]
+
+
+ToServer = Hello | Survey | Dispatch | Cancel | Answer | Denial | Kept
+ToClient = Welcome | Refusal | Ping | Tasks | Ask | Keep | Void | Entered | Done | Lost
+
+read_to_server = msgspec.msgpack.Decoder(list[ToServer]).decode
+read_to_client = msgspec.msgpack.Decoder(list[ToClient]).decode
+_encode = msgspec.msgpack.Encoder().encode
+
+_FRAME_BYTES = 4 << 20
+
+
+def frames(batch: Sequence[Envelope]) -> Iterator[bytes]:
+    """Encode a batch, in several frames if it is large, so that only a single message can meet the limit."""
+    frame = _encode(batch)
+    if len(frame) <= _FRAME_BYTES or len(batch) == 1:
+        yield frame
+    else:
+        yield from frames(batch[: len(batch) // 2])
+        yield from frames(batch[len(batch) // 2 :])

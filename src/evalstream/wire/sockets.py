@@ -1,0 +1,67 @@
+"""ZeroMQ sockets on the event loop: authenticated, encrypted and unbounded."""
+
+import asyncio
+from collections.abc import Callable
+
+import zmq
+
+from evalstream.limits import WIRE_BYTES
+from evalstream.wire.keys import key_pair
+
+# libzmq's own thread answers heartbeats, so a process that is only busy never misses one.
+_HEARTBEAT_MS = 5_000
+_SILENCE_MS = 30_000
+
+
+def open_socket(context: zmq.Context[zmq.Socket[bytes]], kind: int, secret: str) -> zmq.Socket[bytes]:
+    """A ROUTER for an env-server, or a DEALER for its client."""
+    socket = context.socket(kind)
+    socket.linger = 0
+    socket.sndhwm = socket.rcvhwm = 0
+    socket.maxmsgsize = WIRE_BYTES
+    socket.heartbeat_ivl = _HEARTBEAT_MS
+    socket.heartbeat_timeout = _SILENCE_MS
+    if kind == zmq.ROUTER:
+        socket.router_mandatory = True
+        socket.curve_publickey, socket.curve_secretkey = key_pair(secret, "server")
+        socket.curve_server = True
+    else:
+        socket.curve_publickey, socket.curve_secretkey = key_pair(secret, "client")
+        socket.curve_serverkey = key_pair(secret, "server")[0]
+    return socket
+
+
+class Watched:
+    """Calls back with each multipart message that arrives on a socket."""
+
+    def __init__(self, socket: zmq.Socket[bytes], on_message: Callable[[list[bytes]], None]) -> None:
+        self.socket = socket
+        self._on_message = on_message
+        self._loop = asyncio.get_running_loop()
+        self._fd = socket.fileno()
+        self._loop.add_reader(self._fd, self._drain)
+        self._loop.call_soon(self._drain)
+
+    def send(self, parts: list[bytes]) -> None:
+        try:
+            self.socket.send_multipart(parts, zmq.NOBLOCK)
+        finally:
+            # The descriptor signals edges, and any call on the socket may swallow one.
+            self._loop.call_soon(self._drain)
+
+    def close(self, linger_ms: int = 0) -> None:
+        if not self.socket.closed:
+            self._loop.remove_reader(self._fd)
+            self.socket.close(linger_ms)
+
+    def _drain(self) -> None:
+        while not self.socket.closed:
+            try:
+                parts = self.socket.recv_multipart(zmq.NOBLOCK)
+            except zmq.Again:
+                return
+            try:
+                self._on_message(parts)
+            except BaseException:
+                self._loop.call_soon(self._drain)
+                raise

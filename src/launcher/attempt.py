@@ -1,0 +1,233 @@
+"""One launch of a run: everything between a checked config and a summary."""
+
+import contextlib
+import logging
+import shutil
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
+
+from evalstream import records
+from evalstream.errors import ConfigError
+from evalstream.files import write_json
+from evalstream.folder import RunFolder
+from evalstream.plan import Plan
+from evalstream.processes import raise_file_limit
+from evalstream.summary import Summary, summarize
+from launcher.claim import check_usable, choose_folder, claim, named_folder
+from launcher.config.launch import Launch
+from launcher.config.saved import save_config
+from launcher.console.notices import describe_models, describe_resume
+from launcher.sources import Sources, Unavailable
+from orchestrator.admission import Admission
+from orchestrator.client.faults import Fault
+from orchestrator.identity import changes, identify
+from orchestrator.ledger import Ledger
+from orchestrator.seats import Seat
+from orchestrator.source import Source
+from orchestrator.writer import StreamError
+
+if TYPE_CHECKING:
+    from launcher.models import Models
+    from orchestrator.engine import Orchestrator
+
+log = logging.getLogger("evalstream")
+
+_EMBEDDED_INFLIGHT = 16  # one batch of the embedded server
+_SPARE_FILES = 64
+
+
+class Attempt:
+    """Made by `open_attempt`. Then `begin`, `orchestrator.evaluate` as often as needed, and `finish`."""
+
+    orchestrator: "Orchestrator"
+
+    def __init__(
+        self,
+        launch: Launch,
+        servers: Sources,
+        sources: Sequence[Source],
+        models: "Models",
+        folder: RunFolder,
+        ledger: Ledger,
+        stack: AsyncExitStack,
+        notify: Callable[[str], None],
+    ) -> None:
+        self.launch = launch
+        self.config = launch.config
+        self.sources = sources
+        self.folder = folder
+        self.ledger = ledger
+        self.tally = ledger.tally
+        self.stack = stack
+        """Unwound when the attempt ends, before the ledger closes."""
+        self.notify = notify
+        self.number = 1 + max([0, *folder.attempts(), *(attempt.attempt for attempt in self.tally.attempts)])
+        self.begun = False
+        self._servers = servers
+        self._models = models
+
+    @property
+    def seats(self) -> list[Seat]:
+        return [seat for source in self.sources for seat in source.seats.values()]
+
+    async def begin(self, callers: Sequence[Seat] | None = None, *, check_root: bool = True) -> None:
+        """Reach the models, refuse a changed identity, and only then put the attempt on record.
+
+        `callers` are the seats that may call their model; by default, those of every source that owes.
+        """
+        from orchestrator.engine import Orchestrator
+
+        if callers is None:
+            done = {name for name, sheet in self.tally.at_step(None).items() if not sheet.owed}
+            callers = [seat for source in self.sources if source.name not in done for seat in source.seats.values()]
+        self._check_identity()
+        for line in describe_resume(self.folder, self.ledger):
+            self.notify(line)
+        unreachable = None
+        try:
+            await self._models.connect(callers, self.folder.logs(self.number))
+        except Fault as fault:
+            unreachable = self._servers.redact(fault.message)
+        for seat in () if check_root else self.seats:
+            seat.root = None
+        self._record(self._check_identity())
+        self.orchestrator = Orchestrator(self.config, self.sources, self.ledger, self._admission(), self.number)
+        self.begun = True
+        if unreachable:
+            self.orchestrator.stop(unreachable)
+
+    def write_summary(self, step: int | None = None) -> Summary:
+        summary = summarize(self.tally, step)
+        try:
+            write_json(self.folder.summary(step), summary)
+        except OSError as error:
+            log.warning("Could not write %s: %s", self.folder.summary(step), error.strerror)
+        return summary
+
+    def finish(self, reason: str | None) -> None:
+        end = records.End(round(time.time(), 3), reason)
+        try:
+            self.ledger.append(end)
+        except StreamError:
+            self.tally.end = end
+        log.info("Attempt %d ended%s", self.number, f": {reason}" if reason else "")
+
+    def _check_identity(self) -> list[str]:
+        changed = changes(self.sources, self.config.seed, self.tally.identity) if self.tally.has_results else []
+        if changed and not self.config.allow_changes:
+            raise ConfigError(
+                f"cannot resume {self.folder.path}, as its results would no longer measure one thing:\n  "
+                + "\n  ".join(changed)
+                + "\nChoose another --run.name, or mix old and new results with --allow-changes."
+            )
+        return changed
+
+    def _record(self, changed: list[str]) -> None:
+        folder, known = self.folder, self.tally.identity
+        identity = {source.name: identify(source, self.config.seed, known.get(source.name)) for source in self.sources}
+        try:
+            save_config(self.launch, self.sources, folder, self.number, self._servers.redact)
+            self.tally.plan.save(folder.plan)
+            self._servers.publish(folder, self.number)
+            self._open_log()
+            self.ledger.append(
+                records.Attempt(round(time.time(), 3), records.FORMAT_VERSION, self.number, identity, changed)
+            )
+            if not self.tally.plan.online and any(sheet.owed for sheet in self.tally.sheets.values()):
+                folder.summary().unlink(missing_ok=True)  # if we are killed, it must not go on saying "complete"
+        except (OSError, StreamError) as error:
+            raise Unavailable(f"cannot write to {folder.path}: {error}") from None
+        log.info("Attempt %d. %s", self.number, describe_models(self.sources))
+        for change in changed:
+            log.warning("Allowed a change: %s", change)
+
+    def _open_log(self) -> None:
+        path = self.folder.logs(self.number) / "eval.log"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        handler = _QuietFileHandler(path, encoding="utf-8", errors="backslashreplace")
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        handler.setLevel(self.config.log.level.upper())
+        log.setLevel(logging.DEBUG)
+        log.addHandler(handler)
+        self.stack.callback(handler.close)
+        self.stack.callback(log.removeHandler, handler)
+
+    def _admission(self) -> Admission:
+        concurrency = self.config.concurrency
+        embedded = all(source.primary.is_embedded for source in self.sources)
+        least, most = concurrency.bounds(_EMBEDDED_INFLIGHT) if embedded else concurrency.bounds()
+        files = raise_file_limit()
+        if (room := max(1, files - _SPARE_FILES - 12 * len(self.sources))) < most:
+            log.warning(
+                "Lowering concurrency from %d to %d, as only %d files may be open (ulimit -n)",
+                most,
+                room,
+                files,
+            )
+            least, most = min(least, room), room
+        return Admission(least, most)
+
+
+class _QuietFileHandler(logging.FileHandler):
+    """On a full disk, the stream's own error is the one to show."""
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        pass
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            super().close()
+
+
+@contextlib.asynccontextmanager
+async def open_attempt(
+    launch: Launch, notify: Callable[[str], None], *, online: bool = False
+) -> AsyncIterator[Attempt]:
+    """Raises ConfigError or Unavailable. Nothing is written until the config has proved good."""
+    config = launch.config
+    if folder := named_folder(config):
+        check_usable(folder, config)
+    async with AsyncExitStack() as stack:
+        servers = Sources(launch)
+        stack.callback(servers.close)
+        servers.start()
+        from launcher.models import Models  # slow to import, so it loads while the env-servers do
+
+        models = Models(stack, servers.redact, servers.environment)
+        sources = await servers.survey()
+        await _name_models(launch, sources, models, servers)
+        folder = choose_folder(config, sources)
+        lock = await claim(folder, config, notify)
+        stack.callback(_discard_if_unused, folder)
+        stack.callback(lock.release)
+        notify(describe_models(sources))
+        plan = Plan({source.name: source.plan() for source in sources}, online)
+        try:
+            ledger = Ledger(folder.traces, plan, lock.is_mine)
+        except OSError as error:
+            raise Unavailable(f"cannot open {folder.traces}: {error.strerror}") from None
+        stack.callback(ledger.close)
+        yield Attempt(launch, servers, sources, models, folder, ledger, stack, notify)
+
+
+async def _name_models(launch: Launch, sources: Sequence[Source], models: "Models", servers: Sources) -> None:
+    try:
+        await models.name(seat for source in sources for seat in source.seats.values())
+    except Fault as fault:
+        raise Unavailable(servers.redact(fault.message)) from None
+    # Pinned in the saved config, so that a resume does not depend on what the environment then suggests.
+    config = launch.config
+    for source in sources:
+        seat = source.primary
+        if not seat.config.model and not seat.config.client.urls:
+            config.model = seat.model
+            if not config.client.urls and seat.client.urls:
+                config.client = config.client.model_copy(update={"base_url": seat.client.base_url})
+
+
+def _discard_if_unused(folder: RunFolder) -> None:
+    """A launch that was refused before it began leaves no folder."""
+    if not folder.attempts() and folder.is_run() and not folder.traces.stat().st_size:
+        shutil.rmtree(folder.path, ignore_errors=True)

@@ -1,0 +1,89 @@
+"""Which run folder a launch gets, and taking sole hold of it."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from evalstream.config.eval import EvalConfig
+from evalstream.errors import ConfigError
+from evalstream.files import safe_name
+from evalstream.folder import RunFolder, find_runs
+from evalstream.lock import RunLock
+from evalstream.plan import Plan
+from evalstream.stream import StreamReader
+from evalstream.tally import Tally
+from orchestrator.identity import changes
+from orchestrator.source import Source
+
+
+def named_folder(config: EvalConfig) -> RunFolder | None:
+    if isinstance(config.resume, Path):
+        return RunFolder(config.resume)
+    return RunFolder(config.output_dir / safe_name(config.run.name)) if config.run.name else None
+
+
+def choose_folder(config: EvalConfig, sources: Sequence[Source]) -> RunFolder:
+    if folder := named_folder(config):
+        return folder
+    for folder in find_runs(config.output_dir) if config.resume else ():
+        if _is_unfinished_twin(folder, config, sources):
+            return folder
+    names = "+".join(source.name for source in sources)
+    model = sources[0].primary.model.rstrip("/").rpartition("/")[2]
+    return RunFolder(config.output_dir / safe_name(f"{names[:80]}--{model[:80]}--{os.urandom(4).hex()}"))
+
+
+def check_usable(folder: RunFolder, config: EvalConfig) -> None:
+    if folder.is_run():
+        if folder.traces.stat().st_size and not (config.resume or config.clean):
+            raise ConfigError(
+                f"{folder.path} already holds a run. Continue it with --resume, delete it with --clean, "
+                "or choose another --run.name."
+            )
+    elif folder.path.is_file() or (
+        not folder.attempts() and any(path != folder.lock for path in folder.path.glob("*"))
+    ):
+        raise ConfigError(f"{folder.path} holds files but no run, so it is left alone; choose another --run.name")
+
+
+async def claim(folder: RunFolder, config: EvalConfig, notify: Callable[[str], None]) -> RunLock:
+    lock = RunLock(folder.lock)
+    try:
+        folder.path.mkdir(parents=True, exist_ok=True)
+        await asyncio.to_thread(lock.acquire, notify)
+    except OSError as error:
+        raise ConfigError(f"cannot write to {folder.path}: {error.strerror}") from None
+    try:
+        check_usable(folder, config)  # again: another launch may have come and gone
+        if config.clean:
+            _empty(folder)
+    except BaseException:
+        lock.release()
+        raise
+    return lock
+
+
+def _empty(folder: RunFolder) -> None:
+    # The stream goes last, so that a folder which is half deleted is still known for a run.
+    for path in sorted(folder.path.iterdir(), key=lambda path: path == folder.traces):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        elif path != folder.lock:
+            path.unlink()
+
+
+def _is_unfinished_twin(folder: RunFolder, config: EvalConfig, sources: Sequence[Source]) -> bool:
+    try:
+        plan = Plan.load(folder.plan)
+        if plan.online or plan.sources.keys() != {source.name for source in sources}:
+            return False
+        if any(plan.sources[source.name].seats != source.plan().seats for source in sources):
+            return False
+        tally = Tally(plan)
+        for offset, record in StreamReader(folder.traces).read():
+            tally.feed(offset, record)
+    except (ConfigError, OSError):
+        return False
+    return any(sheet.owed for sheet in tally.sheets.values()) and not changes(sources, config.seed, tally.identity)

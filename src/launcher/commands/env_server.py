@@ -1,0 +1,109 @@
+"""`env-server`: serve one taskset to any number of runs."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from pydantic import Field
+
+from env_server.server import Server, run_server
+from evalstream.config.eval import TasksetConfig
+from evalstream.config.serve import Address
+from evalstream.config.table import Table
+from evalstream.errors import ConfigError
+from evalstream.files import write_atomic
+from evalstream.processes import raise_file_limit
+from evalstream.wire import messages as wire
+from evalstream.wire.keys import KEY_VAR, load_secret
+from launcher.config.arguments import Arguments, split
+from launcher.config.help import model_rows, section, taskset_section
+from launcher.config.launch import anchor_id, taskset_spec
+from launcher.config.layers import Layers, Origin, file_origin, read_toml
+from launcher.console.text import inert, say
+
+_USAGE = """\
+Usage: env-server TASKSET [@ CONFIG.toml ...] [FLAGS]
+
+Serve one taskset to any number of runs, which reach it through serve.address. Both sides need the same key:
+on one machine they share it already; elsewhere set $EVALSTREAM_KEY on both.
+
+  env-server arithmetic --address_file arithmetic.address
+  env-server gsm8k --serve.address tcp://0.0.0.0:5000"""
+
+
+class Env(Table):
+    taskset: TasksetConfig
+
+
+class Serve(Table):
+    address: Address = "tcp://127.0.0.1:0"
+    """Where to listen. Port 0 takes a free one."""
+
+
+class EnvServerConfig(Table):
+    env: Env
+    serve: Serve = Field(default_factory=Serve)
+    address_file: Path | None = None
+    """Write the address here once it is bound."""
+
+
+def main(argv: list[str]) -> int:
+    layers = Layers(EnvServerConfig, {"address": "unknown key; did you mean 'serve.address'?"})
+    arguments = split(argv, lambda key: "switch" if key == "help" else layers.arity(key.split(".")), {"h": "help"})
+    if arguments.take("help") or not argv:
+        parts = [_USAGE, section("Flags", model_rows(EnvServerConfig).values())]
+        print(inert("\n\n".join([*parts, *map(taskset_section, arguments.words)])))
+        return 0 if argv else 2
+    config = _load(layers, arguments)
+    at = ("env", "taskset")
+    config.env.taskset.id = anchor_id(config.env.taskset.id, layers.base((*at, "id")))
+    spec = wire.ServerSpec(taskset_spec(config.env.taskset, layers, at), load_secret(), config.serve.address)
+    for variable in (KEY_VAR, "OPENAI_API_KEY", "PRIME_API_KEY"):  # a taskset's code has no use for them
+        os.environ.pop(variable, None)
+    raise_file_limit()
+    failures: list[ConfigError] = []
+
+    def on_bound(server: Server, stop: asyncio.Event) -> None:
+        def fail(error: ConfigError) -> None:
+            failures.append(error)
+            stop.set()
+
+        def on_greeting(greeting: asyncio.Future[wire.Welcome | wire.Refusal]) -> None:
+            if isinstance(greeting.result(), wire.Welcome):
+                try:
+                    _announce(config, server.address)
+                except OSError as error:
+                    fail(ConfigError(f"cannot write {config.address_file}: {error.strerror}"))
+
+        server.pool.greeting.add_done_callback(on_greeting)
+        server.pool.failure.add_done_callback(
+            lambda failure: fail(
+                layers.error(tuple(filter(None, failure.result().key.split("."))), failure.result().message)
+            )
+        )
+
+    run_server(spec, on_bound)
+    for failure in failures:
+        raise failure
+    return 0
+
+
+def _load(layers: Layers[EnvServerConfig], arguments: Arguments) -> EnvServerConfig:
+    for path in arguments.files:
+        for key, value in read_toml(path).items():
+            layers.put((key,), value, file_origin(path))
+    if len(arguments.words) > 1:
+        raise ConfigError(f"an env-server serves one taskset, not {' and '.join(arguments.words)}")
+    for word in arguments.words:
+        layers.put(("env", "taskset", "id"), word, Origin(""))
+    for flag in arguments.flags:
+        layers.put_flag(flag.key.split("."), flag)
+    if "env" not in layers.data:
+        raise ConfigError("name a taskset, as in `env-server gsm8k`")
+    return layers.validate()
+
+
+def _announce(config: EnvServerConfig, address: str) -> None:
+    if config.address_file:
+        write_atomic(config.address_file, address.encode())
+    say(f"Serving {config.env.taskset.id} on {address}")

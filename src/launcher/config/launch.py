@@ -1,0 +1,65 @@
+"""A checked eval config, together with where its keys came from."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from evalstream.config.eval import EvalConfig, TasksetConfig
+from evalstream.encoding import plain
+from evalstream.errors import ConfigError
+from evalstream.wire.messages import TasksetSpec
+from launcher.config.keys import KeyPath
+from launcher.config.layers import Layers, Typed
+from orchestrator.seats import LOCAL
+
+
+@dataclass
+class Launch:
+    config: EvalConfig
+    layers: Layers[Any]
+    command: list[str]
+    """The script's name and its arguments."""
+    files: list[Path] = field(default_factory=list)
+    """The config files, in which a later attempt can find the secrets that are not saved."""
+    prefix: KeyPath = ()
+    """Where the eval's keys stand in `layers`."""
+
+    def __post_init__(self) -> None:
+        self.config.model = self._anchor_model(self.config.model, ("model",))
+        for index, source in enumerate(self.config.source):
+            taskset, at = source.env.taskset, ("source", index, "env")
+            taskset.id = anchor_id(taskset.id, self.layers.base((*self.prefix, *at, "taskset", "id")))
+            for name, seat in source.env.seats.items():
+                if seat.model:
+                    seat.model = self._anchor_model(seat.model, (*at, name, "model"))
+
+    def spec(self, index: int) -> TasksetSpec:
+        at = (*self.prefix, "source", index, "env", "taskset")
+        return taskset_spec(self.config.source[index].env.taskset, self.layers, at)
+
+    def source_error(self, index: int, message: str, key: str) -> ConfigError:
+        if not key:
+            return ConfigError(f"{self.config.source[index].name}: {message}")
+        return self.layers.error((*self.prefix, "source", index, *key.split(".")), message)
+
+    def _anchor_model(self, model: str | None, path: KeyPath) -> str | None:
+        if model and model.startswith(LOCAL):
+            folder = self.layers.base((*self.prefix, *path)) / Path(model.removeprefix(LOCAL)).expanduser()
+            if folder.is_dir():
+                return f"{LOCAL}{folder.resolve()}"
+        return model
+
+
+def anchor_id(taskset_id: str, base: Path) -> str:
+    file, colon, name = (taskset_id, "", "") if taskset_id.endswith(".py") else taskset_id.rpartition(":")
+    return f"{(base / Path(file).expanduser()).absolute()}{colon}{name}" if file.endswith(".py") else taskset_id
+
+
+def taskset_spec(taskset: TasksetConfig, layers: Layers[Any], at: KeyPath) -> TasksetSpec:
+    options = taskset.model_extra or {}
+    return TasksetSpec(
+        taskset.id,
+        plain(options),
+        [name for name, value in options.items() if isinstance(value, Typed)],
+        {name: str(layers.base((*at, name)).absolute()) for name in options},
+    )

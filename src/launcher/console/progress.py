@@ -1,0 +1,134 @@
+"""Progress on stderr: a live table on a terminal, plain lines anywhere else."""
+
+import asyncio
+import contextlib
+import logging
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from evalstream.tally import Sheet
+from launcher.console.text import count, duration, inert, say
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+_REFRESH_SECONDS = 0.25
+
+
+@dataclass
+class Standing:
+    name: str
+    done: int
+    planned: int
+    in_flight: int
+    errors: int
+    mean: str
+    metrics: str
+    tokens: str
+    eta: str
+
+
+class Progress:
+    def __init__(self, sheets: Mapping[str, Sheet], in_flight: Mapping[str, int]) -> None:
+        self._sheets = sheets
+        self._in_flight = in_flight
+        self._started = time.monotonic()
+        self._rejoined = {name: sheet.scored for name, sheet in sheets.items()}
+        self._told_of = {name: sheet.last_error for name, sheet in sheets.items()}
+
+    def standings(self) -> Iterator[Standing]:
+        for name, sheet in self._sheets.items():
+            new, flying = sheet.scored - self._rejoined[name], self._in_flight.get(name, 0)
+            eta = duration(sheet.owed * (time.monotonic() - self._started) / new) if new and flying else "-"
+            spends = [seat.spend for seat in sheet.seats.values()]
+            metered = any(spend.calls > spend.unmetered for spend in spends)
+            means = {metric: total / n for metric, (total, n) in sheet.metric_sums.items() if n}
+            yield Standing(
+                inert(name),
+                sheet.scored,
+                sheet.plan.episodes,
+                flying,
+                sheet.errors,
+                f"{sheet.reward_sum / sheet.scored:.3f}" if sheet.scored else "-",
+                inert(" ".join(f"{metric}={mean:.3g}" for metric, mean in list(means.items())[:4])),
+                count(sum(spend.tokens for spend in spends)) if metered else "-",
+                eta,
+            )
+
+    def first_errors(self) -> Iterator[str]:
+        """A source's first error is worth an interruption; the rest are counted, and in the log."""
+        for name, before in list(self._told_of.items()):
+            if (error := self._sheets[name].last_error) != before:
+                del self._told_of[name]
+                yield f"{name}: an episode failed with {error:.500}"
+
+    def lines(self) -> Iterator[str]:
+        for row in self.standings():
+            yield (
+                f"[{duration(time.monotonic() - self._started)}] {row.name}: {row.done}/{row.planned} done, "
+                f"{row.in_flight} in flight, {row.errors} errors, mean {row.mean}, "
+                f"{row.metrics + ', ' if row.metrics else ''}{row.tokens} tokens, ETA {row.eta}"
+            )
+
+    def table(self) -> "Table":
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        table = Table(box=None, header_style="dim", pad_edge=False)
+        for title in ("source", "", "done", "in flight", "errors", "mean", "tokens", "ETA", ""):
+            table.add_column(title, justify="left" if title in ("source", "") else "right", no_wrap=bool(title))
+        for row in self.standings():
+            table.add_row(
+                Text(row.name, "bold"),
+                ProgressBar(row.planned, row.done, width=14),
+                f"{row.done}/{row.planned}",
+                str(row.in_flight),
+                Text(str(row.errors), "red" if row.errors else ""),
+                row.mean,
+                row.tokens,
+                row.eta,
+                Text(row.metrics, "dim"),
+            )
+        return table
+
+
+@contextlib.asynccontextmanager
+async def show_progress(progress: Progress, interval: float) -> AsyncIterator[None]:
+    with contextlib.ExitStack() as stack:
+        if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.live import Live
+
+            console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+            live = stack.enter_context(Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False))
+            draw: Callable[[], None] = lambda: live.update(progress.table(), refresh=True)  # noqa: E731
+            interval = _REFRESH_SECONDS
+        else:
+            draw = lambda: say("\n".join(progress.lines()))  # noqa: E731
+
+        async def keep_drawing() -> None:
+            while True:
+                await asyncio.sleep(interval)
+                for line in progress.first_errors():
+                    say(line)
+                with contextlib.suppress(OSError):
+                    draw()
+
+        drawing = asyncio.create_task(keep_drawing())
+        try:
+            yield
+        finally:
+            drawing.cancel()
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+def show_warnings() -> None:
+    logging.getLogger("evalstream").addHandler(_Warnings(logging.WARNING))

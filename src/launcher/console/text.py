@@ -1,0 +1,47 @@
+"""Putting text on a terminal so that it stays text."""
+
+import contextlib
+import os
+import re
+import shlex
+import sys
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def inert(text: str) -> str:
+    """Spell out the characters that a terminal would act on, such as the start of an escape code."""
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def say(text: str) -> None:
+    """A line on stderr. A terminal that has gone away must not end a run."""
+    with contextlib.suppress(OSError):
+        print(inert(text), file=sys.stderr, flush=True)
+
+
+def command_line(script: str, *arguments: str) -> str:
+    """A command that works where this one was typed."""
+    if "UV_RUN_RECURSION_DEPTH" in os.environ:
+        return shlex.join(["uv", "run", script, *arguments])
+    return shlex.join(["evalstream", script, *arguments])
+
+
+def count(number: float) -> str:
+    for size, unit in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if number >= size:
+            return f"{number / size:.1f}{unit}"
+    return f"{number:.0f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f}ms"
+    if seconds < 60:
+        return f"{seconds:.1f}s" if seconds < 10 else f"{seconds:.0f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m{rest:02d}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02d}m"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,83 @@
+"""The scripts. `eval` is also a shell builtin, so `evalstream` offers each of them as a subcommand."""
+
+import contextlib
+import importlib
+import io
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from evalstream.errors import ConfigError, nearest
+from launcher.console.text import say
+
+COMMANDS = {
+    "eval": "Evaluate a model on one or more environments",
+    "env-server": "Serve one taskset to any number of runs",
+    "inference": "Serve a small model on this machine's CPU",
+    "sft": "Fine-tune a model, and evaluate its checkpoints as it trains",
+    "dashboard": "Browse runs, live or finished",
+    "show": "Print a run's summary, or one episode's transcript",
+    "compare": "Test whether two runs really differ",
+    "rescore": "Grade a run again without calling its model",
+    "export": "Write a run's episodes as a table, or as fine-tuning data",
+    "list": "List the tasksets and their options",
+    "init": "Write a new taskset with a config and a test",
+}
+
+
+def main() -> NoReturn:
+    name, *argv = sys.argv[1:] or ["--help"]
+    if name in COMMANDS:
+        _run(name, argv)
+    if name == "--version":
+        from importlib.metadata import version
+
+        print(f"evalstream {version('evalstream')}")
+    elif name in ("-h", "--help", "help"):
+        print("Usage: evalstream COMMAND [--help]\n")
+        print("\n".join(f"  {command:<12}{summary}" for command, summary in COMMANDS.items()))
+    else:
+        say(f"error: there is no command {name!r}; {nearest(name, COMMANDS)}")
+        sys.exit(2)
+    sys.exit(0)
+
+
+def _run(name: str, argv: list[str]) -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        status: int = importlib.import_module(f"launcher.commands.{name.replace('-', '_')}").main(argv)
+        sys.stdout.flush()
+    except ConfigError as error:
+        say(f"error: {error.key + ': ' if error.key else ''}{error}")
+        status = 2
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    except BrokenPipeError:  # the reader of our output, such as `head`, has had enough
+        with contextlib.suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 128 + signal.SIGPIPE
+    sys.exit(status)
+
+
+def eval_script() -> NoReturn:
+    _run("eval", sys.argv[1:])
+
+
+def env_server_script() -> NoReturn:
+    _run("env-server", sys.argv[1:])
+
+
+def inference_script() -> NoReturn:
+    _run("inference", sys.argv[1:])
+
+
+def dashboard_script() -> NoReturn:
+    _run("dashboard", sys.argv[1:])
+
+
+def sft_script() -> NoReturn:
+    _run("sft", sys.argv[1:])

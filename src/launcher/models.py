@@ -1,0 +1,88 @@
+"""Connects each seat to its model: starts the embedded server, waits for others, and checks the name."""
+
+import asyncio
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any
+
+from evalstream.errors import ConfigError
+from orchestrator.client.endpoint import Endpoint
+from orchestrator.client.faults import Fault
+from orchestrator.client.http import Host, open_session
+from orchestrator.client.model import ModelClient
+from orchestrator.client.readiness import find_model, list_models
+from orchestrator.client.secrets import Redactor
+from orchestrator.seats import LOCAL, Seat, request_headers
+
+
+class Models:
+    def __init__(self, stack: AsyncExitStack, redact: Redactor, environment: Mapping[str, str]) -> None:
+        self._stack = stack
+        self._redact = redact
+        self._environment = environment
+        self._session = open_session()
+        stack.push_async_callback(self._session.close)
+        self._endpoints: dict[tuple[str, ...], Endpoint] = {}
+        self._listings: dict[tuple[str, str], list[dict[str, Any]]] = {}
+        self._embedded: dict[str, str] = {}
+
+    async def name(self, seats: Iterable[Seat]) -> None:
+        """Give each seat that names no model the one that its endpoint lists. Raises Fault."""
+        for seat in seats:
+            if not seat.model:
+                host = self._hosts(seat, seat.client.urls)[0]
+                listed = [entry["id"] for entry in await self._list(seat, host)]
+                if len(listed) != 1:
+                    found = (
+                        f"lists {', '.join(listed[:8])}{', ...' if len(listed) > 8 else ''}" if listed else "lists none"
+                    )
+                    flag = "-m" if seat.role == "policy" else f"--env.{seat.name}.model"
+                    raise ConfigError(f"which model? {host.name} {found}. Name one with {flag}.")
+                seat.model = listed[0]
+
+    async def connect(self, seats: Iterable[Seat], logs: Path) -> None:
+        """Raises Fault if an endpoint is down, or does not have the model."""
+        for seat in seats:
+            urls = seat.client.urls or [await self._start_embedded(seat.model, logs)]
+            hosts = self._hosts(seat, urls)
+            entry = await self._check(seat, hosts)
+            root = entry.get("root")
+            seat.root = self._redact(root) if isinstance(root, str) else None
+            name = ", ".join(host.name for host in hosts)
+            endpoint = self._endpoints.setdefault(tuple(urls), Endpoint(name))
+            if rate := seat.client.requests_per_minute:
+                endpoint.pacer.spacing = max(endpoint.pacer.spacing, 60 / rate)
+            seat.caller = ModelClient(seat.model, seat.client, seat.sampling, hosts, endpoint, self._redact)
+
+    async def _check(self, seat: Seat, hosts: Sequence[Host]) -> dict[str, Any]:
+        """One replica that is up is enough, but none that is up may serve another model."""
+        listings = await asyncio.gather(*(self._list(seat, host) for host in hosts), return_exceptions=True)
+        entries = []
+        for host, listed in zip(hosts, listings, strict=True):
+            if not isinstance(listed, BaseException):
+                unchecked = seat.client.skip_model_check and all(entry["id"] != seat.model for entry in listed)
+                entries.append({} if unchecked else find_model(seat.model, listed, host))
+            elif not isinstance(listed, Fault) or all(isinstance(other, Fault) for other in listings):
+                raise listed
+        return entries[0]
+
+    async def _list(self, seat: Seat, host: Host) -> list[dict[str, Any]]:
+        key = host.name, seat.client.model_dump_json(include={"api_key_var", "headers", "headers_from_env"})
+        if key not in self._listings:
+            self._listings[key] = await list_models(host, seat.client.wait_for_ready_timeout)
+        return self._listings[key]
+
+    def _hosts(self, seat: Seat, urls: Sequence[str]) -> list[Host]:
+        if seat.is_embedded:
+            return [Host(self._session, url, {}) for url in urls]
+        return [Host(self._session, url, request_headers(seat.client, url, os.environ)) for url in urls]
+
+    async def _start_embedded(self, model: str, logs: Path) -> str:
+        if model not in self._embedded:
+            from launcher.inference.embedded import serve_embedded
+
+            server = serve_embedded(model.removeprefix(LOCAL), logs / "inference.log", self._environment)
+            self._embedded[model] = await self._stack.enter_async_context(server)
+        return self._embedded[model]

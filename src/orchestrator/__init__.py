@@ -1,0 +1,1 @@
+"""Decides what runs, makes every model call, and is the one writer of the trace stream."""

@@ -1,0 +1,29 @@
+"""Whether another episode may start."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from orchestrator.source import Source
+
+
+class Admission:
+    def __init__(self, least: int, most: int) -> None:
+        self.least = least
+        self.most = most
+        self.in_flight: Counter[str] = Counter()
+        """Episodes by source."""
+        self.on_room: Callable[[], None] = lambda: None
+        """To be called when a cap rises."""
+        self._total = 0
+
+    def allows(self, source: Source) -> bool:
+        own = source.config.max_inflight
+        return self._total < self.most and (own is None or self.in_flight[source.name] < own)
+
+    def enter(self, source: Source) -> None:
+        self._total += 1
+        self.in_flight[source.name] += 1
+
+    def leave(self, source: Source) -> None:
+        self._total -= 1
+        self.in_flight[source.name] -= 1

@@ -1,0 +1,127 @@
+"""What a failed call means: try again, give up on the episode, or stop the run. Pure."""
+
+import email.utils
+import math
+import re
+import time
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from evalstream.encoding import loads
+
+Cause = Literal["rate_limit", "server", "network", "timeout", "context", "request", "fatal"]
+PASSING: set[Cause] = {"rate_limit", "server", "network", "timeout"}
+
+_QUOTA = re.compile(
+    r"insufficient[_ ](quota|credits?|funds|balance)|credit balance|billing_hard_limit|billing_not_active",
+    re.I,
+)
+_CONTEXT = re.compile(
+    r"context[ _-](length|size|window|limit)|maximum (model|prompt) length|max[_-]model[_-]len"
+    r"|(prompt|input) is too long|too many (input )?tokens|input token count.{0,40}exceeds"
+    r"|`inputs` tokens \+|`inputs` must have less than|exceeded model token limit|reduce the length of the messages"
+    r"|input tokens exceed",
+    re.I,
+)
+_CAP_TOO_LARGE = re.compile(r"max_(completion_)?tokens'? is too large", re.I)
+_WINDOW = re.compile(
+    r"(?:context (?:length|size|window)|model length|total_tokens|model_len|takes at most|completion tokens of|"
+    r"supports at most|must be <=|\d > )\D{0,12}?(\d{2,})",
+    re.I,
+)
+_PROMPT = re.compile(
+    r"(\d+) (?:tokens )?(?:in the messages|in your prompt|from the input|of text input|input tokens|`inputs` tokens)"
+    r"|(?:prompt has|request \(|input \(|resulted in|too long:|prompt \(length|context limit:) ?(\d+)",
+    re.I,
+)
+_UNWANTED = re.compile(
+    r"unsupported|not support|unknown|unrecogni[sz]ed|not permitted|not allowed|unexpected|extra|both|same time"
+    r"|deprecated|instead|invalid (param|field|key|arg)|additional propert",
+    re.I,
+)
+
+
+@dataclass
+class Fault(Exception):
+    cause: Cause
+    message: str
+    status: int | None = None
+    retry_after: float | None = None
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def from_response(status: int, body: bytes, retry_after: str | None, *, proven: bool) -> Fault:
+    """`proven` says that this model has answered here before, so that a 403 or 404 is not about the config."""
+    text = body[:100_000].decode("utf-8", "replace")
+    said = _server_message(text)
+    if status == 200 and (inner := re.search(r'"(?:code|status)"\s*:\s*"?([45]\d\d)\b', text)):
+        status = int(inner[1])  # a gateway that had already sent its own status line
+    cause: Cause
+    if _QUOTA.search(text) or status in (401, 402, 407):
+        cause = "fatal"
+    elif status == 429:
+        cause = "rate_limit"
+    elif _CONTEXT.search(text) or _CAP_TOO_LARGE.search(text):
+        cause = "context"
+    elif status in (403, 404, 405):
+        cause = "fatal" if not proven else "request" if status == 403 else "server"
+    elif status in (200, 408, 409, 425) or status >= 500:
+        cause = "server"
+    else:
+        cause = "request"
+    return Fault(cause, f"HTTP {status}: {said}", status, parse_retry_after(retry_after))
+
+
+def _server_message(text: str) -> str:
+    try:
+        found: Any = loads(text)
+    except ValueError:
+        found = None
+    found = found[0] if isinstance(found, list) and found else found
+    code = None
+    while isinstance(found, dict) and (key := next((k for k in ("error", "message", "detail") if found.get(k)), None)):
+        code = found.get("code") or found.get("type") or code
+        found = found.get("message") if isinstance(found.get("message"), str) and key == "error" else found[key]
+    message = found if isinstance(found, str) else text
+    if isinstance(code, str) and code not in message:
+        message += f" ({code})"
+    return " ".join(message.split()) or "(an empty body)"
+
+
+def parse_retry_after(header: str | None) -> float | None:
+    if not header:
+        return None
+    try:
+        seconds = float(header)
+    except ValueError:
+        if (date := email.utils.parsedate_tz(header)) is None:
+            return None
+        try:
+            seconds = email.utils.mktime_tz(date) - time.time()
+        except (ValueError, OverflowError):
+            return None
+    return seconds if math.isfinite(seconds) and seconds > 0 else None
+
+
+def room_left(message: str, cap: int) -> int | None:
+    """A lower cap that may fit beside the prompt, or None if the prompt alone is too long or nothing is said."""
+    window = _WINDOW.search(message)
+    prompt = _PROMPT.search(message)
+    if window is None:
+        return None
+    if prompt is None:  # only the cap is mentioned
+        return min(int(window[1]), cap // 2 if cap <= int(window[1]) else cap) if str(cap) in message else None
+    room = int(window[1]) - int(prompt[1] or prompt[2])
+    if "at least" in message and room > 0:  # vLLM stops counting once it knows that the sum is too large
+        room = min(room, cap * 3 // 4)
+    return room if 0 < room < cap else None
+
+
+def unwanted_field(fault: Fault, sent: list[str]) -> str | None:
+    """Which of these optional fields the server is objecting to. It names that one before any replacement."""
+    if fault.cause != "request" or not _UNWANTED.search(fault.message):
+        return None
+    named = [(fault.message.find(name), name) for name in sent if name in fault.message]
+    return min(named)[1] if named else None

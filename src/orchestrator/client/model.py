@@ -1,0 +1,174 @@
+"""One model at one endpoint: builds each request, and tries it until there is a reply or a final fault."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evalstream.config.client import ClientConfig, Sampling
+from evalstream.encoding import dumps
+from orchestrator.client.endpoint import Endpoint
+from orchestrator.client.faults import PASSING, Fault, from_response, room_left, unwanted_field
+from orchestrator.client.http import Host, Silence
+from orchestrator.client.pacing import backoff
+from orchestrator.client.replies import Completion, read_completion
+from orchestrator.client.secrets import Redactor
+
+log = logging.getLogger("evalstream")
+
+_CAPS = ["max_tokens", "max_completion_tokens"]
+_LONGEST_RETRY_AFTER = 900.0  # beyond this it is better to stop, and be resumed
+_LOWERINGS = 16
+_QUOTED = 1000
+
+
+class OutOfTime(Exception):
+    """The episode's own deadline passed during the call."""
+
+
+@dataclass(slots=True)
+class Call:
+    messages: list[bytes]
+    tools: bytes
+    seed: int | None
+    seconds_left: float
+    first: bool
+    """It opens a conversation, so the policy is not to blame for its length."""
+    on_fault: Callable[[Fault], None]
+    admit: Callable[[], None]
+    """Called just before each try. It raises if no more calls may be made."""
+    sending: bool = False
+    """A request is at the server, and may already be paid for."""
+    affinity: int = 0
+    """The same for all calls of an episode."""
+
+
+class ModelClient:
+    def __init__(
+        self,
+        model: str,
+        config: ClientConfig,
+        sampling: Sampling,
+        hosts: Sequence[Host],
+        endpoint: Endpoint,
+        redact: Redactor,
+    ) -> None:
+        self.model = model
+        """The name that requests carry."""
+        self.config = config
+        self.hosts = hosts
+        self.endpoint = endpoint
+        self._redact = redact
+        self._cap = sampling.max_completion_tokens
+        self._fields = sampling.model_dump(exclude_none=True, exclude={"max_completion_tokens", "seed", "extra_body"})
+        self._fields |= sampling.extra_body
+        # Some servers ignore the name that they do not know, so both are sent until one is objected to.
+        self._optional = (_CAPS if self._cap else []) + (["stream_options"] if config.stream else [])
+        self._proven = False
+        self._warned_of_cap = False
+
+    async def complete(self, call: Call) -> Completion:
+        """Raises Fault or OutOfTime."""
+        cap, failures, lowerings = self._cap, 0, 0
+        successes = self.endpoint.successes
+        while True:
+            await self.endpoint.pacer.wait()
+            call.admit()
+            optional = self._optional
+            try:
+                completion = await self._try(call, cap, self.hosts[(call.affinity + failures) % len(self.hosts)])
+            except Fault as fault:
+                if self._drop_unwanted(fault, optional):
+                    continue
+                lower = room_left(fault.message, cap) if fault.cause == "context" and call.first and cap else None
+                if lower and lowerings < _LOWERINGS:
+                    cap, lowerings = lower, lowerings + 1
+                    continue
+                # A 429 while others get through is only queueing.
+                failures += fault.cause != "rate_limit" or successes == self.endpoint.successes
+                successes = self.endpoint.successes
+                await self._back_off(call, fault, failures)
+                continue
+            self._proven = True
+            self.endpoint.succeeded()
+            completion.lowered_cap = cap if lowerings else None
+            self._check_cap(completion, cap)
+            return completion
+
+    async def _try(self, call: Call, cap: int | None, host: Host) -> Completion:
+        started = asyncio.get_running_loop().time()
+        latest = started + call.seconds_left
+        call.sending = True
+        try:
+            async with asyncio.timeout_at(min(latest, started + self.config.timeout)) as timeout:
+                silence = Silence(timeout, self.config.timeout, latest) if self.config.stream else None
+                response = await host.request("chat/completions", self._body(call, cap), silence)
+        except TimeoutError:
+            if timeout.when() == latest:
+                raise OutOfTime from None
+            raise Fault("timeout", f"no reply within client.timeout ({self.config.timeout:g} s)") from None
+        finally:
+            call.sending = False
+        completion = read_completion(response.json(), self.config.prices) if response.status == 200 else None
+        if completion is None:
+            raise from_response(response.status, response.body, response.retry_after, proven=self._proven)
+        completion.seconds = asyncio.get_running_loop().time() - started
+        return completion
+
+    def _body(self, call: Call, cap: int | None) -> bytes:
+        fields: dict[str, Any] = {"model": self.model, **self._fields}
+        for name in self._optional:
+            fields[name] = cap if name in _CAPS else {"include_usage": True}
+        if call.seed is not None:
+            fields["seed"] = call.seed
+        if self.config.stream:
+            fields["stream"] = True
+        tools = b"" if call.tools == b"[]" else b',"tools":' + call.tools
+        return b"".join((dumps(fields)[:-1], tools, b',"messages":[', b",".join(call.messages), b"]}"))
+
+    def _drop_unwanted(self, fault: Fault, sent: list[str]) -> bool:
+        if (name := unwanted_field(fault, sent)) is None:
+            return False
+        if sent is not self._optional:  # another call has just learnt it
+            return True
+        if name in _CAPS and not all(cap in sent for cap in _CAPS):
+            return False  # the cap is never dropped altogether
+        log.info("%s does not take %s for %s; leaving it out", self.endpoint.name, name, self.model)
+        self._optional = [other for other in sent if other != name]
+        return True
+
+    async def _back_off(self, call: Call, fault: Fault, failures: int) -> None:
+        """Wait for the next try, or raise if there is to be none."""
+        said = self._redact(fault.message)[:_QUOTED]
+        fault.message = f"{self.endpoint.name}: {said}"
+        if fault.cause == "context":
+            raise fault
+        self.endpoint.failed(fault)
+        call.on_fault(fault)
+        if fault.status in (401, 403) and fault.cause == "fatal":
+            fault.message += f". {self._key_hint()}"
+        if fault.cause not in PASSING:
+            raise fault
+        if fault.retry_after and fault.retry_after > _LONGEST_RETRY_AFTER:
+            raise Fault("fatal", f"{fault.message}. It asks for a wait of {fault.retry_after:.0f} s.")
+        delay = backoff(max(1, failures))
+        if fault.retry_after or fault.cause == "rate_limit":
+            self.endpoint.pacer.hold(fault.retry_after or delay)
+            delay = 0
+        if failures > self.config.max_retries:
+            if self.endpoint.gave_up():
+                raise Fault("fatal", f"calls keep failing at {fault.message}")
+            raise fault
+        await asyncio.sleep(delay)
+
+    def _key_hint(self) -> str:
+        if variable := self.config.api_key_var:
+            return f"Check ${variable}."
+        return "If it needs a key, name the variable that holds it with --client.api_key_var."
+
+    def _check_cap(self, completion: Completion, cap: int | None) -> None:
+        used = completion.usage.completion_tokens
+        if cap and used and used > cap + 1 and not self._warned_of_cap:
+            self._warned_of_cap = True
+            log.warning("%s ignores the token cap: it wrote %d tokens for a cap of %d", self.endpoint.name, used, cap)

@@ -1,0 +1,66 @@
+"""Before the first call: is the server up, and does it serve the model that was asked for?"""
+
+import asyncio
+import logging
+import time
+from typing import Any
+
+from evalstream.errors import nearest
+from orchestrator.client.faults import Fault
+from orchestrator.client.http import Host
+
+log = logging.getLogger("evalstream")
+
+_ABSENT_SECONDS = 3.0
+_LOADING_SECONDS = 1800.0
+_LISTING_SECONDS = 15.0
+
+
+async def list_models(host: Host, patience: float | None) -> list[dict[str, Any]]:
+    """Wait for the server and return what it lists, which is nothing if it will not say. Raises Fault."""
+    started, announced = time.monotonic(), False
+    while True:
+        try:
+            async with asyncio.timeout(_LISTING_SECONDS):
+                response = await host.request("models")
+        except TimeoutError:
+            state, allowed = f"it does not answer within {_LISTING_SECONDS:g} s", _ABSENT_SECONDS
+        except Fault as fault:
+            if fault.cause == "fatal":
+                raise Fault("fatal", f"{host.name}: {fault}") from None
+            state, allowed = fault.message, _ABSENT_SECONDS
+        else:
+            if response.status not in (502, 503, 504):
+                # A key that may not list models may still call them, so the first call is left to decide.
+                body = response.json() if response.status == 200 else None
+                entries = body.get("data") if isinstance(body, dict) else body
+                entries = entries if isinstance(entries, list) else []
+                return [entry for entry in entries if isinstance(entry, dict) and isinstance(entry.get("id"), str)]
+            state, allowed = f"it answers HTTP {response.status}", _LOADING_SECONDS
+        waited = time.monotonic() - started
+        if waited >= (allowed if patience is None else patience):
+            raise Fault(
+                "fatal",
+                f"no model server is ready at {host.name} ({state}). Check client.base_url; if the server is "
+                "still starting, set --client.wait_for_ready_timeout SECONDS.",
+            )
+        if waited > _ABSENT_SECONDS and not announced:
+            announced = True
+            log.warning("Waiting for %s to be ready: %s", host.name, state)
+        await asyncio.sleep(min(2.0, 0.1 + waited / 10))
+
+
+def find_model(model: str, listed: list[dict[str, Any]], host: Host) -> dict[str, Any]:
+    """The listing's entry for a model. Some servers answer to any name, which would mislabel the score."""
+    for entry in listed:
+        aliases = entry.get("aliases")
+        names = {entry["id"], entry["id"].removeprefix("models/"), entry["id"].removesuffix(":latest")}
+        if model in names or (isinstance(aliases, list) and model in aliases):
+            return entry
+    if not listed:
+        return {}
+    raise Fault(
+        "fatal",
+        f"{host.name} does not list the model {model!r}; {nearest(model, [entry['id'] for entry in listed])} "
+        "(--client.skip_model_check goes ahead regardless.)",
+    )

@@ -1,0 +1,96 @@
+"""One live model call, from the request to the turn that records it."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Raw
+
+from evalstream.encoding import digest, dumps
+from evalstream.records import ABSENT, EpisodeKey, Failure, Pending, Turn
+from orchestrator.client.faults import Fault
+from orchestrator.client.model import Call
+from orchestrator.stage import Stage
+from orchestrator.take import Exchange
+
+_PENDING_AFTER = 1.0  # a quicker call is in the stream as a turn before anyone could have watched it wait
+_PENDING_BYTES = 1 << 16
+
+
+def now() -> float:
+    return round(time.time(), 3)
+
+
+class Flight:
+    def __init__(self, stage: Stage, key: EpisodeKey, exchange: Exchange, voided: int) -> None:
+        self.exchange = exchange
+        self.cancel: Callable[[], Any] = lambda: None
+        self._stage = stage
+        self._key = key
+        self._id = next(stage.turn_ids)
+        self._announce_at: float | None = time.monotonic() + _PENDING_AFTER
+        seat, ask = exchange.seat, exchange.ask
+        seed = seat.sampling.seed
+        if seed is not None:
+            # 31 bits is what every server takes.
+            seed = int(digest([seed, key[2], key[3], seat.name, exchange.request[1], voided]), 16) >> 33
+        self.call = Call(
+            exchange.prompt.messages(),
+            exchange.tools,
+            seed,
+            ask.seconds_left,
+            exchange.opens_conversation,
+            self._failed,
+            stage.brake.admit,
+            affinity=hash(key),
+        )
+
+    async def fly(self) -> Turn:
+        """Returns once the turn is in the stream."""
+        exchange, ask, stage = self.exchange, self.exchange.ask, self._stage
+        assert exchange.seat.caller is not None
+        completion = await exchange.seat.caller.complete(self.call)
+        turn = Turn(
+            now(),
+            *self._key,
+            id=self._id,
+            trace=ask.trace,
+            seat=ask.seat,
+            parent=exchange.parent_id,
+            keep=ask.keep,
+            messages=[Raw(message) for message in ask.messages],
+            request=exchange.request[0],
+            occurrence=exchange.request[1],
+            reply=Raw(dumps(completion.reply)),
+            usage=completion.usage,
+            seconds=round(completion.seconds, 4),
+            tools=Raw(ask.tools) if ask.tools else ABSENT,
+            seed=self.call.seed,
+            lowered_cap=completion.lowered_cap,
+        )
+        if ids := completion.prompt_token_ids:
+            before = exchange.parent.prompt_token_ids() if exchange.parent else []
+            differing = (index for index, (old, new) in enumerate(zip(before, ids, strict=False)) if old != new)
+            turn.prompt_tokens_kept = next(differing, min(len(before), len(ids)))
+            turn.prompt_token_ids = Raw(dumps(ids[turn.prompt_tokens_kept :]))
+        stage.ledger.append(turn)
+        if stage.needs_cost and completion.usage.cost is None and not exchange.seat.is_embedded:
+            stage.brake.pull(
+                f"{exchange.seat.model} reports no cost, so budget.max_cost cannot be kept; set client.prices"
+            )
+        return turn
+
+    def announce(self) -> None:
+        """Show a slow call to those who watch the stream."""
+        if self._announce_at is None or time.monotonic() < self._announce_at:
+            return
+        self._announce_at = None
+        ask = self.exchange.ask
+        # The turn will hold the messages in full, so a huge one is not stored twice.
+        shown = [Raw(message) for message in ask.messages if len(message) <= _PENDING_BYTES]
+        self._stage.ledger.append(
+            Pending(now(), *self._key, self._id, ask.trace, ask.seat, self.exchange.parent_id, ask.keep, shown)
+        )
+
+    def _failed(self, fault: Fault) -> None:
+        self._stage.ledger.append(Failure(now(), *self._key, self.exchange.ask.seat, fault.cause, fault.message[:300]))

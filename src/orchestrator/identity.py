@@ -1,0 +1,61 @@
+"""What a source's results depend on, and so may not change between attempts. Pure.
+
+Whatever is not collected here is operational, and free to change.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from evalstream.encoding import plain
+from orchestrator.source import Source
+
+Identity = dict[str, Any]
+
+_OPTION = "env.taskset."
+_ROOT = ".model (the root that its server reports)"
+
+
+def identify(source: Source, seed: int, before: Identity | None = None) -> Identity:
+    described = source.description
+    identity: Identity = {"seed": seed, "env.taskset (its code)": f"{described.name} {described.code}"}
+    for name, value in described.options.items():
+        if name not in described.operational:
+            identity[_OPTION + name] = value
+    for name, seat in source.seats.items():
+        values = {
+            "model": seat.model,
+            **{f"sampling.{key}": value for key, value in seat.sampling.model_dump().items() if value != {}},
+            **{f"harness.{key}": value for key, value in seat.config.harness.model_dump().items()},
+            **{f"runtime.{key}": value for key, value in seat.config.runtime.identity().items()},
+            "max_turns": seat.config.max_turns,
+            "max_total_tokens": seat.config.max_total_tokens,
+            # The other deadlines end in errors, never in scores, so raising them mends a run.
+            "timeout.rollout": seat.config.timeout.rollout if seat.role == "policy" else None,
+        }
+        identity |= {f"env.{name}.{key}": plain(value) for key, value in values.items() if value is not None}
+        if root := seat.root or (before or {}).get(f"env.{name}{_ROOT}"):
+            identity[f"env.{name}{_ROOT}"] = root
+    return identity
+
+
+def changes(sources: Sequence[Source], seed: int, recorded: Mapping[str, Identity]) -> list[str]:
+    """One line for each key that differs from what the run has recorded."""
+    found = []
+    for source in sources:
+        if (old := recorded.get(source.name)) is None:
+            continue
+        new = identify(source, seed, old)
+        for key in {**old, **new}:
+            if old.get(key) == new.get(key) or (key.endswith(_ROOT) and key not in old):
+                continue
+            # An option that a later release added, and that nobody has set, changes nothing.
+            added_or_gone = key.startswith(_OPTION) and (key not in old or key not in new)
+            if added_or_gone and (key not in new or key.removeprefix(_OPTION) not in source.description.given):
+                continue
+            found.append(f"{source.name}: {key} was {_show(old.get(key))}, and is now {_show(new.get(key))}")
+    return found
+
+
+def _show(value: Any) -> str:
+    return "unset" if value is None else f"{json.dumps(value, ensure_ascii=False):.300}"

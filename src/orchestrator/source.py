@@ -1,0 +1,33 @@
+"""A source that is ready to be played."""
+
+from dataclasses import dataclass
+
+from evalstream.config.eval import SourceConfig
+from evalstream.plan import PlannedSeat, PlannedTask, SourcePlan
+from evalstream.wire.messages import Description
+from orchestrator.link import Link
+from orchestrator.seats import DEMO_MODEL, Seat
+
+
+@dataclass
+class Source:
+    config: SourceConfig
+    link: Link
+    description: Description
+    seats: dict[str, Seat]
+    tasks: list[PlannedTask]
+    group_size: int
+
+    @property
+    def name(self) -> str:
+        return self.config.name
+
+    @property
+    def primary(self) -> Seat:
+        return next(seat for seat in self.seats.values() if seat.role == "policy")
+
+    def plan(self) -> SourcePlan:
+        seats = {
+            name: PlannedSeat(seat.role, seat.model, seat.model == DEMO_MODEL) for name, seat in self.seats.items()
+        }
+        return SourcePlan(self.config.env.taskset.id, self.group_size, self.description.reward_range, seats, self.tasks)

@@ -1,0 +1,53 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from rig.model import ScriptedModel
+from rig.workspace import Workspace
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def models():
+    """Makes scripted model servers, and ends them after the test."""
+    made = []
+
+    def make(*arguments, **options):
+        made.append(ScriptedModel(*arguments, **options))
+        return made[-1]
+
+    yield make
+    for model in made:
+        model.close()
+
+
+@pytest.fixture
+def model(models):
+    return models()
+
+
+@pytest.fixture
+def ws(tmp_path, model):
+    workspace = Workspace(tmp_path, model)
+    yield workspace
+    workspace.close()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _refuse_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _refuse_skip((yield))
+
+
+def _refuse_skip(report):
+    """CI installs everything, so there a skip means that something went untested."""
+    if report.skipped and os.environ.get("TESTS_MAY_NOT_SKIP"):
+        report.outcome, report.longrepr = "failed", f"skipped, which this run forbids: {report.longrepr[-1]}"
+    return report
