@@ -17,7 +17,7 @@ _FAILED_STARTS = 5  # in a row; one may be a kill that had nothing to do with th
 
 
 class Pool:
-    def __init__(self, spec: wire.TasksetSpec, emit: Callable[[wire.ToClient], None]) -> None:
+    def __init__(self, spec: wire.ServerSpec, emit: Callable[[wire.ToClient], None]) -> None:
         self._spec = spec
         self._emit = emit
         self._shared: list[WorkerProcess] = []

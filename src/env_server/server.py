@@ -43,7 +43,7 @@ class Server:
         self._socket = Watched(socket, self._receive)
         self._clients: dict[bytes, Outbox[wire.ToClient]] = {}
         self._owners: dict[int, bytes] = {}
-        self.pool = Pool(spec.taskset, self._route)
+        self.pool = Pool(spec, self._route)
 
     async def serve(self, stop: asyncio.Event) -> None:
         """Until `stop` is set. If the taskset cannot be loaded, clients are told why."""

@@ -91,7 +91,7 @@ def main() -> None:
     del sys.argv[1:]
     for fd in (channel_fd, beacon_fd):
         os.set_inheritable(fd, False)
-    spec = msgspec.json.decode(sys.stdin.buffer.readline(), type=wire.TasksetSpec)
+    spec = msgspec.json.decode(sys.stdin.buffer.readline(), type=wire.ServerSpec)
 
     def end() -> None:
         kill_marked(mark)
@@ -99,7 +99,7 @@ def main() -> None:
 
     on_orphaned(end)
     raise_file_limit()
-    taskset, greeting = _load(spec)
+    taskset, greeting = _load(spec.taskset)
     asyncio.run(serve(taskset, greeting, socket.socket(fileno=channel_fd), Beacon(beacon_fd)))
 
 

@@ -23,7 +23,7 @@ _GRACE_SECONDS = 1.5
 class WorkerProcess:
     def __init__(
         self,
-        spec: wire.TasksetSpec,
+        spec: wire.ServerSpec,
         on_message: Callable[["WorkerProcess", wire.ToClient], None],
         on_closed: Callable[["WorkerProcess"], None],
     ) -> None:
@@ -46,7 +46,7 @@ class WorkerProcess:
             )
         assert self.process.stdin is not None
         with contextlib.suppress(BrokenPipeError):
-            self.process.stdin.write(msgspec.json.encode(spec) + b"\n")
+            self.process.stdin.write(msgspec.json.encode(msgspec.structs.replace(spec, secret="")) + b"\n")
             self.process.stdin.flush()
 
         def receive(frame: bytes) -> None:

@@ -6,21 +6,21 @@ import shutil
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from evalstream import records
+from evalstream.encoding import dumps
 from evalstream.errors import ConfigError
 from evalstream.files import write_json
 from evalstream.folder import RunFolder
 from evalstream.plan import Plan
-from evalstream.processes import raise_file_limit
 from evalstream.summary import Summary, summarize
 from launcher.claim import check_usable, choose_folder, claim, named_folder
 from launcher.config.launch import Launch
 from launcher.config.saved import save_config
 from launcher.console.notices import describe_models, describe_resume
+from launcher.load import open_admission
 from launcher.sources import Sources, Unavailable
-from orchestrator.admission import Admission
 from orchestrator.client.faults import Fault
 from orchestrator.identity import changes, identify
 from orchestrator.ledger import Ledger
@@ -33,9 +33,6 @@ if TYPE_CHECKING:
     from orchestrator.engine import Orchestrator
 
 log = logging.getLogger("evalstream")
-
-_EMBEDDED_INFLIGHT = 16  # one batch of the embedded server
-_SPARE_FILES = 64
 
 
 class Attempt:
@@ -93,10 +90,15 @@ class Attempt:
         for seat in () if check_root else self.seats:
             seat.root = None
         self._record(self._check_identity())
-        self.orchestrator = Orchestrator(self.config, self.sources, self.ledger, self._admission(), self.number)
+        self.orchestrator = Orchestrator(self.config, self.sources, self.ledger, open_admission(self), self.number)
         self.begun = True
         if unreachable:
             self.orchestrator.stop(unreachable)
+
+    def report(self, kind: str, **figures: Any) -> None:
+        """Add a row to the run's metrics."""
+        with contextlib.suppress(OSError), self.folder.metrics.open("ab") as file:
+            file.write(dumps({"kind": kind, "at": round(time.time(), 3), **figures}) + b"\n")
 
     def write_summary(self, step: int | None = None) -> Summary:
         summary = summarize(self.tally, step)
@@ -153,21 +155,6 @@ class Attempt:
         log.addHandler(handler)
         self.stack.callback(handler.close)
         self.stack.callback(log.removeHandler, handler)
-
-    def _admission(self) -> Admission:
-        concurrency = self.config.concurrency
-        embedded = all(source.primary.is_embedded for source in self.sources)
-        least, most = concurrency.bounds(_EMBEDDED_INFLIGHT) if embedded else concurrency.bounds()
-        files = raise_file_limit()
-        if (room := max(1, files - _SPARE_FILES - 12 * len(self.sources))) < most:
-            log.warning(
-                "Lowering concurrency from %d to %d, as only %d files may be open (ulimit -n)",
-                most,
-                room,
-                files,
-            )
-            least, most = min(least, room), room
-        return Admission(least, most)
 
 
 class _QuietFileHandler(logging.FileHandler):

@@ -40,7 +40,9 @@ class Sources:
         for index, source in enumerate(self._launch.config.source):
             address = source.serve.address
             if address is None or is_free_loopback(address):
-                spec = ServerSpec(self._launch.spec(index), self._secret, address or "tcp://127.0.0.1:0")
+                spec = ServerSpec(
+                    self._launch.spec(index), self._secret, address or "tcp://127.0.0.1:0", unconfined=True
+                )
                 self._servers.append(Spawned(spec, self.environment, ChildLog(self.redact)))
             else:
                 self._servers.append(External(address))

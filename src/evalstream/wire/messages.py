@@ -33,6 +33,10 @@ class ServerSpec(Struct):
     taskset: TasksetSpec
     secret: str
     address: str = "tcp://127.0.0.1:0"
+    unconfined: bool = False
+    """A client may ask for the `subprocess` runtime."""
+    workers: tuple[int, int] = (1, 1)
+    """The fewest and the most."""
 
 
 class Description(Struct):

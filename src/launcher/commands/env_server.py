@@ -45,6 +45,8 @@ class EnvServerConfig(Table):
     serve: Serve = Field(default_factory=Serve)
     address_file: Path | None = None
     """Write the address here once it is bound."""
+    allow_subprocess: bool = False
+    """Let clients ask for the `subprocess` runtime, which runs model-written code here unconfined."""
 
 
 def main(argv: list[str]) -> int:
@@ -57,7 +59,9 @@ def main(argv: list[str]) -> int:
     config = _load(layers, arguments)
     at = ("env", "taskset")
     config.env.taskset.id = anchor_id(config.env.taskset.id, layers.base((*at, "id")))
-    spec = wire.ServerSpec(taskset_spec(config.env.taskset, layers, at), load_secret(), config.serve.address)
+    spec = wire.ServerSpec(
+        taskset_spec(config.env.taskset, layers, at), load_secret(), config.serve.address, config.allow_subprocess
+    )
     for variable in (KEY_VAR, "OPENAI_API_KEY", "PRIME_API_KEY"):  # a taskset's code has no use for them
         os.environ.pop(variable, None)
     raise_file_limit()
