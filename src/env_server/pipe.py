@@ -1,6 +1,9 @@
 """Batches of wire messages between an env-server and one of its workers, over a socket pair."""
 
 import asyncio
+import contextlib
+import contextvars
+import os
 import struct
 from collections.abc import Callable
 from typing import Any, cast
@@ -18,6 +21,7 @@ class Pipe(asyncio.Protocol):
         self._transport: asyncio.Transport | None = None
         self._unsent: list[bytes] = []
         self._buffer = bytearray()
+        self._context = contextvars.copy_context()
         self.outbox = Outbox[Envelope](self._write)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -35,6 +39,14 @@ class Pipe(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._on_closed()
+
+    def catch_up(self) -> None:
+        """Send and receive now. After a long step, a queue of others may stand between us and the next poll."""
+        self.outbox.flush()
+        if self._transport is not None and not self._transport.is_closing():
+            with contextlib.suppress(BlockingIOError, ConnectionError):
+                while data := os.read(self._transport.get_extra_info("socket").fileno(), 1 << 16):
+                    self._context.run(self.data_received, data)  # not in the context of the step's episode
 
     def close(self) -> None:
         if self._transport is not None:
