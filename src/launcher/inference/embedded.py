@@ -1,0 +1,101 @@
+"""The launcher's side of the embedded server: starts its process, and starts it again if it dies."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+
+import msgspec
+
+from evalstream.errors import ConfigError
+from evalstream.processes import describe_exit, python_command
+from launcher.children import Child, ChildLog
+from launcher.inference.download_bar import DownloadBar
+from launcher.inference.reports import Brief, Downloading, Failed, Listening, Report, Swapped
+
+log = logging.getLogger("evalstream")
+
+_RESTARTS = 3
+_RESTART_WINDOW_SECONDS = 300.0  # deaths further apart than this are accidents, not a request that kills it
+
+
+@contextlib.asynccontextmanager
+async def serve_embedded(model: str, log_path: Path, environment: Mapping[str, str]) -> AsyncIterator[str]:
+    """Serve a hub id or a folder on a free loopback port, and yield the base URL. Raises ConfigError."""
+    child_log = ChildLog()
+    child_log.save_to(log_path)
+    with contextlib.closing(ServerProcess(model, "127.0.0.1", 0, child_log, environment)) as server:
+        url = await server.start()
+        keeper = asyncio.create_task(server.keep_alive())
+        try:
+            yield url
+        finally:
+            keeper.cancel()
+            await asyncio.wait([keeper])
+
+
+class ServerProcess:
+    def __init__(self, model: str, host: str, port: int, child_log: ChildLog, environment: Mapping[str, str]) -> None:
+        self._log = child_log
+        # Checkpoints are converted in here. Whichever of the two processes outlives the other clears it away.
+        scratch = Path(tempfile.gettempdir(), f"evalstream-inference-{os.urandom(8).hex()}")
+        self._brief = Brief(model, host, port, str(scratch), model)
+        self._environment = {**environment, "TOKENIZERS_PARALLELISM": "false"}
+        self._child: Child | None = None
+        self._unread: list[str] = []
+
+    async def start(self) -> str:
+        """Returns the base URL once it answers. Raises ConfigError."""
+        command = python_command("launcher.inference")
+        self._child = Child(command, self._log, self._environment, msgspec.json.encode(self._brief))
+        with contextlib.closing(DownloadBar(self._brief.name)) as bar:
+            while isinstance(report := await self._next_report(), Downloading):
+                bar.show(report)
+        if not isinstance(report, Listening):
+            death = self._end_child()
+            said = f"the embedded server {death} while loading {self._brief.weights}\n{self._log.tail()}".strip()
+            raise ConfigError(report.message if isinstance(report, Failed) else said)
+        self._brief.port, self._brief.root = report.port, report.root
+        host = self._brief.host
+        return f"http://{f'[{host}]' if ':' in host else host}:{report.port}/v1"
+
+    async def keep_alive(self) -> None:
+        """Restart it on the same port, with the weights that it last had. Returns only on giving up."""
+        deaths: list[float] = []
+        while True:
+            while isinstance(report := await self._next_report(), Swapped):
+                self._brief.weights, self._brief.root = report.weights, report.root
+            death, now = self._end_child(), time.monotonic()
+            deaths = [when for when in deaths if now - when < _RESTART_WINDOW_SECONDS] + [now]
+            if len(deaths) > _RESTARTS:
+                return log.error("The embedded server %s, and keeps dying; is there enough memory?", death)
+            log.warning("The embedded server %s; starting it again", death)
+            try:
+                await self.start()
+            except ConfigError as error:
+                return log.error("The embedded server could not be started again: %s", error)
+
+    def close(self) -> None:
+        self._end_child()
+
+    async def _next_report(self) -> Report | None:
+        """None once the process has ended."""
+        assert self._child
+        self._unread = self._unread or (await self._child.first_line()).split("\n")
+        try:
+            report: Report = msgspec.json.decode(self._unread.pop(0), type=Report)
+        except msgspec.DecodeError:
+            return None
+        return report
+
+    def _end_child(self) -> str:
+        child, self._child = self._child, None
+        if child is not None:
+            child.end()
+        shutil.rmtree(self._brief.scratch, ignore_errors=True)
+        return describe_exit(child.process.returncode if child else None)

@@ -1,0 +1,67 @@
+"""Downloading a model from the Hugging Face hub, into the hub's own cache."""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import HfApi, hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import RepositoryNotFoundError
+from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
+
+from evalstream.errors import ConfigError
+from launcher.inference.checkpoint import SMALL_FILES, read_config, read_template, weight_files
+
+_LISTING_SECONDS = 15
+
+
+def download(repo: str, progress: Callable[[str, int, int], None]) -> Path:
+    """Returns the snapshot's folder, which is named for its commit."""
+    try:
+        listing = HfApi().model_info(repo, timeout=_LISTING_SECONDS)
+    except RepositoryNotFoundError:
+        raise ConfigError(
+            "it is neither a folder nor a model on the Hugging Face hub (a private one needs $HF_TOKEN)"
+        ) from None
+    except Exception as error:  # the client's errors differ with its version and its HTTP library
+        config = try_to_load_from_cache(repo, "config.json")
+        if isinstance(config, str) and all(
+            Path(config).with_name(n).exists() for n in weight_files(Path(config).parent)
+        ):
+            return Path(config).parent
+        raise ConfigError(f"it is not cached, and the Hugging Face hub cannot be reached ({_brief(error)})") from None
+    listed = {file.rfilename for file in listing.siblings or ()}
+
+    def fetch(name: str, report: Callable[[str, int, int], None] = lambda *ignored: None) -> Path:
+        if name not in listed:
+            raise ConfigError(f"it has no {name}")
+        try:
+            return Path(hf_hub_download(repo, name, revision=listing.sha, tqdm_class=_reporter(name, report)))
+        except Exception as error:
+            raise ConfigError(f"the download of {name} failed ({_brief(error)})") from None
+
+    # Whatever can be refused is refused before the large files are fetched.
+    folder = fetch("config.json").parent
+    read_config(folder)
+    for name in listed.intersection(SMALL_FILES):
+        fetch(name)
+    read_template(folder)
+    for name in weight_files(folder):
+        fetch(name, progress)
+    return folder
+
+
+def _reporter(name: str, report: Callable[[str, int, int], None]) -> type:
+    class Reporter(tqdm):  # type: ignore[misc]
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            counts = {key: options[key] for key in ("total", "initial") if key in options}
+            super().__init__(**counts, file=io.StringIO(), disable=False)
+
+        def display(self, *ignored: Any, **options: Any) -> None:
+            report(name, int(self.n), int(self.total or 0))
+
+    return Reporter
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).split())[:300] or type(error).__name__

@@ -1,0 +1,70 @@
+"""A converted model in memory: text to tokens, tokens to more tokens, and back."""
+
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import ctranslate2
+import msgspec
+from tokenizers import Tokenizer
+
+from launcher.inference.batching import Order
+from launcher.inference.checkpoint import Card
+from launcher.inference.template import ChatTemplate
+
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+LANES = min(2, _CORES)
+"""Batches that run at once. None can be joined once it runs, so with one lane a long reply would hold up all others."""
+_THREADS = min(4, _CORES // LANES)
+_UNSEEDED = 0xFFFFFFFF  # gives each thread a seed of its own; with any other, two lanes would write the same replies
+_FILES = ("model.bin", "config.json", "vocabulary.json")
+
+
+class Model:
+    def __init__(self, folder: Path) -> None:
+        """The folder may be deleted afterwards."""
+        self.card = msgspec.json.decode((folder / "card.json").read_bytes(), type=Card)
+        self.template = ChatTemplate(self.card.template, self.card.special_tokens)
+        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self._tokenizer.no_truncation()  # a trainer may have saved its own settings
+        self._tokenizer.no_padding()
+        self.vocabulary_size: int = self._tokenizer.get_vocab_size()
+        self._files = {name: (folder / name).open("rb") for name in _FILES}
+        for file in self._files.values():
+            weakref.finalize(self, file.close)
+        self._generator = self._load(LANES)
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
+    def decode(self, tokens: list[int]) -> str:
+        return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
+
+    def generate(self, batch: Sequence[Order], on_token: Callable[[int, int], bool]) -> None:
+        """Blocks. `on_token(position in the batch, token)` returns whether that order needs no more.
+
+        A seeded batch must have the process to itself, as the seed is global.
+        """
+        sampler, generator = batch[0].sampler, self._generator
+        # A CTranslate2 thread reads the seed only once, at its first draw, so a seed needs a new generator.
+        ctranslate2.set_random_seed(_UNSEEDED if sampler.seed is None else sampler.seed % _UNSEEDED)
+        if sampler.seed is not None:
+            generator = self._load(1)
+        generator.generate_batch(
+            [[str(token) for token in order.prompt] for order in batch],
+            include_prompt_in_result=False,
+            max_length=max(order.cap for order in batch),
+            end_token=self.card.end_ids,
+            sampling_temperature=sampler.temperature or 1,
+            sampling_topk=sampler.top_k if sampler.temperature else 1,
+            sampling_topp=sampler.top_p,
+            callback=lambda step: on_token(step.batch_id, step.token_id),
+        )
+
+    def _load(self, lanes: int) -> Any:
+        for file in self._files.values():
+            file.seek(0)
+        files = {name: file.read() for name, file in self._files.items()}
+        return ctranslate2.Generator(self.card.root, files=files, inter_threads=lanes, intra_threads=_THREADS)

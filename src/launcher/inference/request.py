@@ -1,0 +1,114 @@
+"""Reading a chat request. What would change the reply but cannot be honoured is refused, never ignored."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from launcher.inference.batching import Order, Sampler
+from launcher.inference.model import Model
+
+DEFAULT_CAP = 512  # a small model often loops, and would fill its window for minutes
+DEFAULT_TEMPERATURE = 0.6  # rollouts differ, yet a small model stays coherent
+_COLDEST = 1e-4  # dividing by less overflows
+
+_IGNORED = {"user", "metadata", "store", "service_tier", "parallel_tool_calls", "prompt_cache_key", "safety_identifier"}
+_NEUTRAL: dict[str, list[Any]] = {
+    "n": [1],
+    "tools": [[]],
+    "tool_choice": ["none", "auto"],
+    "logprobs": [False],
+    "top_logprobs": [0],
+    "logit_bias": [{}],
+    "min_p": [0],
+    "frequency_penalty": [0],
+    "presence_penalty": [0],
+    "repetition_penalty": [1],
+    "response_format": [{"type": "text"}],
+}
+
+Count = Annotated[int, Meta(ge=1)]
+
+
+class Refusal(Exception):
+    def __init__(self, message: str, code: str = "invalid_request_error", status: int = 400) -> None:
+        super().__init__(message)
+        self.code = code
+        self.status = status
+
+
+class Part(msgspec.Struct):
+    type: str
+    text: str = ""
+
+
+class Message(msgspec.Struct):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[Part] | None = None
+    tool_calls: list[Any] | None = None
+
+    def plain(self) -> dict[str, str]:
+        parts = self.content if isinstance(self.content, list) else [Part("text", self.content or "")]
+        if self.tool_calls or self.role == "tool":
+            raise Refusal("the embedded server does not support tool calls")
+        for part in parts:
+            if part.type != "text":
+                raise Refusal(f"the embedded server reads only text, not content of type {part.type!r}")
+        role = "system" if self.role == "developer" else self.role
+        return {"role": role, "content": "\n".join(part.text for part in parts)}
+
+
+class StreamOptions(msgspec.Struct):
+    include_usage: bool = False
+
+
+class ChatRequest(msgspec.Struct):
+    messages: Annotated[list[Message], Meta(min_length=1)]
+    model: str | None = None
+    max_tokens: Count | None = None
+    max_completion_tokens: Count | None = None
+    temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
+    top_p: Annotated[float, Meta(gt=0, le=1)] | None = None
+    top_k: Annotated[int, Meta(ge=-1)] | None = None
+    seed: int | None = None
+    stop: str | list[str] = []
+    stream: bool = False
+    stream_options: StreamOptions = msgspec.field(default_factory=StreamOptions)
+    chat_template_kwargs: dict[str, Any] = {}
+
+    def order(self, model: Model) -> Order:
+        messages = [message.plain() for message in self.messages]
+        try:
+            prompt = model.encode(model.template.render(messages, self.chat_template_kwargs))
+        except Exception as error:  # a template is code, and may raise anything
+            raise Refusal(f"the model's chat template refused the messages: {error}") from None
+        if not prompt:
+            raise Refusal("the messages make an empty prompt")
+        window, cap = model.card.window, self.max_completion_tokens or self.max_tokens
+        if len(prompt) + (cap or 1) > window:
+            raise Refusal(
+                f"This model's maximum context length is {window} tokens, and the request needs "
+                f"{len(prompt) + (cap or 1)} ({len(prompt)} in the messages, {cap or 1} in the completion).",
+                "context_length_exceeded",
+            )
+        stop = tuple(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop))
+        return Order(prompt, cap or min(DEFAULT_CAP, window - len(prompt)), self._sampler(model), stop)
+
+    def _sampler(self, model: Model) -> Sampler:
+        given = {key: value for key in ("temperature", "top_p", "top_k") if (value := getattr(self, key)) is not None}
+        chosen = {"temperature": DEFAULT_TEMPERATURE, "top_p": 1, "top_k": 0} | model.card.sampling | given
+        if chosen["temperature"] < _COLDEST or chosen["top_k"] == 1:
+            return Sampler(0)
+        top_k = int(chosen["top_k"]) if 0 < chosen["top_k"] < model.vocabulary_size else 0
+        return Sampler(chosen["temperature"], chosen["top_p"], top_k, self.seed)
+
+
+def read_request(body: dict[str, Any]) -> ChatRequest:
+    given = {key: value for key, value in body.items() if value is not None and key not in _IGNORED}
+    for key, value in given.items():
+        if key not in ChatRequest.__struct_fields__ and value not in _NEUTRAL.get(key, ()):
+            raise Refusal(f"the embedded server does not support {key!r}", "unsupported_parameter")
+    try:
+        return msgspec.convert(given, ChatRequest)
+    except msgspec.ValidationError as error:
+        raise Refusal(str(error)) from None

@@ -1,0 +1,84 @@
+"""From a model's name to the model in memory. A hub model is converted once and cached; a folder never is."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from evalstream.errors import ConfigError
+from evalstream.files import cache_dir, safe_name
+from launcher.inference.checkpoint import digest, read_config
+from launcher.inference.convert import convert
+from launcher.inference.model import Model
+
+_FORMAT = 1  # raise it whenever a conversion's result changes
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+def open_model(name: str, progress: Callable[[str, int, int], None]) -> Model:
+    """Raises ConfigError with a clause about the model, such as "it has no config.json"."""
+    if os.path.isdir(os.path.expanduser(name)) or not _HUB_ID.fullmatch(name):
+        return open_folder(name)
+    cached = cache_dir() / "models" / f"{safe_name(name)}-{hashlib.sha256(name.encode()).hexdigest()[:8]}.v{_FORMAT}"
+    with _explained():
+        if not cached.exists():
+            _fill(cached, name, progress)
+    try:
+        return Model(cached)
+    except Exception as error:
+        raise ConfigError(f"its cached copy is damaged ({error}); delete {cached} to have it made again") from None
+
+
+def open_folder(path: str) -> Model:
+    folder = Path(os.path.expanduser(path)).absolute()
+    with _explained(), tempfile.TemporaryDirectory(prefix="evalstream-model-") as scratch:
+        if not folder.is_dir():
+            raise ConfigError(f"there is no folder {folder}")
+        read_config(folder)
+        convert(folder, Path(scratch), f"{folder.resolve()}@{digest(folder)[:12]}")
+        return Model(Path(scratch))
+
+
+def _fill(cached: Path, repo: str, progress: Callable[[str, int, int], None]) -> None:
+    from launcher.inference.hub import download
+
+    source = download(repo, progress)
+    cached.parent.mkdir(parents=True, exist_ok=True)
+    with cached.with_name(f".{cached.name}.lock").open("w") as lock:
+        # The lock saves work, and the rename alone keeps the cache whole where there is no flock.
+        with contextlib.suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            for abandoned in cached.parent.glob(f".{cached.name}.*.tmp"):
+                shutil.rmtree(abandoned)
+        if cached.exists():
+            return
+        scratch = cached.with_name(f".{cached.name}.{os.urandom(4).hex()}.tmp")
+        scratch.mkdir()
+        try:
+            convert(source, scratch, f"{repo}@{source.name[:12]}")
+            for path in scratch.iterdir():
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
+            scratch.rename(cached)
+        except OSError:
+            if not cached.exists():
+                raise
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except ConfigError:
+        raise
+    except KeyError as error:
+        raise ConfigError(f"its configuration lacks {error}") from None
+    except Exception as error:  # tokenizers raises nothing more specific
+        raise ConfigError(f"it cannot be converted ({type(error).__name__}: {error})") from None
