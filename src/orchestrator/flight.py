@@ -22,7 +22,9 @@ def now() -> float:
 
 
 class Flight:
-    def __init__(self, stage: Stage, key: EpisodeKey, exchange: Exchange, voided: int) -> None:
+    def __init__(
+        self, stage: Stage, key: EpisodeKey, exchange: Exchange, voided: int, replicas: dict[str, int]
+    ) -> None:
         self.exchange = exchange
         self.cancel: Callable[[], Any] = lambda: None
         self._stage = stage
@@ -42,7 +44,7 @@ class Flight:
             exchange.opens_conversation,
             self._failed,
             stage.brake.admit,
-            affinity=hash(key),
+            replicas,
         )
 
     async def fly(self) -> Turn:

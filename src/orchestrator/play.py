@@ -47,6 +47,7 @@ class Play:
         self._journal = stage.ledger.journal(self.key, task.digest, stage.weights)
         self._take: Take | None = None
         self._after_flights: Callable[[], None] | None = None
+        self._replicas: dict[str, int] = {}
         self._started = time.monotonic()
         self._strikes = self._isolated_deaths = self._retries = 0
 
@@ -130,7 +131,9 @@ class Play:
             message = f"seat {seat.name} made a request that the run has no reply to, so its prompt has changed"
             self._fail(Error("PromptChanged", message, seat.name))
         else:
-            flight = self.flights[request] = Flight(self.stage, self.key, exchange, self._journal.voided(request))
+            flight = self.flights[request] = Flight(
+                self.stage, self.key, exchange, self._journal.voided(request), self._replicas
+            )
             task = asyncio.create_task(flight.fly())
             flight.cancel = task.cancel
             task.add_done_callback(lambda _: self.guarded(self._on_landed, flight, task))

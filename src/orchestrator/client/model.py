@@ -12,6 +12,7 @@ from orchestrator.client.endpoint import Endpoint
 from orchestrator.client.faults import PASSING, Fault, from_response, room_left, unwanted_field
 from orchestrator.client.http import Host, Silence
 from orchestrator.client.pacing import backoff
+from orchestrator.client.replicas import Replicas
 from orchestrator.client.replies import Completion, read_completion
 from orchestrator.client.secrets import Redactor
 
@@ -38,10 +39,10 @@ class Call:
     on_fault: Callable[[Fault], None]
     admit: Callable[[], None]
     """Called just before each try. It raises if no more calls may be made."""
+    replicas: dict[str, int]
+    """The replica of each endpoint that the episode last used."""
     sending: bool = False
     """A request is at the server, and may already be paid for."""
-    affinity: int = 0
-    """The same for all calls of an episode."""
 
 
 class ModelClient:
@@ -59,6 +60,7 @@ class ModelClient:
         self.config = config
         self.hosts = hosts
         self.endpoint = endpoint
+        self._replicas = Replicas(len(hosts))
         self._redact = redact
         self._cap = sampling.max_completion_tokens
         self._fields = sampling.model_dump(exclude_none=True, exclude={"max_completion_tokens", "seed", "extra_body"})
@@ -70,14 +72,15 @@ class ModelClient:
 
     async def complete(self, call: Call) -> Completion:
         """Raises Fault or OutOfTime."""
-        cap, failures, lowerings = self._cap, 0, 0
-        successes = self.endpoint.successes
+        cap, failures, moves, lowerings = self._cap, 0, 0, 0
+        endpoint, successes = self.endpoint, self.endpoint.successes
         while True:
-            await self.endpoint.pacer.wait()
+            await endpoint.pacer.wait()
             call.admit()
             optional = self._optional
+            replica = call.replicas[endpoint.name] = self._replicas.choose(call.replicas.get(endpoint.name))
             try:
-                completion = await self._try(call, cap, self.hosts[(call.affinity + failures) % len(self.hosts)])
+                completion = await self._try(call, cap, self.hosts[replica])
             except Fault as fault:
                 if self._drop_unwanted(fault, optional):
                     continue
@@ -85,13 +88,18 @@ class ModelClient:
                 if lower and lowerings < _LOWERINGS:
                     cap, lowerings = lower, lowerings + 1
                     continue
+                self._report(call, fault, self.hosts[replica])
+                if fault.cause != "rate_limit" and self._replicas.failed(replica) and moves < len(self.hosts) - 1:
+                    moves += 1
+                    continue
                 # A 429 while others get through is only queueing.
-                failures += fault.cause != "rate_limit" or successes == self.endpoint.successes
-                successes = self.endpoint.successes
-                await self._back_off(call, fault, failures)
+                failures += fault.cause != "rate_limit" or successes == endpoint.successes
+                successes = endpoint.successes
+                await self._back_off(fault, failures)
                 continue
+            self._replicas.succeeded(replica)
             self._proven = True
-            self.endpoint.succeeded()
+            endpoint.succeeded()
             completion.lowered_cap = cap if lowerings else None
             self._check_cap(completion, cap)
             return completion
@@ -138,10 +146,9 @@ class ModelClient:
         self._optional = [other for other in sent if other != name]
         return True
 
-    async def _back_off(self, call: Call, fault: Fault, failures: int) -> None:
-        """Wait for the next try, or raise if there is to be none."""
-        said = self._redact(fault.message)[:_QUOTED]
-        fault.message = f"{self.endpoint.name}: {said}"
+    def _report(self, call: Call, fault: Fault, host: Host) -> None:
+        """Put a failed try on record, and raise unless another may do better."""
+        fault.message = f"{host.name}: {self._redact(fault.message)[:_QUOTED]}"
         if fault.cause == "context":
             raise fault
         self.endpoint.failed(fault)
@@ -150,6 +157,9 @@ class ModelClient:
             fault.message += f". {self._key_hint()}"
         if fault.cause not in PASSING:
             raise fault
+
+    async def _back_off(self, fault: Fault, failures: int) -> None:
+        """Wait for the next try, or raise if there is to be none."""
         if fault.retry_after and fault.retry_after > _LONGEST_RETRY_AFTER:
             raise Fault("fatal", f"{fault.message}. It asks for a wait of {fault.retry_after:.0f} s.")
         delay = backoff(max(1, failures))
