@@ -1,8 +1,13 @@
 """The one reader of a run folder. It follows a live run, and each refresh reads only what is new."""
 
+import contextlib
+import gc
 import os
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Literal
+
+from msgspec import Struct
 
 from evalstream.errors import ConfigError
 from evalstream.folder import RunFolder
@@ -15,37 +20,47 @@ from evalstream.transcript import Transcript, build_transcript
 
 Status = Literal["running", "interrupted", "complete"]
 
+_HEAD_BYTES = 64  # the first record's time stamp lies within these
+
+
+class Size(Struct, gc=False):
+    """What a table shows of an outcome, beyond its `Cell`."""
+
+    turns: int
+    tokens: int | None
+    at: float
+
 
 class RunIndex:
     """Holds a tally and the offsets of each episode's records. Transcripts are read when they are asked for."""
 
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, *, limit: int | None = None) -> None:
         if not folder.is_run():
             raise ConfigError(f"{folder.path} is not a run folder: it has no traces.jsonl")
         self.folder = folder
+        self.generation = 0
+        """Goes up whenever the stream is read again from the top, which voids all that was derived from it."""
+        self.behind = 0
+        """How many bytes the latest refresh left unread because of its limit."""
         self._restart()
-        self.refresh()
+        self.refresh(limit)
 
-    def refresh(self) -> bool:
-        """Catch up with the stream, and return whether anything was new."""
-        stream = self.folder.traces.stat()
-        replanned = self._plan_stamp() != self._stamp
-        if restarted := replanned or stream.st_ino != self._inode or stream.st_size < self.reader.offset:
-            self._restart()
-        before = self.reader.offset
-        for offset, record in self.reader.read():
-            self.tally.feed(offset, record)
-            if isinstance(record, OfEpisode):
-                key = record.key
-                self.offsets[key].append(offset)
-                if type(record) is Start:
-                    self.unfinished[key] = "rollout"
-                elif type(record) is Phase:
-                    self.unfinished[key] = record.name
-                elif type(record) is Outcome:
-                    self.unfinished.pop(key, None)
-            elif type(record) is Attempt:
-                self.unfinished.clear()
+    def refresh(self, limit: int | None = None) -> bool:
+        """Catch up with the stream, by about `limit` bytes at most, and return whether anything was new."""
+        try:
+            with self.folder.traces.open("rb", buffering=0) as file:  # unlike a stat, an open makes NFS look afresh
+                head, size = file.read(_HEAD_BYTES), os.fstat(file.fileno()).st_size
+            # The inode would not tell: after `--clean`, the new stream often gets the old one's.
+            replaced = size < self.reader.offset or not head.startswith(self._head)
+            if restarted := replaced or self._plan_stamp() != self._stamp:
+                self._restart()
+            self._head, before = head, self.reader.offset
+            self.behind = 0
+            if size > before:
+                with _no_collection():
+                    self._read(size, None if limit is None else before + limit)
+        except OSError as error:
+            raise ConfigError(f"cannot read {self.folder.traces}: {error.strerror}") from None
         return restarted or self.reader.offset != before
 
     @property
@@ -57,17 +72,56 @@ class RunIndex:
             return "complete" if end is not None and end.reason is None else "interrupted"
         return "interrupted" if any(sheet.owed for sheet in sheets) else "complete"
 
+    def playing(self) -> dict[EpisodeKey, str]:
+        """The episodes in flight at this moment, each with its phase."""
+        if self.tally.end is not None or not is_held(self.folder.lock):
+            return {}
+        over = {step for step, epoch in self.tally.epochs.items() if epoch.status != "started"}
+        return {key: phase for key, phase in self.unfinished.items() if key[1] not in over}
+
+    def records(self, key: EpisodeKey, skip: int = 0) -> list[OfEpisode]:
+        """An episode's records, over all attempts, after the first `skip`."""
+        if not (offsets := self.offsets.get(key, [])[skip:]):
+            return []
+        return [record for record in read_at(self.folder.traces, offsets) if isinstance(record, OfEpisode)]
+
     def transcript(self, key: EpisodeKey) -> Transcript:
-        records = read_at(self.folder.traces, self.offsets.get(key, ()))
-        return build_transcript(key, [record for record in records if isinstance(record, OfEpisode)])
+        return build_transcript(key, self.records(key))
+
+    def _read(self, size: int, until: int | None) -> None:
+        feed, offsets, unfinished, sizes = self.tally.feed, self.offsets, self.unfinished, self.sizes
+        for offset, record in self.reader.read():
+            feed(offset, record)
+            if isinstance(record, OfEpisode):
+                key = record.source, record.step, record.task, record.rollout
+                offsets[key].append(offset)
+                if type(record) is Outcome:
+                    unfinished.pop(key, None)
+                    sizes[offset] = Size(len(record.turns), record.usage.completion_tokens, record.at)
+                elif record.rollout < 0:  # a warm-up has no outcome, and so would never end
+                    pass
+                elif type(record) is Start:
+                    unfinished[key] = "rollout"
+                elif type(record) is Phase:
+                    unfinished[key] = record.name
+            elif type(record) is Attempt:
+                unfinished.clear()
+            if until is not None and offset >= until:
+                self.behind = max(0, size - self.reader.offset)
+                return
 
     def _restart(self) -> None:
         """A resume may change the plan, and with it what every record counts for."""
-        self._stamp = self._plan_stamp()
-        self._inode = self.folder.traces.stat().st_ino
-        self.tally = Tally(Plan.load(self.folder.plan))
+        stamp = self._plan_stamp()
+        with _no_collection():
+            self.tally = Tally(Plan.load(self.folder.plan))
+        self._stamp = stamp  # only now: a plan that could not be read must be tried again
+        self._head = b""
+        self.generation += 1
         self.reader = StreamReader(self.folder.traces)
         self.offsets: dict[EpisodeKey, list[int]] = defaultdict(list)
+        self.sizes: dict[int, Size] = {}
+        """By the offset of the outcome, which its `Cell` has."""
         self.unfinished: dict[EpisodeKey, str] = {}
         """The episodes that the latest attempt has started and not ended, each with its phase."""
 
@@ -77,3 +131,15 @@ class RunIndex:
         except OSError:
             return None
         return found.st_ino, found.st_mtime_ns
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """Reading makes a few lists for each episode and no cycles, and the collector would walk them over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

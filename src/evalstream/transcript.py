@@ -1,16 +1,17 @@
 """From an episode's records back to its conversations. Pure."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
+from evalstream.encoding import loads
 from evalstream.messages import Message, Reply, Usage
-from evalstream.records import EpisodeKey, Failure, OfEpisode, Outcome, Pending, Rejection, Start, Turn
+from evalstream.records import EpisodeKey, Failure, OfEpisode, Outcome, Pending, Rejection, Result, Start, Turn
 
-_read_reply = msgspec.json.Decoder(Reply).decode
-_read = msgspec.json.decode
+_TOOL_RESULT = re.compile(r"tool:(.+):([0-9]+)")
 
 
 @dataclass
@@ -29,6 +30,8 @@ class Call:
     seconds: float = 0.0
     rejected: bool = False
     parent: "Call | None" = field(default=None, repr=False, compare=False)
+    results: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """What came of the reply's tool calls, by position: `ok`, and the `content` or the `limit` that was hit."""
 
     def prompt(self) -> list[Message]:
         """Every message that the model was sent."""
@@ -51,6 +54,8 @@ class Transcript:
     calls: list[Call]
     """Those that the outcome rests on; without one, all so far."""
     failures: list[Failure]
+    unanswered: list[Call] = field(default_factory=list)
+    """Requests that were still waiting when the outcome came, such as the one that an error is about."""
 
     def traces(self) -> list[list[Call]]:
         """The calls, grouped by conversation."""
@@ -78,17 +83,34 @@ def build_transcript(key: EpisodeKey, records: Sequence[OfEpisode]) -> Transcrip
                 ancestor = ancestor.parent
         elif isinstance(record, Rejection) and record.turn in calls:
             calls[record.turn].rejected = True
+        elif isinstance(record, Result) and (named := _TOOL_RESULT.fullmatch(record.name)):
+            if named[1] in calls and isinstance(result := _read(record.value), dict):
+                calls[named[1]].results[int(named[2])] = result
         elif isinstance(record, Outcome):
             outcome = record
     shown = [calls[id] for id in (outcome.turns if outcome else current) if id in calls]
-    return Transcript(key, outcome, shown, [record for record in records if isinstance(record, Failure)])
+    unanswered = [calls[id] for id in current if calls[id].reply is None] if outcome else []
+    return Transcript(key, outcome, shown, [record for record in records if isinstance(record, Failure)], unanswered)
+
+
+def read_reply(turn: Turn) -> Reply:
+    return msgspec.convert(_read(turn.reply), Reply)
+
+
+def read_messages(record: Turn | Pending) -> list[Message]:
+    """Those that are new in this call."""
+    return [_read(message) for message in record.messages]
+
+
+def _read(raw: msgspec.Raw) -> Any:
+    return loads(bytes(raw))
 
 
 def _call(record: Turn | Pending, parent: Call | None) -> Call:
-    new = [_read(message) for message in record.messages]
+    new = read_messages(record)
     tools = parent.tools if parent else []
     call = Call(record.id, record.seat, record.trace, record.keep, new, tools, None, record.at, parent=parent)
     if isinstance(record, Turn):
-        call.reply, call.usage, call.seconds = _read_reply(record.reply), record.usage, record.seconds
+        call.reply, call.usage, call.seconds = read_reply(record), record.usage, record.seconds
         call.tools = _read(record.tools) if len(record.tools) else tools
     return call
