@@ -5,12 +5,13 @@ import os
 import shutil
 import sys
 import tempfile
+from pathlib import Path
 
 import msgspec
 
 from evalstream.errors import ConfigError, import_extra
 from evalstream.processes import on_orphaned
-from launcher.inference.reports import Brief, Downloading, Failed, Listening, Report, Swapped
+from launcher.inference.reports import Brief, Downloading, Failed, Listening, Loaded, Report
 
 _PACKAGES = ("ctranslate2", "jinja2", "ml_dtypes", "safetensors", "tokenizers")
 _OTHERWISE = "To use a model that is served elsewhere, point at its endpoint: --client.base_url http://HOST:8000/v1"
@@ -23,29 +24,36 @@ async def serve(brief: Brief, pipe: int) -> None:
     try:
         for package in _PACKAGES:
             import_extra(package, "local")
+        from launcher.inference.model import Model
         from launcher.inference.server import Server
         from launcher.inference.store import open_model
 
-        model = open_model(brief.weights, lambda *progress: report(Downloading(*progress)))
-        if brief.root not in (None, root := model.card.root):
-            raise ConfigError(f"its weights have changed, from {brief.root} to {root}")
+        if brief.loaded:
+            model = Model(Path(brief.loaded.converted), brief.loaded.source)
+        else:
+            model = open_model(brief.name, lambda *progress: report(Downloading(*progress)))
     except ConfigError as error:
-        report(Failed(f"cannot run {brief.weights} here: {str(error).rstrip('.')}. {_OTHERWISE}"))
+        report(Failed(f"cannot run {brief.name} here: {str(error).rstrip('.')}. {_OTHERWISE}"))
         return
-    server = Server(brief.name, model, lambda weights, model: report(Swapped(weights, model.card.root)))
+
+    def announce(model: Model) -> None:
+        print(f"Loaded {model.card.root}", file=sys.stderr, flush=True)
+        report(Loaded(model.source, str(model.folder)))
+
+    announce(model)
+    server = Server(brief.name, model, announce)
     del model  # or it would stay in memory after a swap
     try:
-        report(Listening(await server.listen(brief.host, brief.port), root))
+        report(Listening(await server.listen(brief.host, brief.port)))
     except OSError as error:
         report(Failed(f"cannot listen on {brief.host}, port {brief.port}: {error.strerror or error}"))
         return
-    print(f"Serving {root}", file=sys.stderr, flush=True)
     await asyncio.Event().wait()
 
 
 def main() -> None:
     brief = msgspec.json.decode(sys.stdin.buffer.readline(), type=Brief)
-    os.mkdir(brief.scratch, 0o700)
+    os.makedirs(brief.scratch, 0o700, exist_ok=brief.loaded is not None)
     tempfile.tempdir = brief.scratch
 
     def end() -> None:

@@ -16,7 +16,7 @@ from evalstream.errors import ConfigError
 from evalstream.processes import describe_exit, python_command
 from launcher.children import Child, ChildLog
 from launcher.inference.download_bar import DownloadBar
-from launcher.inference.reports import Brief, Downloading, Failed, Listening, Report, Swapped
+from launcher.inference.reports import Brief, Downloading, Failed, Listening, Loaded, Report
 
 log = logging.getLogger("evalstream")
 
@@ -44,7 +44,7 @@ class ServerProcess:
         self._log = child_log
         # Checkpoints are converted in here. Whichever of the two processes outlives the other clears it away.
         scratch = Path(tempfile.gettempdir(), f"evalstream-inference-{os.urandom(8).hex()}")
-        self._brief = Brief(model, host, port, str(scratch), model)
+        self._brief = Brief(model, host, port, str(scratch))
         self._environment = {**environment, "TOKENIZERS_PARALLELISM": "false"}
         self._child: Child | None = None
         self._unread: list[str] = []
@@ -54,13 +54,16 @@ class ServerProcess:
         command = python_command("launcher.inference")
         self._child = Child(command, self._log, self._environment, msgspec.json.encode(self._brief))
         with contextlib.closing(DownloadBar(self._brief.name)) as bar:
-            while isinstance(report := await self._next_report(), Downloading):
-                bar.show(report)
+            while isinstance(report := await self._next_report(), Downloading | Loaded):
+                if isinstance(report, Downloading):
+                    bar.show(report)
+                else:
+                    self._brief.loaded = report
         if not isinstance(report, Listening):
             death = self._end_child()
-            said = f"the embedded server {death} while loading {self._brief.weights}\n{self._log.tail()}".strip()
+            said = f"the embedded server {death} while loading {self._brief.name}\n{self._log.tail()}".strip()
             raise ConfigError(report.message if isinstance(report, Failed) else said)
-        self._brief.port, self._brief.root = report.port, report.root
+        self._brief.port = report.port
         host = self._brief.host
         return f"http://{f'[{host}]' if ':' in host else host}:{report.port}/v1"
 
@@ -68,8 +71,10 @@ class ServerProcess:
         """Restart it on the same port, with the weights that it last had. Returns only on giving up."""
         deaths: list[float] = []
         while True:
-            while isinstance(report := await self._next_report(), Swapped):
-                self._brief.weights, self._brief.root = report.weights, report.root
+            while isinstance(report := await self._next_report(), Loaded):
+                self._brief.loaded = report
+            if self._child:  # were it still alive, a closed lifeline would have it clear the weights away
+                self._child.process.kill()
             death, now = self._end_child(), time.monotonic()
             deaths = [when for when in deaths if now - when < _RESTART_WINDOW_SECONDS] + [now]
             if len(deaths) > _RESTARTS:
@@ -82,6 +87,7 @@ class ServerProcess:
 
     def close(self) -> None:
         self._end_child()
+        shutil.rmtree(self._brief.scratch, ignore_errors=True)
 
     async def _next_report(self) -> Report | None:
         """None once the process has ended."""
@@ -97,5 +103,4 @@ class ServerProcess:
         child, self._child = self._child, None
         if child is not None:
             child.end()
-        shutil.rmtree(self._brief.scratch, ignore_errors=True)
         return describe_exit(child.process.returncode if child else None)

@@ -1,7 +1,6 @@
 """A converted model in memory: text to tokens, tokens to more tokens, and back."""
 
 import os
-import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,21 +18,19 @@ LANES = min(2, _CORES)
 """Batches that run at once. None can be joined once it runs, so with one lane a long reply would hold up all others."""
 _THREADS = min(4, _CORES // LANES)
 _UNSEEDED = 0xFFFFFFFF  # gives each thread a seed of its own; with any other, two lanes would write the same replies
-_FILES = ("model.bin", "config.json", "vocabulary.json")
 
 
 class Model:
-    def __init__(self, folder: Path) -> None:
-        """The folder may be deleted afterwards."""
+    def __init__(self, folder: Path, source: str) -> None:
+        self.folder = folder
+        self.source = source
+        """The hub id or folder that it was converted from."""
         self.card = msgspec.json.decode((folder / "card.json").read_bytes(), type=Card)
         self.template = ChatTemplate(self.card.template, self.card.special_tokens)
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.no_truncation()  # a trainer may have saved its own settings
         self._tokenizer.no_padding()
         self.vocabulary_size: int = self._tokenizer.get_vocab_size()
-        self._files = {name: (folder / name).open("rb") for name in _FILES}
-        for file in self._files.values():
-            weakref.finalize(self, file.close)
         self._generator = self._load(LANES)
 
     def encode(self, text: str) -> list[int]:
@@ -64,7 +61,4 @@ class Model:
         )
 
     def _load(self, lanes: int) -> Any:
-        for file in self._files.values():
-            file.seek(0)
-        files = {name: file.read() for name, file in self._files.items()}
-        return ctranslate2.Generator(self.card.root, files=files, inter_threads=lanes, intra_threads=_THREADS)
+        return ctranslate2.Generator(str(self.folder), inter_threads=lanes, intra_threads=_THREADS)

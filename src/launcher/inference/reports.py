@@ -3,15 +3,18 @@
 import msgspec
 
 
+class Loaded(msgspec.Struct, tag=True):
+    source: str
+    converted: str
+
+
 class Brief(msgspec.Struct):
     name: str
     host: str
     port: int
     scratch: str
-    weights: str
-    """The hub id or folder to load: `name`, until other weights are swapped in."""
-    root: str | None = None
-    """After a restart, what the weights must still be."""
+    loaded: Loaded | None = None
+    """After a restart, the weights that it last had."""
 
 
 class Downloading(msgspec.Struct, tag=True):
@@ -22,16 +25,10 @@ class Downloading(msgspec.Struct, tag=True):
 
 class Listening(msgspec.Struct, tag=True):
     port: int
-    root: str
-
-
-class Swapped(msgspec.Struct, tag=True):
-    weights: str
-    root: str
 
 
 class Failed(msgspec.Struct, tag=True):
     message: str
 
 
-Report = Downloading | Listening | Swapped | Failed
+Report = Downloading | Loaded | Listening | Failed

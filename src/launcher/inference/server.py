@@ -14,13 +14,13 @@ from evalstream.errors import ConfigError
 from launcher.inference.engine import Engine, GenerationFailed, Job
 from launcher.inference.model import Model
 from launcher.inference.request import ChatRequest, Refusal, read_request
-from launcher.inference.store import open_folder
+from launcher.inference.store import discard, open_folder
 
 _LARGEST_BODY = 4 << 20  # a hundred times what fits a window
 
 
 class Server:
-    def __init__(self, name: str, model: Model, on_swap: Callable[[str, Model], None]) -> None:
+    def __init__(self, name: str, model: Model, on_swap: Callable[[Model], None]) -> None:
         self._name = name
         self._alias = f"local/{name}"
         self._engine = Engine(model)
@@ -34,6 +34,7 @@ class Server:
         app.router.add_get("/v1/models", self._models)
         app.router.add_get("/health", self._health)
         app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/get_model_info", self._model_info)
         app.router.add_post("/update_weights_from_disk", self._update_weights)
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True)
         await runner.setup()
@@ -62,6 +63,9 @@ class Server:
         entry |= {"aliases": [self._alias], "root": card.root, "max_model_len": card.window}
         return web.json_response({"object": "list", "data": [entry]})
 
+    async def _model_info(self, request: web.Request) -> web.Response:
+        return web.json_response({"model_path": self._engine.model.source, "is_generation": True})
+
     async def _health(self, request: web.Request) -> web.Response:
         return web.json_response({"status": "ok"})
 
@@ -77,7 +81,8 @@ class Server:
     async def _update_weights(self, request: web.Request) -> web.Response:
         def load() -> Model:
             model = open_folder(path)
-            self._on_swap(path, model)
+            self._on_swap(model)
+            discard(self._engine.model)
             return model
 
         path: Any = (await _read_body(request)).get("model_path")

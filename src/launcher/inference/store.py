@@ -1,4 +1,4 @@
-"""From a model's name to the model in memory. A hub model is converted once and cached; a folder never is."""
+"""From a model's name to the model in memory. A hub model is converted once and cached; a folder, which may change, is not."""
 
 import contextlib
 import fcntl
@@ -29,19 +29,30 @@ def open_model(name: str, progress: Callable[[str, int, int], None]) -> Model:
         if not cached.exists():
             _fill(cached, name, progress)
     try:
-        return Model(cached)
+        return Model(cached, name)
     except Exception as error:
         raise ConfigError(f"its cached copy is damaged ({error}); delete {cached} to have it made again") from None
 
 
 def open_folder(path: str) -> Model:
+    """Converts into a temporary folder, after which the original is no longer needed."""
     folder = Path(os.path.expanduser(path)).absolute()
-    with _explained(), tempfile.TemporaryDirectory(prefix="evalstream-model-") as scratch:
+    with _explained(), contextlib.ExitStack() as undo:
         if not folder.is_dir():
             raise ConfigError(f"there is no folder {folder}")
         read_config(folder)
-        convert(folder, Path(scratch), f"{folder.resolve()}@{digest(folder)[:12]}")
-        return Model(Path(scratch))
+        converted = Path(tempfile.mkdtemp())
+        undo.callback(shutil.rmtree, converted)
+        convert(folder, converted, f"{folder.resolve()}@{digest(folder)[:12]}")
+        model = Model(converted, path)
+        undo.pop_all()
+    return model
+
+
+def discard(model: Model) -> None:
+    """Delete a model's files, unless they are the cache's."""
+    if model.folder.parent == Path(tempfile.gettempdir()):
+        shutil.rmtree(model.folder, ignore_errors=True)
 
 
 def _fill(cached: Path, repo: str, progress: Callable[[str, int, int], None]) -> None:
