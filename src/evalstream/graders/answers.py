@@ -47,7 +47,8 @@ def accepted(gold: Gold) -> list[str]:
 
 def boxed(text: str) -> str | None:
     """What the last complete \\boxed{} holds."""
-    found, starts = None, []
+    found = None
+    starts: list[int] = []  # of the open braces: where a box's contents begin, or 0 for any other
     for token in _BOX_OR_BRACE.finditer(text):
         if token[0] == "}":
             if starts and (start := starts.pop()):

@@ -40,6 +40,8 @@ _RESPELLINGS = [
 ]
 _HEDGE = re.compile(r"[^\d.,;]{0,20}?,? ?\(?\b(?:or|to)\b(?: (?:maybe|possibly|perhaps))? *[-$€£¥₹]*\d|[-/]\$?\d")
 _FORMULA = re.compile(r"[\\^√π!]|\bpi\b")
+# What may stand beside a gold number: not "(5)" or "5-" for minus five, "2 million", or a fraction turned date.
+_UNITS = re.compile(r"(?!.*\b(?:k|thousand|[mb]illion)\b)[\w\s$€£¥₹%°./+']*", re.IGNORECASE | re.DOTALL)
 _CONTINUED = re.compile(r"\^|\s?(?:\\(?:sqrt|pi)|[√π])|,\d|\.\d| ?[-+*×] ?\d")
 
 
@@ -78,7 +80,7 @@ def _only_number(text: str) -> re.Match[str] | None:
 def _gold(text: str) -> Fraction:
     # A data set in GSM8K's format holds a worked solution, and then the answer after "####".
     found = _only_number(_respelt(boxed(text) or text.rpartition("####")[2]))
-    if found is None:
+    if found is None or not _UNITS.fullmatch(found.string[: found.start()] + " " + found.string[found.end() :]):
         raise GoldError(f"the gold answer {text!r:.80} is not one number, such as 1250, 1,250.5 or 3/4")
     return _value(found)
 

@@ -1,0 +1,8 @@
+"""Rows of data for any taskset, from a file or the Hugging Face hub. Bad data raises `ConfigError`, by line."""
+
+from evalstream.data.downloads import download
+from evalstream.data.formats import read_file
+from evalstream.data.hub import read_hub
+from evalstream.data.rows import Row
+
+__all__ = ["Row", "download", "read_file", "read_hub"]

@@ -1,0 +1,106 @@
+"""One row, whose columns are found however their names were typed."""
+
+import functools
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from evalstream.encoding import plain
+from evalstream.errors import ConfigError
+from evalstream.limits import ROW_BYTES, too_large
+
+_ABSENT = object()
+
+
+@dataclass(frozen=True)
+class Row:
+    where: str
+    """The file and the line, for messages."""
+    fields: Mapping[str, Any]
+    """The columns, as they were read."""
+    delimiter: str | None = None
+    """What separates the cells, in a CSV or TSV file."""
+
+    def __contains__(self, column: str) -> bool:
+        return self._find(column) is not _ABSENT
+
+    def __getitem__(self, column: str) -> Any:
+        """A column's value. Its name may differ in letter case or spacing, and `a.b` looks inside column `a`."""
+        if (value := self._find(column)) is _ABSENT:
+            raise self.error(f"there is no column {column!r}, only {listed(self.fields)}")
+        return value
+
+    def text(self, column: str) -> str:
+        """A column's value as text, which must not be blank."""
+        if not (text := as_text(self[column])).strip():
+            raise self.error(f"the column {column!r} is empty")
+        return text
+
+    def error(self, message: str) -> ConfigError:
+        """An error to raise, which says where this row is."""
+        return ConfigError(f"{self.where}: {message}")
+
+    def _find(self, column: str) -> Any:
+        value = self._within(self.fields, column)
+        if value is _ABSENT and "." in column:
+            value = self.fields
+            for part in column.split("."):
+                value = self._within(value, part) if isinstance(value, Mapping) else _ABSENT
+        return value
+
+    def _within(self, fields: Mapping[str, Any], column: str) -> Any:
+        if column in fields:
+            return fields[column]
+        alike = [name for name in fields if folded(name) == folded(column)]
+        if len(alike) > 1:
+            raise self.error(f"{column!r} could be any of the columns {listed(alike)}; name one exactly")
+        return fields[alike[0]] if alike else _ABSENT
+
+
+@functools.lru_cache(maxsize=4096)
+def folded(name: str) -> str:
+    return re.sub(r"[\s_\ufeff\u200b-]+", "", unicodedata.normalize("NFKC", name)).casefold()
+
+
+def listed(names: Any) -> str:
+    shown = [f"{name!r:.40}" for name in names]
+    return ", ".join(shown[:20]) + (", ..." if len(shown) > 20 else "") or "none"
+
+
+def as_text(value: Any) -> str:
+    """What a CSV cell would hold, so that a row means the same in every format."""
+    if isinstance(value, str):
+        return value
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, float):  # pandas saves a column of whole numbers as floats once a cell is missing
+        return format(Decimal(repr(value)), "f").removesuffix(".0")
+    if isinstance(value, bool | list | dict):
+        return json.dumps(plain(value, lenient=True), ensure_ascii=False)
+    return str(value)
+
+
+def is_blank(fields: Mapping[str, Any]) -> bool:
+    return all(value is None or (isinstance(value, str) and not value.strip()) for value in fields.values())
+
+
+def check_size(where: str, value: Any) -> None:
+    if _size(value) > ROW_BYTES:
+        raise oversized(where)
+
+
+def oversized(where: str) -> ConfigError:
+    return ConfigError(f"{where}: {too_large('this row', ROW_BYTES)}")
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, str):
+        return len(value) if value.isascii() else len(value.encode("utf-8", "surrogatepass"))
+    if isinstance(value, dict | list):
+        return sum(map(_size, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, bytes) else 8

@@ -1,0 +1,117 @@
+"""Rows from CSV and TSV. The columns that are wanted tell which line is the header, and what separates the cells."""
+
+import csv
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evalstream.data.lines import TextFile
+from evalstream.data.rows import Row, check_size, folded, listed, oversized
+from evalstream.errors import ConfigError
+from evalstream.limits import ROW_BYTES
+
+_DELIMITERS = ",\t;|"
+_HEADER_LINES = 100  # how much may stand above the header
+_PADDING = " \t\u00a0\x1a"
+
+
+@dataclass(frozen=True)
+class _Header:
+    line: int
+    delimiter: str
+    names: list[str]
+
+
+def read_table(file: TextFile, columns: Sequence[str]) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), ROW_BYTES))
+    header = _find_header(file, columns)
+    names, title = header.names, list(map(folded, header.names))
+    wanted = set(map(folded, columns))
+    for name, count in Counter(names).items():
+        if count > 1 and folded(name) in wanted:
+            raise ConfigError(f"{file.where(header.line)}: {count} columns are called {name!r}; rename all but one")
+    for number, cells in _records(file, header, quoted=not _is_unquoted(file, header)):
+        where = file.where(number)
+        check_size(where, cells)
+        if len(cells[0]) < 100 and folded(cells[0]) == title[0] and _trimmed(list(map(folded, cells))) == title:
+            continue  # files that were joined end to end repeat their header
+        if len(cells) > len(names):
+            raise ConfigError(
+                f"{where}: this row has {len(cells)} cells, and the header on line {header.line} has {len(names)}. "
+                f"Put quotes around any cell that holds {header.delimiter!r}."
+            )
+        fields = dict(itertools.zip_longest(names, cells, fillvalue=""))
+        fields.pop("", None)
+        yield Row(where, fields, header.delimiter)
+
+
+def _find_header(file: TextFile, columns: Sequence[str]) -> _Header:
+    wanted = set(map(folded, columns))
+    delimiters = "\t" + _DELIMITERS if {".tsv", ".tab"} & set(map(str.lower, file.path.suffixes)) else _DELIMITERS
+    candidates = [
+        _Header(number, delimiter, names)
+        for number, line in itertools.islice(file.lines(), _HEADER_LINES)
+        if len(line) < 100_000 and not line.lower().lstrip('"').startswith("sep=")
+        for delimiter in delimiters
+        if (names := _trimmed(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])))
+    ]
+    if not candidates:
+        raise ConfigError(f"{file.path} has no header row")
+    most = max(len(wanted.intersection(map(folded, header.names))) for header in candidates)
+    best = [header for header in candidates if len(wanted.intersection(map(folded, header.names))) == most]
+    first = next((header for header in best if sum(map(bool, header.names)) > 1), best[0])
+    header = max((other for other in best if other.line == first.line), key=lambda other: len(other.names))
+    if wanted and not most:
+        raise ConfigError(
+            f"{file.path}: no header names the columns {listed(columns)}; line {header.line} has {listed(header.names)}"
+        )
+    return header
+
+
+def _is_unquoted(file: TextFile, header: _Header) -> bool:
+    """Many programs write TSV without quoting, so that a quotation mark is just text."""
+    if header.delimiter != "\t":
+        return False
+    try:
+        for _ in _records(file, header, quoted=True):
+            pass
+    except ConfigError:
+        lines = (line for number, line in file.lines() if number > header.line and line.strip())
+        return all(line.count("\t") >= len(header.names) - 1 for line in lines)
+    return False
+
+
+def _records(file: TextFile, header: _Header, quoted: bool) -> Iterator[tuple[int, list[str]]]:
+    def lines() -> Iterator[str]:
+        for number, line in file.lines():
+            if len(line) > ROW_BYTES + 1:
+                raise oversized(file.where(number))
+            if number > header.line:
+                yield line
+
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(lines(), delimiter=header.delimiter, quoting=quoting, skipinitialspace=True, strict=True)
+    while True:
+        number = header.line + reader.line_num + 1
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            if "field limit" in str(error):
+                raise oversized(file.where(number)) from None
+            raise ConfigError(
+                f"{file.where(number)}: a quoted cell is not closed as it should be ({error}). "
+                'Inside quotes, write a quotation mark as "".'
+            ) from None
+        if cells is None:
+            return
+        if cells := _trimmed(cells):
+            yield number, cells
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    cells = [cell.rstrip(_PADDING) for cell in cells]
+    while cells and not cells[-1].strip():
+        cells.pop()
+    return cells

@@ -1,0 +1,129 @@
+"""Reading the cells that hold more than text: chat messages, choices and gold answers."""
+
+import json
+import re
+import string
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from evalstream.data import Row
+from evalstream.data.rows import as_text
+
+AnswerFormat = Literal["letter", "text", "index0", "index1"]
+
+LETTERS = string.ascii_uppercase
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+_COMMA_DECIMAL = re.compile(r"(\D*)(\d{1,3}(?:[. \u00a0\u202f]\d{3})+|\d+)(?:,(\d+))?(\D*)")
+_EITHER_WAY = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
+
+
+def read_messages(row: Row, column: str) -> list[dict[str, Any]]:
+    messages = []
+    for number, given in enumerate(_list(row, column, 'messages, such as [{"role": "user", "content": ...}]'), 1):
+        # Parquet gives every message the fields of all the others, as nulls.
+        message = _without_nulls(given) if isinstance(given, dict) else {}
+        if "from" in message and "role" not in message:
+            message = {
+                "role": _SHAREGPT_ROLES.get(str(message["from"]), message["from"]),
+                "content": message.get("value"),
+            }
+        if message.get("role") not in _ROLES:
+            raise row.error(f"message {number} of {column!r} needs a role: one of {', '.join(_ROLES)}")
+        if not isinstance(message.get("content"), str | list) and not message.get("tool_calls"):
+            raise row.error(f"message {number} of {column!r} has no content")
+        messages.append({"content": None, **message})
+    return messages
+
+
+def read_choices(row: Row, columns: str | Sequence[str]) -> list[str]:
+    cells = (
+        _list(row, columns, 'choices, such as ["red", "blue"]')
+        if isinstance(columns, str)
+        else [row[c] for c in columns]
+    )
+    choices = [as_text(cell).strip() for cell in cells]
+    while choices and not choices[-1]:  # this row has fewer choices than the table has columns for
+        choices.pop()
+    if not all(choices) or not 2 <= len(choices) <= len(LETTERS):
+        raise row.error(f"a question needs 2 to {len(LETTERS)} choices, none of them empty, not {choices!r:.200}")
+    return choices
+
+
+def read_golds(row: Row, column: str) -> list[str]:
+    value = row[column]
+    golds = [as_text(one).strip() for one in (value if isinstance(value, list) else [value])]
+    if not golds or not all(golds):
+        raise row.error(f"the column {column!r} is empty")
+    if isinstance(value, dict):
+        raise row.error(
+            f"the column {column!r} holds an object; name a part of it, as in '{column}.{next(iter(value), 'x')}'"
+        )
+    return golds
+
+
+def as_letter(row: Row, gold: str, choices: list[str], form: AnswerFormat | None) -> str:
+    """The letter of the choice that a gold answer means. Where it could mean two, the user must say."""
+    letter, texts = gold.strip("().").upper(), [choice.casefold() for choice in choices]
+    readings: dict[str, int] = {}
+    if len(letter) == 1 and letter in LETTERS:
+        readings["letter"] = LETTERS.index(letter)
+    if choices.count(gold) == 1 or texts.count(gold.casefold()) == 1:
+        readings["text"] = choices.index(gold) if gold in choices else texts.index(gold.casefold())
+    if re.fullmatch("[0-9]{1,2}", gold):
+        readings |= {"index0": int(gold), "index1": int(gold) - 1}
+    readings = {name: at for name, at in readings.items() if 0 <= at < len(choices) and form in (None, name)}
+    if not readings:
+        raise row.error(
+            f"the answer {gold!r:.80} is not the {form or 'letter or text'} of one of its {len(choices)} choices"
+        )
+    if form is None and (len(set(readings.values())) > 1 or readings.keys() - {"letter", "text"}):
+        raise row.error(
+            f"the answer {gold!r} could mean several choices. Set env.taskset.answer_format to letter, text, "
+            "index0 (the first choice is 0) or index1 (it is 1)."
+        )
+    return LETTERS[next(iter(readings.values()))]
+
+
+def with_decimal_point(row: Row, gold: str, decimal: str | None) -> str:
+    """Spreadsheets separate cells with semicolons in the countries that write 2.5 as 2,5."""
+    if decimal == "." or (decimal is None and row.delimiter != ";"):
+        return gold
+    if decimal is None and _EITHER_WAY.fullmatch(gold):
+        raise row.error(
+            f"in a file with semicolons, the mark in {gold!r} could be for decimals or for thousands. "
+            "Set env.taskset.decimal to '.' or ','."
+        )
+    if (parts := _COMMA_DECIMAL.fullmatch(gold)) is None or (decimal is None and gold.lstrip("-").startswith("0.")):
+        return gold
+    before, whole, fraction, after = parts.groups()
+    return before + re.sub(r"\D", "", whole) + (f".{fraction}" if fraction else "") + after
+
+
+def _list(row: Row, column: str, what: str) -> list[Any]:
+    value = row[column]
+    if isinstance(value, str):  # a CSV cell
+        value = _literal(value)
+    if not isinstance(value, list) or not value:
+        raise row.error(f"the column {column!r} must hold a list of {what}, not {row[column]!r:.80}")
+    return value
+
+
+def _literal(text: str) -> Any:
+    """JSON, or the Python spelling in which pandas writes a list to a CSV cell."""
+    import ast
+
+    # numpy leaves out the commas, and Python would join such neighbours into one string.
+    readers = [json.loads] if re.search(r"""['"]\s+['"]""", text) else [json.loads, ast.literal_eval]
+    for read in readers:
+        try:
+            return read(text)  # type: ignore[operator]
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            pass
+    return None
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_nulls(inner) for name, inner in value.items() if inner is not None}
+    return [_without_nulls(inner) for inner in value] if isinstance(value, list) else value

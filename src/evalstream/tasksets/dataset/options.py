@@ -1,0 +1,146 @@
+"""The options of `dataset`, and the combinations of them that make no sense."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from evalstream import ConfigError, Operational, Taskset
+from evalstream.data.rows import folded
+from evalstream.tasksets.dataset.cells import AnswerFormat
+from evalstream.tasksets.dataset.template import columns_of
+
+Grader = Literal["auto", "numeric", "exact", "contains", "regex", "multiple_choice", "maths", "math", "judge"]
+
+_OPTIONS_OF_GRADERS = {
+    "pattern": ("regex",),
+    "rubric": ("judge",),
+    "judge_scale": ("judge",),
+    "tolerance": ("auto", "numeric"),
+    "decimal": ("auto", "numeric", "maths", "math"),
+    "case_sensitive": ("auto", "exact", "contains", "regex"),
+    "choices_field": ("auto", "multiple_choice"),
+}
+_NEEDS = {
+    "subset": "hub",
+    "split": "hub",
+    "revision": "hub",
+    "few_shot_split": "hub",
+    "few_shot_path": "few_shot",
+    "few_shot_answer_field": "few_shot",
+    "answer_format": "choices_field",
+    "chain_memory": "chain_field",
+}
+
+
+class DatasetOptions(Taskset):
+    path: Path | None = None
+    """A JSONL, JSON, CSV or TSV file, or with the `parquet` extra a Parquet file."""
+    hub: Operational[str | None] = None
+    """In place of a path, a data set on the Hugging Face hub, such as cais/mmlu. Needs the `hub` extra."""
+    subset: Operational[str | None] = None
+    """The hub data set's configuration."""
+    split: Operational[str | None] = None
+    """The hub data set's split. Default: test, or its only one."""
+    revision: Operational[str | None] = None
+    """A commit of the hub data set. Default: its latest."""
+    encoding: Operational[str | None] = None
+    """The file's encoding, if it is not UTF-8, UTF-16 or Windows-1252."""
+    where: Operational[dict[str, str | int | bool | list[str | int]]] = {}
+    """Keeps only the rows with these values, such as {subject = ["algebra", "geometry"]}."""
+
+    prompt_field: str = "question"
+    """The column that holds the prompt."""
+    prompt_template: str | None = None
+    """In place of prompt_field, text in which {column} stands for that column."""
+    messages_field: str | None = None
+    """In place of prompt_field, a column of chat messages."""
+    choices_field: str | list[str] | None = None
+    """A column that holds a list of choices, or a list of columns that hold one each."""
+    system_prompt: str | None = None
+    """The system message."""
+    answer_field: str = "answer"
+    """The column that holds the gold answer, or a list of accepted answers."""
+    answer_format: AnswerFormat | None = None
+    """How the gold answer names a choice. Needed where it is a number, or could mean two."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of gold numbers. Needed where a file leaves it in doubt."""
+    id_field: str | None = None
+    """The column that names each task. Default: a hash of its prompt."""
+    tag_fields: Operational[list[str]] = []
+    """Columns whose values each get a score of their own."""
+    chain_field: str | None = None
+    """Rows with the same value in this column are played in order, as one conversation."""
+    chain_memory: int | None = None
+    """How many of its chain's earlier exchanges a task sees. Default: all."""
+
+    few_shot: int = 0
+    """How many solved examples precede each prompt. By default they are the first rows, which are not scored."""
+    few_shot_path: Path | None = None
+    """A file to take the examples from."""
+    few_shot_split: Operational[str | None] = None
+    """A split of the hub data set to take the examples from."""
+    few_shot_answer_field: str | None = None
+    """The column that holds an example's reply, such as a worked solution. Default: the gold answer."""
+
+    grader: Grader = "auto"
+    """`auto` is multiple_choice where there are choices, numeric where the gold answer is a number, else exact."""
+    case_sensitive: bool = False
+    """Whether letter case counts, for exact, contains and regex."""
+    tolerance: float = 0.0
+    """The relative error that numeric allows."""
+    pattern: str | None = None
+    """For regex: the answer is this pattern's last match, or that match's first group."""
+    rubric: str | None = None
+    """What the judge looks for; {column} stands for a column. Default: agreement with the gold answer."""
+    judge_scale: int | None = None
+    """The judge gives 0 to this many points. Default: it gives pass or fail."""
+
+    def _check(self) -> None:
+        if (self.path is None) == (self.hub is None):
+            raise _fault("path", "set either this, to a file of rows, or env.taskset.hub, to a hub data set")
+        for first, second in (
+            ("prompt_template", "prompt_field"),
+            ("messages_field", "prompt_field"),
+            ("messages_field", "prompt_template"),
+            ("messages_field", "choices_field"),
+            ("few_shot_path", "few_shot_split"),
+        ):
+            if self._is_set(first) and self._is_set(second):
+                raise _fault(first, f"set either this or env.taskset.{second}")
+        for name, needed in (*_NEEDS.items(), ("few_shot_split", "few_shot")):
+            if self._is_set(name) and not self._is_set(needed):
+                raise _fault(name, f"this has no effect without env.taskset.{needed}")
+        for name, graders in _OPTIONS_OF_GRADERS.items():
+            if self._is_set(name) and self.grader not in graders:
+                raise _fault(name, f"this is for the grader {' or '.join(graders)}, and the grader is {self.grader}")
+        for name, least in (("few_shot", 0), ("chain_memory", 0), ("tolerance", 0), ("judge_scale", 1)):
+            if self._is_set(name) and not least <= getattr(self, name) < float("inf"):
+                raise _fault(name, f"should be at least {least}, not {getattr(self, name)}")
+        if self.rubric is not None and not self.rubric.strip():
+            raise _fault("rubric", "this is empty")
+        self._check_template()
+        if self.grader == "regex":
+            self._check_pattern()
+
+    def _check_template(self) -> None:
+        named = set(map(folded, columns_of(self.prompt_template)))
+        if self.prompt_template is not None and not named:
+            raise _fault("prompt_template", "this names no column; write one in single braces, as in {question}")
+        if folded(self.answer_field) in named:
+            name = self.answer_field
+            raise _fault("prompt_template", f"{{{name}}} would give the answer away; {{{{{name}}}}} is plain text")
+
+    def _check_pattern(self) -> None:
+        if not self.pattern:
+            raise _fault("pattern", "the regex grader needs this option")
+        try:
+            re.compile(self.pattern)
+        except re.error as error:
+            raise _fault("pattern", f"this is not a regular expression: {error}") from None
+
+    def _is_set(self, name: str) -> bool:
+        return bool(getattr(self, name) != getattr(DatasetOptions, name))
+
+
+def _fault(option: str, message: str) -> ConfigError:
+    return ConfigError(message, f"env.taskset.{option}")

@@ -1,0 +1,159 @@
+"""From a row to a task."""
+
+import hashlib
+import json
+import re
+from typing import Any
+
+from evalstream import graders
+from evalstream.data import Row
+from evalstream.data.rows import as_text, folded
+from evalstream.messages import text_of
+from evalstream.tasksets.dataset import cells
+from evalstream.tasksets.dataset.options import DatasetOptions
+from evalstream.tasksets.dataset.template import columns_of, fill
+
+_PICK_A_LETTER = 'End your reply with "Answer:" and the letter of your choice.'
+_AGREEMENT = "The response's final answer means the same as the reference. Wording and style do not matter."
+_PLAIN_NUMBER = re.compile(r"[-+−]?[$€£]?-?(?:\d[\d,]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)? ?[%€]?")
+
+
+class Task(dict[str, Any]):
+    """The items bear on the episode, and so make its digest. The attributes only label it."""
+
+    key: str
+    tags: list[str]
+
+
+def wanted_columns(options: DatasetOptions) -> list[str]:
+    choices = [options.choices_field] if isinstance(options.choices_field, str) else options.choices_field or []
+    templated = [name for name in columns_of(options.prompt_template) if not (choices and name == "choices")]
+    named = [
+        *(templated or [options.messages_field or options.prompt_field]),
+        options.answer_field,
+        *choices,
+        options.id_field,
+        options.chain_field,
+        *options.tag_fields,
+        *options.where,
+        *columns_of(options.rubric),
+    ]
+    return list(dict.fromkeys(filter(None, named)))
+
+
+def build_task(options: DatasetOptions, row: Row) -> Task:
+    choices = cells.read_choices(row, options.choices_field) if options.choices_field else None
+    messages = _prompt(options, row, choices)
+    if messages[-1]["role"] == "assistant" and options.answer_field not in row:  # fine-tuning data
+        row = Row(row.where, {**row.fields, options.answer_field: text_of(messages.pop()["content"])}, row.delimiter)
+    if not messages or messages[-1]["role"] != "user":
+        raise row.error(f"the last message in {options.messages_field!r} must be the user's, for the model to answer")
+    task = Task(messages=messages, **_grading(options, row, choices))
+    if options.id_field:
+        task.key = _column(row, options.id_field, "id_field").strip()
+    else:
+        task.key = hashlib.sha256(json.dumps(messages, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    task.tags = [f"{name}={value}" for name in options.tag_fields for value in values_of(row, name)]
+    return task
+
+
+def build_example(options: DatasetOptions, row: Row) -> list[dict[str, Any]]:
+    """A solved row, as the messages of one exchange."""
+    task = build_task(options, row)
+    if options.few_shot_answer_field:
+        reply = _column(row, options.few_shot_answer_field, "few_shot_answer_field")
+    elif not task["answers"]:
+        raise row.error(f"an example needs a reply, in the column {options.answer_field!r} or few_shot_answer_field")
+    else:
+        reply = f"Answer: {task['answers'][0]}" if "choices" in task else task["answers"][0]
+    return [*without_system(task["messages"]), {"role": "assistant", "content": reply}]
+
+
+def without_system(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return messages[1:] if messages[0]["role"] == "system" else messages
+
+
+def values_of(row: Row, column: str) -> list[str]:
+    value = row[column]
+    return [text for one in (value if isinstance(value, list) else [value]) if (text := as_text(one).strip())]
+
+
+def _prompt(options: DatasetOptions, row: Row, choices: list[str] | None) -> list[dict[str, Any]]:
+    if options.messages_field:
+        return cells.read_messages(row, options.messages_field)
+    lettered = "\n".join(f"{letter}. {text}" for letter, text in zip(cells.LETTERS, choices or (), strict=False))
+    if options.prompt_template is None:
+        if options.prompt_field in row and isinstance(row[options.prompt_field], list | dict):
+            raise row.error(f"the column {options.prompt_field!r} is not text; for a chat, set messages_field")
+        prompt = _column(row, options.prompt_field, "prompt_field")
+    else:
+        prompt = fill(
+            options.prompt_template,
+            lambda name: lettered if choices and folded(name) == "choices" else _templated(row, name),
+        )
+    # A template that shows the choices in its own way is left as it is.
+    own = [options.choices_field] if isinstance(options.choices_field, str) else options.choices_field or []
+    if choices and not set(map(folded, ["choices", *own])) & set(map(folded, columns_of(options.prompt_template))):
+        prompt = f"{prompt}\n\n{lettered}\n\n{_PICK_A_LETTER}"
+    if not prompt.strip():
+        raise row.error("the prompt is empty")
+    return [{"role": "user", "content": prompt}]
+
+
+def _grading(options: DatasetOptions, row: Row, choices: list[str] | None) -> dict[str, Any]:
+    grader: str = "maths" if options.grader == "math" else options.grader
+    if options.rubric and options.answer_field == "answer" and ("answer" not in row or not values_of(row, "answer")):
+        golds = []  # a rubric can stand alone
+    else:
+        _require(row, options.answer_field, "answer_field")
+        golds = cells.read_golds(row, options.answer_field)
+    if grader == "judge":
+        rubric = fill(options.rubric or _AGREEMENT, lambda name: _templated(row, name))
+        if not rubric.strip():
+            raise row.error("the rubric is empty")
+        return {"grader": grader, "answers": golds, "rubric": rubric}
+    if choices:
+        letters = [cells.as_letter(row, gold, choices, options.answer_format) for gold in golds]
+        return {"grader": "multiple_choice", "answers": letters, "choices": choices}
+    if grader == "auto":
+        grader = "numeric" if all(map(_is_number, golds)) else "exact"
+    if grader == "numeric" or (grader == "maths" and options.decimal):
+        golds = [cells.with_decimal_point(row, gold, options.decimal) for gold in golds]
+    _check_golds(row, grader, golds)
+    return {"grader": grader, "answers": golds}
+
+
+def _is_number(gold: str) -> bool:
+    """Or a worked solution in GSM8K's format, which ends with one."""
+    return bool(_PLAIN_NUMBER.fullmatch(gold.rpartition("####")[2].strip()))
+
+
+def _check_golds(row: Row, grader: str, golds: list[str]) -> None:
+    try:
+        if grader == "maths":
+            graders.maths("", golds).close()
+        elif grader in ("numeric", "multiple_choice"):
+            getattr(graders, grader)("", golds)
+    except graders.GoldError as error:
+        hint = ", or env.taskset.decimal if its comma marks decimals" if re.search(r"\d,\d", golds[0]) else ""
+        raise row.error(f"{error}. Correct it, or set env.taskset.grader{hint}.") from None
+
+
+def _templated(row: Row, column: str) -> str:
+    if column not in row:
+        raise row.error(
+            f"a template names {{{column}}}, but the columns are {', '.join(map(repr, row.fields))}. "
+            f"For the text itself, write {{{{{column}}}}}."
+        )
+    return as_text(row[column])
+
+
+def _column(row: Row, column: str, option: str) -> str:
+    _require(row, column, option)
+    return row.text(column)
+
+
+def _require(row: Row, column: str, option: str) -> None:
+    if column not in row:
+        names = ", ".join(map(repr, row.fields))
+        raise row.error(f"there is no column {column!r}, only {names:.500}; env.taskset.{option} names the one to use")

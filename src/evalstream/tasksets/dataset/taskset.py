@@ -1,0 +1,126 @@
+"""The `dataset` taskset: choosing rows, and playing one."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from evalstream import Chain, ConfigError, Episode, Score, graders
+from evalstream.data import Row, read_file, read_hub
+from evalstream.data.rows import as_text
+from evalstream.messages import text_of
+from evalstream.taskset import Role
+from evalstream.tasksets.dataset.options import DatasetOptions
+from evalstream.tasksets.dataset.tasks import Task, build_example, build_task, values_of, wanted_columns, without_system
+
+
+class Dataset(DatasetOptions):
+    """Your own questions and answers, from a file or the Hugging Face hub."""
+
+    version = 1
+    seats = {"agent": "policy", "judge": "judge"}
+
+    def active_seats(self) -> Mapping[str, Role]:
+        return self.seats if self.grader == "judge" else {"agent": "policy"}
+
+    def tasks(self) -> Iterator[Task | Chain]:
+        self._check()
+        rows = self._read(self.path, self.split)
+        examples = self._examples(rows)
+        built = self._build(self._chosen(rows), examples)
+        if self.chain_field is None:
+            return (task for _, task in built)
+        chains: dict[str, list[Task]] = {}
+        for row, task in built:
+            chains.setdefault(as_text(row[self.chain_field]).strip() or f"\0{len(chains)}", []).append(task)
+        return (Chain(tasks) for tasks in chains.values())
+
+    def key(self, task: Task) -> str:
+        return task.key
+
+    def tags(self, task: Task) -> list[str]:
+        return task.tags
+
+    async def run(self, task: Task, episode: Episode) -> Score:
+        *opening, question = without_system(task["messages"])
+        own = [text_of(message["content"]) for message in task["messages"][:1] if message["role"] == "system"]
+        history: list[Any] = [*self._earlier(episode), *opening]
+        chat = episode.chat(system="\n\n".join(filter(None, [self.system_prompt, *own])) or None)
+        chat.messages += [*task.get("examples", ()), *history]
+        reply = await chat.say(question["content"])
+        score = await self._grade(task, reply, [*history, question], episode)
+        return dataclasses.replace(score, info={**score.info, "reply": reply}) if self.chain_field else score
+
+    async def _grade(self, task: Task, reply: str, asked: list[dict[str, Any]], episode: Episode) -> Score:
+        golds = task["answers"]
+        match task["grader"]:
+            case "numeric":
+                return graders.numeric(reply, golds, tolerance=self.tolerance)
+            case "exact":
+                return graders.exact(reply, golds, case_sensitive=self.case_sensitive)
+            case "contains":
+                return graders.contains(reply, golds, case_sensitive=self.case_sensitive)
+            case "regex":
+                return graders.regex(reply, golds, self.pattern or "", case_sensitive=self.case_sensitive)
+            case "multiple_choice":
+                return graders.multiple_choice(reply, golds, task.get("choices"))
+            case "maths":
+                with episode.phase("scoring"):
+                    return await graders.maths(reply, golds)
+        turns = [f"{message['role']}: {text_of(message['content'])}" for message in asked]
+        question = "\n\n".join(turns) if len(asked) > 1 else text_of(asked[0]["content"])
+        return await graders.judge(
+            episode, reply, task["rubric"], question=question, gold=golds or None, scale=self.judge_scale
+        )
+
+    def _earlier(self, episode: Episode) -> Iterator[dict[str, Any]]:
+        links = [link for link in episode.earlier if "reply" in link.score.info]
+        for link in links if self.chain_memory is None else links[max(0, len(links) - self.chain_memory) :]:
+            yield from without_system(link.task["messages"])
+            yield {"role": "assistant", "content": link.score.info["reply"]}
+
+    def _read(self, path: Path | None, split: str | None) -> Iterator[Row]:
+        if path is not None:
+            return read_file(path, wanted_columns(self), encoding=self.encoding)
+        return read_hub(self.hub or "", split, subset=self.subset, revision=self.revision)
+
+    def _examples(self, rows: Iterator[Row]) -> list[list[dict[str, Any]]]:
+        """Taken before `where` applies, so that choosing other rows changes no prompt."""
+        if self.few_shot_path or self.few_shot_split:
+            rows = self._read(self.few_shot_path, self.few_shot_split)
+        examples = [build_example(self, row) for row in itertools.islice(rows, self.few_shot)]
+        if len(examples) < self.few_shot:
+            raise ConfigError(f"there are only {len(examples)} rows to take examples from", "env.taskset.few_shot")
+        return examples
+
+    def _chosen(self, rows: Iterable[Row]) -> Iterator[Row]:
+        wanted = {
+            column: {as_text(value).casefold() for value in (values if isinstance(values, list) else [values])}
+            for column, values in self.where.items()
+        }
+        found = False
+        for row in rows:
+            if all(values.intersection(map(str.casefold, values_of(row, name))) for name, values in wanted.items()):
+                found = True
+                yield row
+        if not found and wanted:
+            raise ConfigError(f"no row has {self.where}", "env.taskset.where")
+        if not found and self.few_shot:
+            raise ConfigError("the examples use up every row, so none is left to score", "env.taskset.few_shot")
+
+    def _build(self, rows: Iterable[Row], examples: list[list[dict[str, Any]]]) -> Iterator[tuple[Row, Task]]:
+        seen: dict[tuple[str, str], str] = {}
+        for row in rows:
+            task = build_task(self, row)
+            if self.id_field:
+                # A link's key includes its predecessor's, so ids need differ only within a chain's first links.
+                name = as_text(row[self.chain_field]) if self.chain_field else "", task.key
+                if name in seen:
+                    raise row.error(f"the id {task.key!r:.80} is also that of {seen[name].rpartition(', ')[2]}")
+                seen[name] = row.where
+            # An example that is this very task would give its answer away.
+            asked = without_system(task["messages"])
+            if shown := [message for example in examples if example[:-1] != asked for message in example]:
+                task["examples"] = shown
+            yield row, task

@@ -1,0 +1,19 @@
+"""Templates that name columns. They are filled in one pass, so a row's own text is never read as a template."""
+
+import re
+from collections.abc import Callable
+
+_NAME = r"[^\W\d][\w .-]*"
+# Any other brace is text, so that \boxed{} and a sample of JSON need no escaping.
+_FIELD = re.compile(rf"\{{\{{\{{({_NAME})\}}\}}\}}|\{{(\{{[^{{}}]*\}})\}}|\{{({_NAME})\}}")
+
+
+def columns_of(template: str | None) -> list[str]:
+    return [found[1] or found[3] for found in _FIELD.finditer(template or "") if not found[2]]
+
+
+def fill(template: str, value_of: Callable[[str], str]) -> str:
+    """`{name}` is a column, `{{name}}` is the text `{name}`, and `{{{name}}}` is the column within braces."""
+    return _FIELD.sub(
+        lambda found: found[2] or (f"{{{value_of(found[1])}}}" if found[1] else value_of(found[3])), template
+    )
