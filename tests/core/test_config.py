@@ -53,7 +53,8 @@ def test_later_files_and_then_flags_win_while_tables_merge_and_lists_are_replace
 
 def test_every_spelling_of_a_flag_works():
     config = load(
-        *["gsm8k", "-n5", "-r=2", "-c", "8", "-s", "-f", "10", "--client.base-url=http://h:1/v1/", "--shuffle", "--no-dashboard", "--seed", "-3"],
+        *("gsm8k", "-n5", "-r=2", "-c", "8", "-s", "-f", "10", "--client.base-url=http://h:1/v1/"),
+        *("--shuffle", "--no-dashboard", "--seed", "-3"),
         *("--client.headers.X-Team-Id", "007", "--sampling.extra_body.chat_template_kwargs.enable_thinking", "false"),
         *("--sampling.stop", '["x"]', "-m", "1.5", "--env.judge.retries.include", "ProviderError"),
     )

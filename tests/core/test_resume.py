@@ -54,7 +54,18 @@ def test_a_change_of_identity_is_refused_by_name_unless_allowed(ws):
     assert "--resume" in ws.eval("own.py", "-m", "a", status=2).err
 
     ws.taskset(QUIZ.replace('== "ok"', '!= "no"'))
-    changed = ["-m", "b", "--sampling.temperature", "1", "--seed", "3", "--env.taskset.word", "z", "--env.agent.max_turns", "2"]
+    changed = [
+        "-m",
+        "b",
+        "--sampling.temperature",
+        "1",
+        "--seed",
+        "3",
+        "--env.taskset.word",
+        "z",
+        "--env.agent.max_turns",
+        "2",
+    ]
     refusal = ws.eval("own.py", "--resume", *changed, status=2).err
     for line in (
         'model was "a", and is now "b"',
@@ -220,7 +231,7 @@ def test_a_resume_that_finds_the_server_down_or_is_killed_while_starting_loses_n
     starting.signal(signal.SIGKILL)
     starting.wait()
     ws.model.routes.clear()
-    ws.command("eval", "--resume", "outputs/run")
+    ws.command("eval", "--resume", "--run.name", "run")
     assert asked(ws.model) == {"q0": 1, "q1": 1, "q2": 1, "q3": 1}
 
 

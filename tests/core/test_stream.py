@@ -83,12 +83,17 @@ def test_a_stream_of_a_later_format_is_refused(tmp_path):
         list(StreamReader(path).read())
 
 
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can limit another process's file size")
 def test_a_full_disk_stops_the_calls_and_a_resume_completes(ws):
-    def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+    def script(request):
+        resource.prlimit(running.process.pid, resource.RLIMIT_FSIZE, (20_000, 20_000))
+        return "ok"
 
+    ws.model.script = script
     flags = ws.taskset(DIALOGUE), "--env.taskset.size", 50, "-c", 2
-    full = ws.eval(*flags, status=1, preexec_fn=small_disk, env={"PYTHONDONTWRITEBYTECODE": "1"})
+    running = ws.start(*flags, env={"PYTHONDONTWRITEBYTECODE": "1"})
+    full = running.wait(1)
+    ws.model.script = lambda request: "ok"
     assert "Stopped: cannot write to" in full.err
     assert "Traceback" not in full.err
     assert len(ws.model.requests) <= len(ws.records("turn")) + 2 < 60

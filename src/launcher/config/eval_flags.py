@@ -6,6 +6,7 @@ from typing import Any
 
 from evalstream.config.eval import EvalConfig
 from evalstream.errors import ConfigError
+from evalstream.files import safe_name
 from evalstream.folder import RunFolder
 from launcher.config.arguments import Arguments, Arity, Flag, split
 from launcher.config.launch import Launch
@@ -73,11 +74,16 @@ def load(arguments: Arguments, command: list[str]) -> Launch:
     return layer(tables, arguments, command)
 
 
-def layer(tables: list[tuple[dict[str, Any], Origin]], arguments: Arguments, command: list[str]) -> Launch:
+def layer(
+    tables: list[tuple[dict[str, Any], Origin]],
+    arguments: Arguments,
+    command: list[str],
+    folder: RunFolder | None = None,
+) -> Launch:
     """In rising precedence: the saved config of a run that is resumed by its path, the tables, the flags."""
     layers = Layers(EvalConfig, REFUSED)
     files = [path.expanduser().absolute() for path in arguments.files]
-    if folder := _resumed_folder(tables, arguments):
+    if folder := folder or _resumed_folder(tables, arguments):
         saved, origin, earlier_files = load_saved(folder)
         tables, files = [(saved, origin), *tables], [*earlier_files, *files]
     for table, origin in tables:
@@ -94,6 +100,9 @@ def layer(tables: list[tuple[dict[str, Any], Origin]], arguments: Arguments, com
         layers.put(("resume",), str(folder.path), Origin("--resume"))
         check_restored(layers)
     if "source" not in layers.data and not layers.data.keys() - EvalConfig.model_fields.keys():
+        if not folder and layers.get(("resume",)) and isinstance(name := layers.get(("run", "name")), str):
+            outputs = layers.base(("output_dir",)) / str(layers.get(("output_dir",)) or "outputs")
+            return layer(tables, arguments, command, RunFolder((outputs.expanduser() / safe_name(name)).absolute()))
         raise ConfigError(
             "nothing to evaluate. Name a taskset, as in `eval gsm8k`, or a config, as in `eval @ my.toml`."
         )
