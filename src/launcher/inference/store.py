@@ -1,4 +1,4 @@
-"""From a model's name to the model in memory. A hub model is converted once and cached; a folder, which may change, is not."""
+"""From a name to the model in memory. A hub model is converted once and cached; a folder may change, so is not."""
 
 import contextlib
 import fcntl
