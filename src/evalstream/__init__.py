@@ -1,7 +1,7 @@
 """Evaluate any language model on any environment, and never lose or miscount a model call.
 
-Only the names listed here and in `evalstream.graders` are public. They load on first use, so that a process
-pays only for what it touches.
+Only the names listed here, in `evalstream.graders` and in `evalstream.training` are public. They load on first use,
+so that a process pays only for what it touches.
 """
 
 from importlib import import_module

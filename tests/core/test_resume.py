@@ -54,7 +54,7 @@ def test_a_change_of_identity_is_refused_by_name_unless_allowed(ws):
     assert "--resume" in ws.eval("own.py", "-m", "a", status=2).err
 
     ws.taskset(QUIZ.replace('== "ok"', '!= "no"'))
-    changed = [
+    changed = "-m", "b", "--sampling.temperature=1", "--seed=3", "--env.taskset.word=z", "--env.agent.max_turns=2"
         "-m",
         "b",
         "--sampling.temperature",
