@@ -18,12 +18,15 @@ Summary = dict[str, Any]
 def summarize(tally: Tally, step: int | None = None) -> Summary:
     sheets = tally.at_step(step)
     complete = bool(sheets) and not any(sheet.owed for sheet in sheets.values())
+    epoch = None if step is None else tally.epochs.get(step)
+    ending = epoch or tally.end
     return {
         "version": FORMAT_VERSION,
         "status": "complete" if complete else "incomplete",
         "step": step,
+        **({"epoch": {"status": epoch.status, "weights": epoch.weights}} if epoch else {}),
         "attempts": len(tally.attempts),
-        "stopped": tally.end.reason if tally.end and not complete else None,
+        "stopped": ending.reason if ending and not complete else None,
         "changes": [change for attempt in tally.attempts for change in attempt.changes],
         "usage": _spent([tally.spend]),
         "sources": {name: summarize_source(sheet) for name, sheet in sheets.items()},

@@ -14,6 +14,7 @@ from evalstream.lock import RunLock
 from evalstream.plan import Plan
 from evalstream.stream import StreamReader
 from evalstream.tally import Tally
+from launcher.config.saved import check_kind
 from orchestrator.identity import changes
 from orchestrator.source import Source
 
@@ -37,6 +38,8 @@ def choose_folder(config: EvalConfig, sources: Sequence[Source]) -> RunFolder:
 
 def check_usable(folder: RunFolder, config: EvalConfig) -> None:
     if folder.is_run():
+        if config.resume:
+            check_kind(folder, config.online)
         if folder.traces.stat().st_size and not (config.resume or config.clean):
             raise ConfigError(
                 f"{folder.path} already holds a run. Continue it with --resume, delete it with --clean, "

@@ -1,6 +1,7 @@
 """`--dry-run`: the plan and a first prompt, with no model called and nothing written."""
 
 import asyncio
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from evalstream.encoding import loads
@@ -18,11 +19,12 @@ _PATIENCE_SECONDS = 60.0
 _SHOWN_CHARACTERS = 2000
 
 
-async def dry_run(launch: Launch) -> dict[str, Any]:
+async def dry_run(launch: Launch, check: Callable[[Sequence[Source]], object] = lambda sources: None) -> dict[str, Any]:
     servers = Sources(launch)
     try:
         servers.start()
         sources = await servers.survey()
+        check(sources)
         say(describe_models(sources))
         prompts = await asyncio.gather(*(_first_prompt(source, launch.config.seed) for source in sources))
     finally:

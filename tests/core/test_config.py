@@ -136,6 +136,7 @@ ONE = '[[source]]\nenv.taskset.id = "gsm8k"\n'
         ("sampling.temperature = nan\n" + ONE, "finite"),
         ('client.base_url = "localhost:8000"\n' + ONE, "conf/a.toml: client.base_url: should be an http or https URL"),
         ("model = \n", "conf/a.toml is not valid TOML: Invalid value (at line 1"),
+        ("model =\u00a01", "(at line 1, column 8), where there is a no-break space"),
         (ONE + ONE, "two sources are named 'gsm8k'"),
         (ONE + "interval = 5", "source[0].interval: `interval` belongs to the online evals"),
         (ONE + "ratio = 0.5", "`ratio` belongs to training sources"),

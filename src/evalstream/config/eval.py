@@ -1,7 +1,7 @@
 """The config of an eval."""
 
 from pathlib import Path, PurePath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
@@ -88,6 +88,8 @@ class LogConfig(Table):
 
 
 class EvalConfig(Table):
+    online: ClassVar[bool] = False
+
     model: str | None = Field(default=None, min_length=1)
     """The model's name at its endpoint, or local/<hub id or folder> to run it here on the CPU."""
     num_examples: Count = -1

@@ -1,6 +1,8 @@
 """Lays files and flags over one another, and remembers where each key came from."""
 
+import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,10 +40,20 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"cannot read the config {path}: {error.strerror}") from None
     if len(data) > CONFIG_BYTES:
         raise ConfigError(too_large(f"the config {path}", CONFIG_BYTES))
+    text = decode_text(data).replace("\r\n", "\n").replace("\r", "\n")
     try:
-        return tomllib.loads(decode_text(data).replace("\r\n", "\n").replace("\r", "\n"))
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+        raise ConfigError(f"{path} is not valid TOML: {error}{_odd_character(text, str(error))}") from None
+
+
+def _odd_character(text: str, complaint: str) -> str:
+    """Pasted text brings no-break spaces and curly quotes, which look right."""
+    if place := re.search(r"line (\d+), column (\d+)", complaint):
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not found.isascii():
+            return f", where there is a {unicodedata.name(found, 'stray character').lower()}"
+    return ""
 
 
 def file_origin(path: Path) -> Origin:

@@ -13,10 +13,12 @@ from evalstream.encoding import loads, plain, scrub
 from evalstream.errors import ConfigError
 from evalstream.files import write_atomic, write_json
 from evalstream.folder import RunFolder
+from evalstream.plan import Plan
 from evalstream.records import FORMAT_VERSION
 from launcher.config.keys import KeyPath, dotted
 from launcher.config.launch import Launch
 from launcher.config.layers import Layers, Origin, read_toml
+from launcher.console.text import command_line
 from orchestrator.client.secrets import REDACTED, Redactor, is_secret, public_url
 from orchestrator.source import Source
 
@@ -49,11 +51,24 @@ def public_command(command: Sequence[str], redact: Redactor) -> str:
     return shlex.join(redact(scrub(word)) for word in command)
 
 
-def load_saved(folder: RunFolder) -> tuple[dict[str, Any], Origin, list[Path]]:
+def check_kind(folder: RunFolder, online: bool) -> None:
+    """`eval` and `sft` cannot continue each other's runs."""
+    try:
+        was_online = Plan.load(folder.plan).online
+    except ConfigError:  # a lost plan is written again
+        was_online = folder.latest("sft.toml") is not None if folder.attempts() else online
+    if was_online != online:
+        script = "sft" if was_online else "eval"
+        again = command_line(script, "--resume", str(folder.path))
+        raise ConfigError(f"{folder.path} is a run of `{script}`. Continue it with: {again}")
+
+
+def load_saved(folder: RunFolder, *, online: bool = False) -> tuple[dict[str, Any], Origin, list[Path]]:
     """The newest attempt's config, with its secrets taken again from the files that first gave them."""
     path = folder.latest(_GIVEN)
     if path is None:
         raise ConfigError(f"--resume: {folder.path} is not a run folder")
+    check_kind(folder, online)
     try:
         saved = loads(path.read_bytes())
         config, files = saved["config"], [Path(file) for file in saved["files"]]
@@ -61,7 +76,8 @@ def load_saved(folder: RunFolder) -> tuple[dict[str, Any], Origin, list[Path]]:
         raise ConfigError(f"cannot read {path} ({error}); resume with the first command and --run.name") from None
     for file in reversed(files) if any(_hidden(config)) else ():
         with contextlib.suppress(ConfigError):
-            _restore(config, read_toml(file))
+            original = read_toml(file)
+            _restore(config, original.get("eval", {}) if online else original)
     return config, Origin(str(path), path.parent), files
 
 

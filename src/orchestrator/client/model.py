@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +60,8 @@ class ModelClient:
         self.config = config
         self.hosts = hosts
         self.endpoint = endpoint
+        self.vouch: Callable[[], Awaitable[None]] | None = None
+        """Awaited after each reply. It raises if the reply may have come from the wrong weights."""
         self._replicas = Replicas(len(hosts))
         self._redact = redact
         self._cap = sampling.max_completion_tokens
@@ -97,6 +99,10 @@ class ModelClient:
                 successes = endpoint.successes
                 await self._back_off(fault, failures)
                 continue
+            if self.vouch is not None:
+                call.sending = True  # it is paid for, so a stop waits for it
+                await self.vouch()
+                call.sending = False
             self._replicas.succeeded(replica)
             self._proven = True
             endpoint.succeeded()
