@@ -1,18 +1,19 @@
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import cycle, islice
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from evalstream import Chain, Episode, Operational, Score, Taskset
-from evalstream.graders import exact
+from evalstream import Chain, ConfigError, Episode, Operational, Score, Taskset
+from evalstream.graders import numeric
 
-SKILLS: dict[str, Callable[[int, int], tuple[str, int]]] = {
-    "next": lambda a, b: (f"Which number comes right after {a}?", a + 1),
-    "larger": lambda a, b: (f"Which is larger, {a} or {b}?", max(a, b)),
-    "previous": lambda a, b: (f"Which number comes right before {a}?", a - 1),
-    "smaller": lambda a, b: (f"Which is smaller, {a} or {b}?", min(a, b)),
+SKILLS: dict[str, Callable[[int], tuple[str, int]]] = {
+    "add-one": lambda n: (f"What is {n} + 1?", n + 1),
+    "double": lambda n: (f"What is {n} * 2?", n * 2),
+    "add-ten": lambda n: (f"What is {n} + 10?", n + 10),
+    "square": lambda n: (f"What is {n} * {n}?", n * n),
 }
 
 
@@ -23,19 +24,22 @@ class Lifelong(Taskset):
 
     size: Operational[Annotated[int, Field(ge=1)]] = 8
     """How many chains."""
-    length: Annotated[int, Field(ge=1, le=80)] = 8
+    length: Annotated[int, Field(ge=1)] = 8
     """Tasks in a chain."""
+    max_operand: Annotated[int, Field(ge=1, le=10**18)] = 40
+    """The largest number that a skill is applied to."""
     examples: Annotated[int, Field(ge=0)] = 3
     """How many successes are shown. 0 gives the baseline without memory."""
     seed: int = 0
     """Chooses the tasks."""
 
     def tasks(self) -> Iterator[Chain]:
+        if self.length > self.max_operand:  # a repeated question would have its answer among the examples
+            raise ConfigError(f"should be at least length, which is {self.length}", "env.taskset.max_operand")
         rng = random.Random(self.seed)
-        for number in range(self.size):
-            skill, numbers = list(SKILLS)[number % len(SKILLS)], rng.sample(range(10, 200), 2 * self.length)
-            pairs = map(SKILLS[skill], numbers[::2], numbers[1::2])
-            yield Chain({"question": question, "answer": answer, "skill": skill} for question, answer in pairs)
+        for skill in islice(cycle(SKILLS), self.size):
+            pairs = map(SKILLS[skill], rng.sample(range(1, self.max_operand + 1), self.length))
+            yield Chain({"question": question, "answer": str(answer), "skill": skill} for question, answer in pairs)
 
     def tags(self, task: dict[str, Any]) -> dict[str, str]:
         return {"skill": task["skill"]}
@@ -43,12 +47,12 @@ class Lifelong(Taskset):
     async def run(self, task: dict[str, Any], episode: Episode) -> Score:
         successes = [link for link in episode.earlier if link.score.passed]
         shown = successes[-self.examples :] if self.examples else []
-        chat = episode.chat(system="Reply with the number alone.")
+        chat = episode.chat()
         for link in shown:
             # The bare question and its reply: the prompt that it was asked in would bring its own examples along.
             chat.messages.append({"role": "user", "content": link.task["question"]})
             chat.messages.append({"role": "assistant", "content": link.score.info["reply"]})
         reply = await chat.say(task["question"])
-        score = exact(reply, task["answer"])
+        score = numeric(reply, task["answer"])
         metrics = {"with_examples" if shown else "without_examples": score.reward}
         return replace(score, metrics=metrics, info={"reply": reply})

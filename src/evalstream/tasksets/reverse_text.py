@@ -8,11 +8,11 @@ from evalstream import ConfigError, Episode, Score
 from evalstream.graders import exact
 from evalstream.tasksets.generated import Generated
 
-EXAMPLES = ("ka", "dog", "mist")
+EXAMPLES = ("AB", "XYZ", "NO")
 
 
 class ReverseText(Generated):
-    """Write a string of letters backwards."""
+    """Write a list of letters backwards."""
 
     version = 1
 
@@ -25,18 +25,23 @@ class ReverseText(Generated):
         if self.min_length > self.max_length:
             raise ConfigError(f"should be at least min_length, which is {self.min_length}", "env.taskset.max_length")
         length = rng.randint(self.min_length, self.max_length)
-        text = "".join(rng.choices(string.ascii_lowercase, k=length))
+        text = "".join(rng.choices(string.ascii_uppercase, k=length))
         # Copying must not score, whether from the question or from an example.
         if text == text[::-1] or text in EXAMPLES or text[::-1] in EXAMPLES:
             return self.draw(rng)
-        return {"question": f"Reverse: {text}", "answer": text[::-1]}
+        return {"question": question(text), "answer": text[::-1]}
 
     def tags(self, task: dict[str, Any]) -> dict[str, int]:
         return {"length": len(task["answer"])}
 
     async def run(self, task: dict[str, Any], episode: Episode) -> Score:
-        chat = episode.chat(system="Write the letters in reverse order, and nothing else.")
+        chat = episode.chat()
         for text in EXAMPLES:
-            chat.messages.append({"role": "user", "content": f"Reverse: {text}"})
-            chat.messages.append({"role": "assistant", "content": text[::-1]})
-        return exact(await chat.say(task["question"]), task["answer"])
+            chat.messages.append({"role": "user", "content": question(text)})
+            chat.messages.append({"role": "assistant", "content": ", ".join(text[::-1])})
+        spellings = [separator.join(task["answer"]) for separator in (", ", ",", " ", "")]
+        return exact(await chat.say(task["question"]), spellings)
+
+
+def question(text: str) -> str:
+    return f"Reverse the order: {', '.join(text)}"
