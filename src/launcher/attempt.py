@@ -1,29 +1,38 @@
 """One launch of a run: everything between a checked config and a summary."""
 
+import asyncio
 import contextlib
 import logging
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
+from contextvars import ContextVar
+from pathlib import Path
+from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from evalstream import records
-from evalstream.encoding import dumps
+from evalstream.config.eval import LAUNCH_KEYS
+from evalstream.encoding import plain
 from evalstream.errors import ConfigError
 from evalstream.files import write_json
 from evalstream.folder import RunFolder
+from evalstream.monitor import EndStatus, Monitor, RunInfo
 from evalstream.plan import Plan
 from evalstream.summary import Summary, summarize
 from launcher.claim import check_usable, choose_folder, claim, named_folder
 from launcher.config.launch import Launch
-from launcher.config.saved import save_config
+from launcher.config.saved import hide_secrets, save_config
 from launcher.console.notices import describe_models, describe_resume
 from launcher.load import open_admission
 from launcher.sources import Sources, Unavailable
+from orchestrator.brake import GRACE_SECONDS
 from orchestrator.client.faults import Fault
 from orchestrator.identity import changes, identify
 from orchestrator.ledger import Ledger
+from orchestrator.monitors.hub import Hub
+from orchestrator.monitors.loading import load_monitors
 from orchestrator.seats import Seat
 from orchestrator.source import Source
 from orchestrator.writer import StreamError
@@ -33,6 +42,11 @@ if TYPE_CHECKING:
     from orchestrator.engine import Orchestrator
 
 log = logging.getLogger("evalstream")
+
+OpenLedger = Callable[[Path, Plan, Callable[[], bool]], Ledger]
+
+_speaker: ContextVar[object | None] = ContextVar("speaker", default=None)
+"""Which attempt a log record comes from, since one Python process may hold several."""
 
 
 class Attempt:
@@ -50,6 +64,7 @@ class Attempt:
         ledger: Ledger,
         stack: AsyncExitStack,
         notify: Callable[[str], None],
+        monitors: Mapping[str, Monitor],
     ) -> None:
         self.launch = launch
         self.config = launch.config
@@ -64,6 +79,9 @@ class Attempt:
         self.begun = False
         self._servers = servers
         self._models = models
+        self._monitors = Hub(monitors, self.tally, servers.redact)
+        self._finished = False
+        stack.push_async_exit(self._close_monitors)
 
     @property
     def seats(self) -> list[Seat]:
@@ -89,16 +107,22 @@ class Attempt:
             unreachable = self._servers.redact(fault.message)
         for seat in () if check_root else self.seats:
             seat.root = None
-        self._record(self._check_identity())
+        changed = self._check_identity()
+        links = await self._monitors.start(self._describe())
+        self._record(changed)
+        self.stack.push_async_exit(self._close_monitors)  # while the log is open, if we get this far
+        for monitor, url in links.items():
+            self.notify(f"{monitor}: {url}")
+            self.report("link", monitor=monitor, url=url)
         self.orchestrator = Orchestrator(self.config, self.sources, self.ledger, open_admission(self), self.number)
+        self._monitors.follow(self.orchestrator.admission.in_flight)
         self.begun = True
         if unreachable:
             self.orchestrator.stop(unreachable)
 
     def report(self, kind: str, **figures: Any) -> None:
-        """Add a row to the run's metrics."""
-        with contextlib.suppress(OSError), self.folder.metrics.open("ab") as file:
-            file.write(dumps({"kind": kind, "at": round(time.time(), 3), **figures}) + b"\n")
+        """Tell the monitors, and so add a row to the run's metrics. Neither blocks nor raises."""
+        self._monitors.report(kind, figures)
 
     def write_summary(self, step: int | None = None) -> Summary:
         summary = summarize(self.tally, step)
@@ -106,6 +130,7 @@ class Attempt:
             write_json(self.folder.summary(step), summary)
         except OSError as error:
             log.warning("Could not write %s: %s", self.folder.summary(step), error.strerror)
+        self._monitors.summary(summary)
         return summary
 
     def finish(self, reason: str | None) -> None:
@@ -114,7 +139,31 @@ class Attempt:
             self.ledger.append(end)
         except StreamError:
             self.tally.end = end
+        self._finished = True
         log.info("Attempt %d ended%s", self.number, f": {reason}" if reason else "")
+
+    def _describe(self) -> RunInfo:
+        config = plain(self.config.model_dump(exclude=LAUNCH_KEYS))
+        hide_secrets(config)
+        path, model = self.folder.path.absolute(), self.sources[0].primary.model
+        return RunInfo(path.name, path, self.number, model, self.tally.plan.online, config)
+
+    async def _close_monitors(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        reason = self.tally.end.reason if self._finished and self.tally.end else None
+        owed = any(sheet.owed for sheet in self.tally.at_step(None).values())
+        status: EndStatus = "incomplete" if owed else "complete"
+        if isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
+            status, reason = "cancelled", reason or "cancelled"
+        elif error is not None or not self._finished:
+            status, reason = "failed", self._servers.redact(str(error or "") or "it ended unexpectedly")
+        elif reason is not None and (owed or self.tally.plan.online):
+            status = "cancelled" if reason.startswith(("interrupted", "cancelled")) else "failed"
+        patience = self.config.monitors.drain_timeout
+        if status == "cancelled":  # a node that is being taken away does not wait
+            patience = min(patience, GRACE_SECONDS)
+        await self._monitors.close(status, None if status == "complete" else reason, patience, self.notify)
 
     def _check_identity(self) -> list[str]:
         changed = changes(self.sources, self.config.seed, self.tally.identity) if self.tally.has_results else []
@@ -151,10 +200,18 @@ class Attempt:
         handler = _QuietFileHandler(path, encoding="utf-8", errors="backslashreplace")
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         handler.setLevel(self.config.log.level.upper())
+        handler.addFilter(own_records())
         log.setLevel(logging.DEBUG)
         log.addHandler(handler)
         self.stack.callback(handler.close)
         self.stack.callback(log.removeHandler, handler)
+
+
+def own_records() -> Callable[[logging.LogRecord], bool]:
+    """A log filter that keeps out what the process's other attempts say."""
+    if (own := _speaker.get()) is None:
+        _speaker.set(own := object())
+    return lambda record: _speaker.get() in (own, None)
 
 
 class _QuietFileHandler(logging.FileHandler):
@@ -170,9 +227,17 @@ class _QuietFileHandler(logging.FileHandler):
 
 @contextlib.asynccontextmanager
 async def open_attempt(
-    launch: Launch, notify: Callable[[str], None], *, online: bool = False
+    launch: Launch,
+    notify: Callable[[str], None],
+    *,
+    online: bool = False,
+    monitors: Mapping[str, Monitor] | None = None,
+    open_ledger: OpenLedger = Ledger,
 ) -> AsyncIterator[Attempt]:
-    """Raises ConfigError or Unavailable. Nothing is written until the config has proved good."""
+    """Raises ConfigError or Unavailable. Nothing is written until the config has proved good.
+
+    `monitors` are added to those of the config.
+    """
     config = launch.config
     if folder := named_folder(config):
         check_usable(folder, config)
@@ -183,6 +248,7 @@ async def open_attempt(
         from launcher.models import Models  # slow to import, so it loads while the env-servers do
 
         models = Models(stack, servers.redact, servers.environment)
+        monitors = load_monitors(config.monitors) | dict(monitors or {})
         sources = await servers.survey()
         await _name_models(launch, sources, models, servers)
         folder = choose_folder(config, sources)
@@ -192,11 +258,11 @@ async def open_attempt(
         notify(describe_models(sources))
         plan = Plan({source.name: source.plan() for source in sources}, online)
         try:
-            ledger = Ledger(folder.traces, plan, lock.is_mine)
+            ledger = open_ledger(folder.traces, plan, lock.is_mine)
         except OSError as error:
             raise Unavailable(f"cannot open {folder.traces}: {error.strerror}") from None
         stack.callback(ledger.close)
-        yield Attempt(launch, servers, sources, models, folder, ledger, stack, notify)
+        yield Attempt(launch, servers, sources, models, folder, ledger, stack, notify, monitors)
 
 
 async def _name_models(launch: Launch, sources: Sequence[Source], models: "Models", servers: Sources) -> None:

@@ -1,0 +1,1 @@
+"""Tells monitors how a run goes, without ever waiting for one."""

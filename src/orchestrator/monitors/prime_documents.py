@@ -1,0 +1,137 @@
+"""Episodes and summaries in the shapes that the Prime platform reads. Pure.
+
+Prime Traces takes the episode record of verifiers v1. The older sample table takes flat rows.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from evalstream.encoding import digest
+from evalstream.episode_result import Conversation, EpisodeResult
+from evalstream.messages import Reply, text_of
+from evalstream.plan import Plan
+
+Document = dict[str, Any]
+
+
+class Placing:
+    """Where episodes stand in one evaluation."""
+
+    def __init__(self, plan: Plan, evaluation: str) -> None:
+        self.plan = plan
+        self._evaluation = evaluation
+        tasks = ((name, task) for name, source in plan.sources.items() for task in source.tasks)
+        self._tasks = {(name, task.key): (number, task.digest) for number, (name, task) in enumerate(tasks)}
+
+    def id(self, episode: EpisodeResult, part: int | None = None) -> str:
+        """The same in every attempt."""
+        known_by = [self._evaluation, episode.id, self._tasks[episode.source, episode.task][1], part]
+        return digest(known_by) + digest([known_by])
+
+    def task(self, episode: EpisodeResult) -> Document:
+        number, contents = self._tasks[episode.source, episode.task]
+        data = {"idx": number, "id": episode.task}
+        return {"type": episode.source, "data": data, "key": episode.task, "hash": contents}
+
+
+def as_episode(episode: EpisodeResult, placing: Placing) -> Document:
+    plan = placing.plan.sources[episode.source]
+    return {
+        "id": placing.id(episode),
+        "env": {"id": plan.taskset.rpartition("/")[2], "name": episode.source},
+        "task": placing.task(episode),
+        "group": {"id": f"{episode.source}/{episode.task}"},
+        "ok": True,
+        "traces": [_trace(episode, talk, part, placing) for part, talk in enumerate(_talks(episode, placing))],
+    }
+
+
+def as_sample(episode: EpisodeResult, placing: Placing) -> Document:
+    talks, task = _talks(episode, placing), placing.task(episode)["data"]
+    messages = talks[0]["messages"]
+    first_reply = next((at for at, message in enumerate(messages) if message["role"] == "assistant"), len(messages))
+    return {
+        "sample_id": placing.id(episode),
+        "example_id": task["idx"],
+        "rollout_number": episode.rollout + 1,
+        "task": task,
+        "prompt": messages[:first_reply],
+        "completion": messages[first_reply:],
+        "reward": episode.reward,
+        "metrics": episode.metrics,
+        "is_completed": True,
+        "is_truncated": episode.stop != "done",
+        "stop_condition": episode.stop,
+        "trajectory": [{"messages": talk["messages"]} for talk in talks],
+        "info": {**episode.info, "episode": episode.id},
+    }
+
+
+def as_metrics(summary: Mapping[str, Any]) -> Document:
+    """`avg_reward` is the mean over all scored episodes, as the platform has it; `sources` holds our own."""
+    sources = summary["sources"]
+    scored = [source for source in sources.values() if source["scored"]]
+    total = sum(source["scored"] for source in scored)
+    prefix = "{}/" if len(sources) > 1 else ""
+    kept = ("planned", "scored", "errors", "owed", "truncated", "unparsed", "reward", "pass@k", "pass^k")
+    metrics = {
+        "avg_metrics": {
+            prefix.format(name) + metric: mean
+            for name, source in sources.items()
+            for metric, mean in source["metrics"].items()
+        },
+        "avg_error": sum(one["errors"] for one in sources.values()) / sum(one["planned"] for one in sources.values()),
+        "sources": {name: {key: source[key] for key in kept} for name, source in sources.items()},
+    }
+    if total:
+        metrics["avg_reward"] = sum(source["reward"]["mean"] * source["scored"] for source in scored) / total
+    return metrics
+
+
+def _talks(episode: EpisodeResult, placing: Placing) -> list[Conversation]:
+    """The policy's come first, and there is one even where it never spoke."""
+    talks = sorted(episode.conversations, key=lambda talk: talk["role"] != "policy")
+    if talks and talks[0]["role"] == "policy":
+        return talks
+    seats = placing.plan.sources[episode.source].seats
+    seat = next(name for name, seat in seats.items() if seat.role == "policy")
+    return [{"seat": seat, "role": "policy", "messages": [], "tools": []}, *talks]
+
+
+def _trace(episode: EpisodeResult, talk: Conversation, part: int, placing: Placing) -> Document:
+    seat = placing.plan.sources[episode.source].seats.get(talk["seat"])
+    # The platform averages over the trainable traces, so each episode has exactly one.
+    leads = part == 0
+    nodes = [
+        {"parent": at - 1 if at else None, "message": _message(message), "sampled": message["role"] == "assistant"}
+        for at, message in enumerate(talk["messages"])
+    ]
+    return {
+        "version": 1,
+        "id": placing.id(episode, part),
+        "task": placing.task(episode),
+        "agent": {"name": talk["seat"], "trainable": leads, "config": {"model": seat.model if seat else None}},
+        "tools": [tool["function"] for tool in talk["tools"] if "function" in tool],
+        "nodes": nodes,
+        "rewards": {"reward": {"score": episode.reward, "weight": 1.0}} if leads else {},
+        "metrics": episode.metrics if leads else {},
+        "info": {**episode.info, "episode": episode.id, "usage": episode.usage} if leads else {},
+        "is_completed": True,
+        "ok": True,
+        "stop_condition": episode.stop,
+    }
+
+
+def _message(message: Document) -> Document:
+    role, content = message["role"], message.get("content") or ""
+    if role == "assistant":
+        calls = [msgspec.structs.asdict(call) for call in Reply(message).tool_calls]
+        extras = {"reasoning_content": message.get("reasoning_content"), "tool_calls": calls}
+        return {"role": role, "content": text_of(content)} | {key: value for key, value in extras.items() if value}
+    if isinstance(content, list):
+        content = [part for part in content if isinstance(part, dict) and part.get("type") in ("text", "image_url")]
+    if role == "tool":
+        return {"role": role, "tool_call_id": message.get("tool_call_id", ""), "content": content}
+    return {"role": "user" if role == "user" else "system", "content": content}
