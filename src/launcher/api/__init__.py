@@ -1,0 +1,1 @@
+"""`evalstream.evaluate`: running an eval from Python."""
