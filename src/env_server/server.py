@@ -79,7 +79,7 @@ class Server:
         for message in batch:
             if isinstance(message, wire.Hello):
                 self._welcome(client, message)
-            elif client in self._clients:
+            elif client in self._clients and 0 < message.id < 1 << 63:
                 if isinstance(message, wire.Dispatch | wire.Survey):
                     self._owners.setdefault(message.id, client)
                 if self._owners.get(message.id) == client:

@@ -11,13 +11,12 @@ from collections.abc import Callable
 
 import msgspec
 
+from env_server.balance import Gauge, Job
 from env_server.beacon import Beacon, Reading
+from env_server.blame import hangs
 from env_server.pipe import Pipe
 from evalstream.processes import kill_group, kill_marked, new_mark, python_command
 from evalstream.wire import messages as wire
-
-# A step that starts at its deadline, such as grading a reply that only just made it, gets this long.
-_GRACE_SECONDS = 1.5
 
 
 class WorkerProcess:
@@ -27,8 +26,9 @@ class WorkerProcess:
         on_message: Callable[["WorkerProcess", wire.ToClient], None],
         on_closed: Callable[["WorkerProcess"], None],
     ) -> None:
-        self.jobs: set[int] = set()
-        """The dispatches and surveys that it has in hand."""
+        self.jobs: dict[int, Job] = {}
+        self.gauge = Gauge()
+        self._messages = 0
         self.ready = False
         self.idle_since = time.monotonic()
         self.beacon = Beacon.create()
@@ -51,6 +51,7 @@ class WorkerProcess:
 
         def receive(frame: bytes) -> None:
             for message in wire.read_to_client(frame):
+                self._messages += 1
                 on_message(self, message)
 
         self._pipe = Pipe(receive, lambda: on_closed(self))
@@ -58,11 +59,26 @@ class WorkerProcess:
         loop = asyncio.get_running_loop()
         self._connecting = loop.create_task(loop.create_connection(lambda: self._pipe, sock=ours))
 
-    def is_overdue(self) -> bool:
-        """An episode is blocking the process beyond its deadline."""
+    def forward(self, message: wire.ToServer) -> None:
+        """Send a message about a job that it has."""
+        job = self.jobs[message.id]
+        job.handed = time.monotonic()
+        job.awaited -= isinstance(message, wire.Answer | wire.Denial)
+        self.send(message)
+
+    def hangs(self) -> bool:
         reading = self.beacon.read()
-        late = reading.dispatch and time.monotonic() > max(reading.deadline, reading.since) + _GRACE_SECONDS
-        return bool(late) and reading == self.beacon.read()  # twice, in case it was being written
+        return hangs(reading, time.monotonic()) and reading == self.beacon.read()  # in case it was being written
+
+    def measure(self, now: float, seconds: float) -> None:
+        """Take a sample that stands for the last so many seconds."""
+        self.gauge.feed(now, self.beacon.read(), self._messages)
+        for job in self.jobs.values():
+            if job.is_underway(self.beacon.last_step(job.id)):
+                job.redo += seconds
+
+    def waiting(self) -> list[Job]:
+        return [job for job in self.jobs.values() if not job.is_underway(self.beacon.last_step(job.id))]
 
     def end(self, wait: float = 0.0) -> tuple[int | None, Reading]:
         """Kill it and all that it started. Returns its own exit status, if it had one, and its last sign."""

@@ -3,30 +3,29 @@
 import ipaddress
 import logging
 import socket
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 
 import msgspec
 
-from evalstream.files import write_atomic
 from evalstream.processes import describe_exit, python_command
 from evalstream.wire.messages import ServerSpec
 from launcher.children import Child, ChildLog
-from orchestrator.link import LinkError
+from orchestrator.connection import Died, LinkError
 
 log = logging.getLogger("evalstream")
 
 
-class External:
-    def __init__(self, address: str) -> None:
+class EnvServer:
+    """One that someone else started, and the base of those that we start."""
+
+    is_ours = False
+
+    def __init__(self, address: str = "") -> None:
         self.address = address
-        self.log = ChildLog()
+        self.on_moved: Callable[[], None] = lambda: None
 
     async def locate(self) -> str:
         return self.address
-
-    def publish(self, address_file: Path, log_file: Path) -> None:
-        write_atomic(address_file, self.address.encode())
 
     def ask_to_end(self) -> None:
         pass
@@ -35,39 +34,35 @@ class External:
         pass
 
 
-class Spawned:
+class Spawned(EnvServer):
     """Starts at once, so that all sources load in parallel, and again whenever it is found dead."""
 
+    is_ours = True
+
     def __init__(self, spec: ServerSpec, environment: Mapping[str, str], log: ChildLog) -> None:
-        self.address = ""
-        self.log = log
+        super().__init__()
+        self._log = log
         self._brief = msgspec.json.encode(spec)
         self._environment = environment
-        self._address_file: Path | None = None
         self._child = self._spawn()
+        self._used = False
 
     async def locate(self) -> str:
-        if self.address:  # the connection was lost, so the server is dead or no use
-            log.info(
-                "Restarting the env-server at %s, which %s",
-                self.address,
-                describe_exit(self._child.process.poll()),
-            )
+        if self._used:  # the connection was lost, so the server is dead or no use
+            log.info("Restarting the env-server at %s, which %s", self.address, self._fate())
             self._child.end(patience=0)
-            self._child, self.address = self._spawn(), ""
+            self._child = self._spawn()
+        self._used = True
         line = await self._child.first_line()
-        self.address = line or "none"
         if not line.startswith("tcp://"):
             self._child.end()
-            raise LinkError(line or f"its env-server {describe_exit(self._child.process.poll())}\n{self.log.tail()}")
-        if self._address_file:
-            write_atomic(self._address_file, line.encode())
+            if line:
+                raise LinkError(line)
+            kind = Died if self._child.process.returncode < 0 else LinkError
+            raise kind(f"its env-server {self._fate()}\n{self._log.tail()}".rstrip())
+        self.address = line
+        self.on_moved()
         return line
-
-    def publish(self, address_file: Path, log_file: Path) -> None:
-        self._address_file = address_file
-        write_atomic(address_file, self.address.encode())
-        self.log.save_to(log_file)
 
     def ask_to_end(self) -> None:
         self._child.ask_to_end()
@@ -75,8 +70,11 @@ class Spawned:
     def end(self) -> None:
         self._child.end()
 
+    def _fate(self) -> str:
+        return describe_exit(self._child.process.poll())
+
     def _spawn(self) -> Child:
-        return Child(python_command("env_server"), self.log, self._environment, self._brief)
+        return Child(python_command("env_server"), self._log, self._environment, self._brief)
 
 
 def is_free_loopback(address: str) -> bool:

@@ -1,22 +1,29 @@
 """From a config to sources that are ready to play: servers up, options checked, tasks chosen."""
 
 import asyncio
+import contextlib
+import functools
+import itertools
 import os
 import tempfile
 from pathlib import Path
 
+from evalstream.config.serve import usable_cores
 from evalstream.errors import ConfigError
-from evalstream.files import safe_name
+from evalstream.files import safe_name, write_atomic
 from evalstream.folder import RunFolder
 from evalstream.wire.keys import load_secret
 from evalstream.wire.messages import Description, ServerSpec, TasksetSpec
 from launcher.children import ChildLog
 from launcher.config.launch import Launch
-from launcher.env_servers import External, Spawned, is_free_loopback
+from launcher.env_servers import EnvServer, Spawned, is_free_loopback
 from orchestrator.client.secrets import Redactor
-from orchestrator.link import Link, LinkError
-from orchestrator.seats import encode_rules, find_secrets, resolve_seats
+from orchestrator.connection import Died, LinkError, Unreachable
+from orchestrator.link import Link
+from orchestrator.seats import Seat, encode_rules, find_secrets, resolve_seats
 from orchestrator.source import Source
+
+_ANY_PORT = "tcp://127.0.0.1:0"
 
 
 class Unavailable(Exception):
@@ -33,19 +40,19 @@ class Sources:
         """Ours, less every key: what children get."""
         self._launch = launch
         self._secret = load_secret()
-        self._servers: list[Spawned | External] = []
+        self._servers: list[list[EnvServer]] = [[] for _ in launch.config.source]
+        self._logs = [ChildLog(self.redact) for _ in launch.config.source]
         self._links: list[Link] = []
 
     def start(self) -> None:
         for index, source in enumerate(self._launch.config.source):
-            address = source.serve.address
-            if address is None or is_free_loopback(address):
-                spec = ServerSpec(
-                    self._launch.spec(index), self._secret, address or "tcp://127.0.0.1:0", unconfined=True
-                )
-                self._servers.append(Spawned(spec, self.environment, ChildLog(self.redact)))
-            else:
-                self._servers.append(External(address))
+            workers = source.serve.pool.workers(usable_cores())
+            for address in source.serve.addresses or [_ANY_PORT]:
+                if address == _ANY_PORT or is_free_loopback(address):
+                    spec = ServerSpec(self._launch.spec(index), self._secret, address, unconfined=True, workers=workers)
+                    self._servers[index].append(Spawned(spec, self.environment, self._logs[index]))
+                else:
+                    self._servers[index].append(EnvServer(address))
 
     async def survey(self) -> list[Source]:
         tasks = [asyncio.ensure_future(self._survey(index)) for index in range(len(self._servers))]
@@ -57,51 +64,69 @@ class Sources:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     def publish(self, folder: RunFolder, attempt: int) -> None:
-        for source, server in zip(self._launch.config.source, self._servers, strict=True):
-            server.publish(folder.address(attempt, source.name), folder.env_log(attempt, source.name))
+        for source, servers, log in zip(self._launch.config.source, self._servers, self._logs, strict=True):
+            write = functools.partial(_write_addresses, folder.address(attempt, source.name), servers)
+            write()
+            for server in servers:
+                server.on_moved = write
+            if any(server.is_ours for server in servers):
+                log.save_to(folder.env_log(attempt, source.name))
 
     def close(self) -> None:
         for link in self._links:
             link.close()
-        for server in self._servers:
+        for server in itertools.chain(*self._servers):
             server.ask_to_end()
-        for server in self._servers:
+        for server in itertools.chain(*self._servers):
             server.end()
 
     async def _survey(self, index: int) -> Source:
-        config, server = self._launch.config, self._servers[index]
+        config, servers = self._launch.config, self._servers[index]
         own = config.source[index]
-        link = Link(own.name, server.locate, self._secret, own.serve.startup_timeout, own.serve.reconnect_timeout)
+        seats: dict[str, Seat] = {}
+
+        def request(description: Description, address: str) -> tuple[int, int | None, bytes]:
+            if any(server.address == address and not server.is_ours for server in servers):
+                _check_same_taskset(self._launch.spec(index), description, address)
+            if not seats:
+                seats.update(resolve_seats(config, own, description.seats, os.environ))
+            shuffle_seed = config.seed if config.of(own, "shuffle") else None
+            return config.of(own, "num_examples"), shuffle_seed, encode_rules(seats)
+
+        link = Link(own.name, servers, request, self._secret, own.serve.startup_timeout, own.serve.reconnect_timeout)
         self._links.append(link)
         try:
-            description = await link.connect()
-            if isinstance(server, External):
-                _check_same_taskset(self._launch.spec(index), description, server.address)
-            seats = resolve_seats(config, own, description.seats, os.environ)
-            shuffle_seed = config.seed if config.of(own, "shuffle") else None
-            tasks = await link.survey(config.of(own, "num_examples"), shuffle_seed, encode_rules(seats))
+            await link.connect()
         except ConfigError as error:
             raise self._launch.source_error(index, str(error), error.key) from None
         except LinkError as error:
+            link.close()
             raise self._explain(index, error) from None
-        if not tasks:
+        if not link.tasks:
             raise ConfigError(f"{own.name}: the taskset has no tasks")
-        return Source(own, link, description, seats, tasks, config.of(own, "group_size"))
+        return Source(own, link, link.description, seats, link.tasks, config.of(own, "group_size"))
 
     def _explain(self, index: int, error: LinkError) -> Exception:
-        name, server, refusal = self._launch.config.source[index].name, self._servers[index], error.refusal
-        if error.unreachable:
+        name, refusal = self._launch.config.source[index].name, error.refusal
+        ours = [server for server in self._servers[index] if server.is_ours]
+        if isinstance(error, Unreachable) or (isinstance(error, Died) and not ours):
             return Unavailable(f"{name}: {error}")
         if refusal is not None and not refusal.traceback:
             return self._launch.source_error(index, refusal.message, refusal.key)
         message = f"{name}: {error}" + (f"\n{self.redact(refusal.traceback).rstrip()}" if refusal else "")
-        if isinstance(server, Spawned):
-            server.end()
+        if ours:
+            for server in ours:
+                server.end()
             descriptor, path = tempfile.mkstemp(prefix=f"evalstream-{safe_name(name)}-", suffix=".log")
             os.close(descriptor)
-            server.log.save_to(Path(path))  # there is no run folder yet, and a run that cannot start leaves none
+            self._logs[index].save_to(Path(path))  # there is no run folder yet, and a run that cannot start leaves none
             message += f"\nIts log is {path}"
         return ConfigError(message)
+
+
+def _write_addresses(path: Path, servers: list[EnvServer]) -> None:
+    with contextlib.suppress(OSError):  # nothing reads it back, and on a full disk the stream has the error to show
+        write_atomic(path, "\n".join(server.address for server in servers if server.address).encode())
 
 
 def _check_same_taskset(spec: TasksetSpec, served: Description, address: str) -> None:

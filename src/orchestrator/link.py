@@ -1,221 +1,260 @@
-"""The orchestrator's connection to one env-server, kept up through restarts and outages."""
+"""The orchestrator's link to a source's env-servers, kept up through restarts and outages."""
 
 import asyncio
-import contextlib
 import itertools
 import logging
+import math
 import os
-import struct
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-import msgspec
-import zmq
-
+from evalstream.errors import ConfigError
 from evalstream.plan import PlannedTask
 from evalstream.wire import messages as wire
-from evalstream.wire.keys import KEY_VAR, key_path
-from evalstream.wire.outbox import Outbox
-from evalstream.wire.sockets import Watched, open_socket
+from orchestrator.connection import Connection, Died, LinkError, Place, Unreachable
 
 log = logging.getLogger("evalstream")
 
-_FIRST_CONTACT_SECONDS = 10.0
-_FAILED_HANDSHAKES = 3
-_LOSSES_WITHOUT_PROGRESS = 10
-_FAILED = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
-_EVENTS = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | _FAILED
+_CONTACT_SECONDS = 10.0
+_CONTACT_SECONDS_AMONG_SEVERAL = 3.0  # the run does not depend on any one, and it can join later
+_STRAGGLER_SECONDS = 30.0  # so that a short run is not all dispatched to the first server that is ready
+_FAILED_STARTS = 5  # a kill may have nothing to do with the taskset
+_LOSSES_WITHOUT_PROGRESS = 10  # for each server
+_LAST = wire.Done, wire.Lost, wire.Tasks, wire.Refusal
 
 # Several runs may share a server, which routes by id alone.
 _ids = itertools.count((int.from_bytes(os.urandom(8)) >> 2) + 1)
 
+Handler = Callable[[wire.ToClient], None]
+Survey = Callable[[wire.Description, str], tuple[int, int | None, bytes]]
+"""From what the server at an address plays to the count, shuffle seed and rules to ask it for. May refuse it."""
 
-class LinkError(Exception):
-    """The env-server cannot be reached, or would not serve."""
 
-    def __init__(self, message: str, refusal: wire.Refusal | None = None, *, unreachable: bool = False) -> None:
-        super().__init__(message)
-        self.refusal = refusal
-        self.unreachable = unreachable
+@dataclass(eq=False)
+class _Replica:
+    place: Place
+    connection: Connection | None = None
+    """Set while it is up."""
+    handlers: dict[int, Handler] = field(default_factory=dict)
+    keeper: asyncio.Task[None] | None = None
 
 
 class Link:
+    """Each episode goes to the server that has the fewest. The link is up while any of them is."""
+
+    description: wire.Description
+    tasks: list[PlannedTask]
+
     def __init__(
-        self, name: str, locate: Callable[[], Awaitable[str]], secret: str, startup: float, patience: float
+        self, name: str, places: Sequence[Place], survey: Survey, secret: str, startup: float, patience: float
     ) -> None:
-        """`locate` gives the server's address, and first starts the server if it is ours and has died."""
         self.name = name
-        self.address = ""
-        self.description: wire.Description | None = None
         self.is_up = False
         self.on_up: Callable[[], None] = lambda: None
-        self.on_failure: Callable[[str], None] = lambda reason: None
-        self._locate = locate
+        self._on_failure: Callable[[str], None] = lambda reason: None
+        self._replicas = [_Replica(place) for place in places]
+        self._up: list[_Replica] = []
+        self._holders: dict[int, _Replica] = {}
+        self._survey = survey
         self._secret = secret
         self._startup = startup
         self._patience = patience
-        self._handlers: dict[int, Callable[[wire.ToClient], None]] = {}
-        self._sockets: list[Watched] = []
-        self._outbox = Outbox[wire.ToServer](self._deliver)
-        self._greeting: asyncio.Future[wire.Description] | None = None
-        self._shaken = False
-        self._rebuffs = 0
+        self._contact = _CONTACT_SECONDS if len(places) == 1 else _CONTACT_SECONDS_AMONG_SEVERAL
+        self._first = ""
+        """The address of the server that the others must agree with."""
+        self._deadline = math.inf
         self._losses = 0
-        self._reconnecting: asyncio.Task[None] | None = None
 
-    async def connect(self) -> wire.Description:
-        self.description = await self._handshake(_FIRST_CONTACT_SECONDS)
-        self.is_up = True
-        return self.description
+    @property
+    def on_failure(self) -> Callable[[str], None]:
+        return self._on_failure
 
-    async def survey(self, count: int, shuffle_seed: int | None, rules: bytes) -> list[PlannedTask]:
-        answer: asyncio.Future[wire.ToClient] = asyncio.get_running_loop().create_future()
-        number = self.open(answer.set_result)
-        self.send(wire.Survey(number, count, shuffle_seed, rules))
+    @on_failure.setter
+    def on_failure(self, callback: Callable[[str], None]) -> None:
+        """A new listener may have missed a failure, as between two online evals, so the link tries afresh."""
+        self._on_failure = callback
+        if all(replica.keeper and replica.keeper.done() for replica in self._replicas):
+            self._deadline, self._losses = time.monotonic() + self._patience, 0
+            for replica in self._replicas:
+                replica.keeper = asyncio.create_task(self._keep(replica))
+
+    async def connect(self) -> None:
+        """Reach the servers and choose the tasks. One that is only down may join later, if another is up."""
+        joins = {asyncio.create_task(self._join_first(replica)): replica for replica in self._replicas}
+        pending, absent = set(joins), list[BaseException]()
+        deadline: float | None = None
         try:
-            message = await asyncio.wait_for(answer, self._startup)
-        except TimeoutError:
-            raise LinkError(f"its tasks did not load within serve.startup_timeout ({self._startup:g} s)") from None
+            while pending and (deadline is None or time.monotonic() < deadline):
+                timeout = None if deadline is None else deadline - time.monotonic()
+                done, pending = await asyncio.wait(pending, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+                for task in done:
+                    if (error := task.exception()) is None:
+                        deadline = deadline or time.monotonic() + _STRAGGLER_SECONDS
+                    elif isinstance(error, Unreachable):
+                        absent.append(error)
+                    else:
+                        raise error
         finally:
-            self.forget(number)
-        if isinstance(message, wire.Refusal):
-            raise LinkError(message.message, message)
-        if isinstance(message, wire.Lost):
-            raise LinkError(f"its process {message.cause} while loading the tasks")
-        assert isinstance(message, wire.Tasks)
-        return message.tasks
+            for task, replica in joins.items():
+                replica.keeper = replica.keeper or task
+                task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        reasons = "; ".join(dict.fromkeys(map(str, absent)))
+        if deadline is None:
+            raise Unreachable(reasons)
+        if absent:
+            log.warning("%s: %s. The run goes on with its other env-servers, and keeps trying", self.name, reasons)
+        for task, replica in joins.items():
+            if replica.keeper is task:
+                replica.keeper = asyncio.create_task(self._join_late(replica, task))
 
-    def open(self, handler: Callable[[wire.ToClient], None]) -> int:
+    def open(self, handler: Handler) -> int:
         """A new id, whose messages go to `handler` until it is forgotten or its last one has come."""
         number = next(_ids)
-        self._handlers[number] = handler
+        if not self._up:
+            asyncio.get_running_loop().call_soon(handler, wire.Lost(number, "had no env-server", "other"))
+            return number
+        replica = self._up[0] if len(self._up) == 1 else min(self._up, key=lambda each: len(each.handlers))
+        replica.handlers[number] = handler
+        self._holders[number] = replica
         return number
 
     def forget(self, number: int) -> None:
-        self._handlers.pop(number, None)
+        if replica := self._holders.pop(number, None):
+            del replica.handlers[number]
 
     def send(self, message: wire.ToServer) -> None:
-        self._outbox.put(message)
+        if (replica := self._holders.get(message.id)) and replica.connection:
+            replica.connection.send(message)
 
     def note_progress(self) -> None:
         self._losses = 0
 
     def close(self) -> None:
         self.is_up = False
-        if self._reconnecting:
-            self._reconnecting.cancel()
-        self._outbox.flush()
-        self._hang_up()
+        for replica in self._replicas:
+            if replica.keeper:
+                replica.keeper.cancel()
+            if replica.connection:
+                replica.connection.close()
 
-    async def _handshake(self, contact_seconds: float) -> wire.Description:
-        self._hang_up()
-        self.address = await self._locate()
-        socket = open_socket(zmq.Context.instance(), zmq.DEALER, self._secret)
-        socket.ipv6 = "[" in self.address
-        events = socket.get_monitor_socket(_EVENTS, f"inproc://link-{next(_ids)}")
-        self._sockets = [Watched(socket, self._receive), Watched(events, self._observe)]
-        self._shaken, self._rebuffs = False, 0
-        greeting: asyncio.Future[wire.Description] = asyncio.get_running_loop().create_future()
-        self._greeting = greeting
-        try:
-            socket.connect(self.address)
-        except zmq.ZMQError as error:
-            raise LinkError(f"cannot connect to {self.address}: {error}") from None
-        await asyncio.wait([greeting], timeout=contact_seconds)
-        if not greeting.done() and not self._shaken:
-            raise LinkError(f"no env-server answers at {self.address}", unreachable=True)
-        try:
-            return await asyncio.wait_for(greeting, self._startup)
-        except TimeoutError:
-            raise LinkError(f"its taskset did not load within serve.startup_timeout ({self._startup:g} s)") from None
-
-    def _hang_up(self) -> None:
-        sockets, self._sockets = self._sockets, []
-        if sockets:
-            sockets[0].socket.disable_monitor()
-        for socket in sockets:
-            socket.close()
-
-    def _deliver(self, batch: list[wire.ToServer]) -> None:
-        if self._sockets:
-            with contextlib.suppress(zmq.Again):  # the connection is gone, and the monitor is about to say so
-                for frame in wire.frames(batch):
-                    self._sockets[0].send([frame])
-
-    def _receive(self, parts: list[bytes]) -> None:
-        try:
-            batch = wire.read_to_client(parts[-1])
-        except msgspec.DecodeError as error:
-            self._refused(LinkError(f"{self.address} sent what is not of protocol {wire.PROTOCOL}: {error}"))
-            return
-        for message in batch:
-            if handler := self._handlers.get(message.id):
-                if isinstance(message, wire.Done | wire.Lost | wire.Tasks | wire.Refusal):
-                    del self._handlers[message.id]
-                handler(message)
-            elif isinstance(message, wire.Welcome) and self._greeting and not self._greeting.done():
-                self._greeting.set_result(message.description)
-            elif isinstance(message, wire.Refusal) and message.id == 0:
-                self._refused(LinkError(message.message, message))
-
-    def _observe(self, parts: list[bytes]) -> None:
-        (event,) = struct.unpack_from("=H", parts[0])
-        if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-            self._shaken = True
-            self.send(wire.Hello(0, wire.PROTOCOL))
-        elif event & _FAILED:
-            self._rebuffs += 1
-            if self._rebuffs >= _FAILED_HANDSHAKES or event != zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL:
-                self._refused(
-                    LinkError(
-                        f"what listens at {self.address} is not an env-server, or has another key. Both sides "
-                        f"need the same ${KEY_VAR}, or the same {key_path()}."
-                    )
-                )
-        elif self.is_up:
-            self._lose()
-        elif self._shaken:
-            self._refused(LinkError(f"the env-server at {self.address} ended while starting", unreachable=True))
-
-    def _refused(self, error: LinkError) -> None:
-        if self._greeting is not None and not self._greeting.done():
-            self._greeting.set_exception(error)
-        elif self.is_up:
-            self.is_up = False
-            self.on_failure(f"the env-server of {self.name} can serve no more: {error}")
-            self._drop_jobs()
-
-    def _lose(self) -> None:
-        self.is_up = False
-        self._hang_up()
-        self._losses += 1
-        log.warning("Lost the env-server of %s; its %d episodes will replay", self.name, len(self._handlers))
-        self._drop_jobs()
-        self._reconnecting = asyncio.create_task(self._reconnect())
-
-    def _drop_jobs(self) -> None:
-        handlers, self._handlers = self._handlers, {}
-        for number, handler in handlers.items():
-            handler(wire.Lost(number, "was lost with its env-server", "unknown"))
-
-    async def _reconnect(self) -> None:
-        deadline = time.monotonic() + self._patience
-        reason = f"it was lost {self._losses} times in a row with no progress"
-        while self._losses < _LOSSES_WITHOUT_PROGRESS:
+    async def _join_first(self, replica: _Replica) -> None:
+        for tries in itertools.count(1):
             try:
-                description = await self._handshake(min(2.0, self._patience))
-            except LinkError as error:
-                reason = str(error)
-                if error.refusal is None and time.monotonic() < deadline:
-                    await asyncio.sleep(0.1)
-                    continue
-                break
-            if description != self.description:
-                reason = "it came back with other code or options"
-                break
-            self.is_up = True
-            log.info("The env-server of %s is back at %s", self.name, self.address)
+                await self._join(replica, self._contact, surveyed=True)
+            except Died:
+                if tries == _FAILED_STARTS:
+                    raise
+            else:
+                replica.keeper = asyncio.create_task(self._keep(replica))
+                return
+
+    async def _join_late(self, replica: _Replica, first_try: asyncio.Task[None]) -> None:
+        try:
+            await first_try
+        except (LinkError, ConfigError):
+            await self._keep(replica)
+
+    async def _join(self, replica: _Replica, contact: float, surveyed: bool) -> None:
+        def receive(message: wire.ToClient) -> None:
+            if handler := replica.handlers.get(message.id):
+                if isinstance(message, _LAST):
+                    del replica.handlers[message.id]
+                    self._holders.pop(message.id, None)
+                handler(message)
+
+        connection = Connection(await replica.place.locate(), self._secret, receive)
+        try:
+            description = await connection.greet(contact, self._startup, replica.place.is_ours)
+            if self._first and _essence(description) != _essence(self.description):
+                raise _mismatch(f"the env-server at {connection.address} has other code or options", self._first)
+            if surveyed:
+                await self._choose_tasks(replica, connection, description)
+        except BaseException:
+            connection.close()
+            raise
+        replica.connection = connection
+        self._up.append(replica)
+        self.is_up, self._deadline = True, math.inf
+
+    async def _choose_tasks(self, replica: _Replica, connection: Connection, description: wire.Description) -> None:
+        survey = wire.Survey(next(_ids), *self._survey(description, connection.address))
+        answer: asyncio.Future[wire.ToClient] = asyncio.get_running_loop().create_future()
+        replica.handlers[survey.id] = answer.set_result
+        connection.send(survey)
+        try:
+            if not await connection.until(answer, self._startup):
+                raise LinkError(f"its tasks did not load within serve.startup_timeout ({self._startup:g} s)")
+        finally:
+            replica.handlers.pop(survey.id, None)
+        match answer.result():
+            case wire.Refusal() as refusal:
+                raise LinkError(refusal.message, refusal)
+            case wire.Lost(cause=cause):
+                raise Died(f"its process {cause} while loading the tasks")
+            case wire.Tasks(tasks=tasks) if not self._first:
+                self._first, self.description, self.tasks = connection.address, description, tasks
+            case wire.Tasks(tasks=tasks) if tasks != self.tasks:
+                raise _mismatch(f"the env-server at {connection.address} has other tasks", self._first)
+
+    async def _keep(self, replica: _Replica) -> None:
+        while True:
+            if replica.connection:
+                ending = await asyncio.shield(replica.connection.ended)
+                self._lose(replica)
+                if ending.refusal:
+                    return self._give_up(replica, ending)
+            try:
+                await self._rejoin(replica)
+            except (LinkError, ConfigError) as error:
+                return self._give_up(replica, error)
+            log.info("An env-server of %s is up at %s", self.name, replica.connection and replica.connection.address)
             self.on_up()
-            return
-        self._hang_up()
-        self.on_failure(f"gave up on the env-server of {self.name}: {reason}")
+
+    async def _rejoin(self, replica: _Replica) -> None:
+        if self._losses >= _LOSSES_WITHOUT_PROGRESS * len(self._replicas):
+            raise LinkError(f"it was lost {self._losses} times in a row with no progress")
+        for tries in itertools.count():
+            contact = _CONTACT_SECONDS if replica.place.is_ours else min(self._contact, self._patience)
+            try:
+                # With no other server to differ from, each episode's check of its own task is enough.
+                await self._join(replica, contact, surveyed=len(self._replicas) > 1)
+                return
+            except LinkError as error:
+                if error.refusal:
+                    raise
+                if time.monotonic() >= self._deadline:
+                    raise LinkError(f"{error}, and serve.reconnect_timeout ({self._patience:g} s) is over") from None
+            await asyncio.sleep(min(0.1 * tries, 2.0))
+
+    def _lose(self, replica: _Replica) -> None:
+        assert replica.connection
+        address, replica.connection = replica.connection.address, None
+        self._up.remove(replica)
+        self._losses += 1
+        if not self._up:
+            self.is_up, self._deadline = False, time.monotonic() + self._patience
+        log.warning(
+            "Lost the env-server of %s at %s; its %d episodes will replay", self.name, address, len(replica.handlers)
+        )
+        for number in list(replica.handlers):
+            if handler := replica.handlers.get(number):
+                self.forget(number)
+                handler(wire.Lost(number, "was lost with its env-server", "unknown"))
+
+    def _give_up(self, replica: _Replica, error: Exception) -> None:
+        if any(other.keeper and not other.keeper.done() for other in self._replicas if other is not replica):
+            log.warning("Gave up on one env-server of %s: %s", self.name, error)
+        else:
+            self._on_failure(f"gave up on the env-server of {self.name}: {error}")
+
+
+def _essence(description: wire.Description) -> object:
+    """What servers must agree on. Where its data lies is each one's own affair."""
+    options = {name: value for name, value in description.options.items() if name not in description.operational}
+    return description.name, description.code, description.seats, options
+
+
+def _mismatch(difference: str, first: str) -> LinkError:
+    message = f"{difference} than the run began with at {first}"
+    return LinkError(message, wire.Refusal(0, message))

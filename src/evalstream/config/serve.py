@@ -1,9 +1,13 @@
 """Where a source's env-server runs."""
 
+import contextlib
+import math
+import os
 import re
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from evalstream.config.table import Table
 
@@ -18,10 +22,60 @@ def _check_address(address: str) -> str:
 Address = Annotated[str, AfterValidator(_check_address)]
 
 
+def usable_cores() -> int:
+    """Those that this process may run on, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):  # no such file, or "max" for no quota
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+class PoolConfig(Table):
+    type: Literal["elastic", "static"] = "elastic"
+    """Elastic starts with one worker process, and grows while episodes queue behind one another's code."""
+    num_workers: int | None = Field(default=None, ge=1, le=1024)
+    """The size of a static pool; setting it chooses one. Default: one for each core."""
+    max_workers: int | None = Field(default=None, ge=1, le=1024)
+    """The most that an elastic pool grows to. Default: one for each core."""
+    multiplex: int | None = Field(default=None, ge=1)
+    """Accepted so that prime-rl's files load. It does nothing, as the pool grows on measured load."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_word(cls, given: Any) -> Any:
+        return {"type": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.num_workers is not None and "type" not in self.model_fields_set:
+            self.type = "static"
+        if (self.max_workers if self.type == "static" else self.num_workers) is not None:
+            raise ValueError("a static pool takes num_workers, and an elastic one max_workers")
+        return self
+
+    def workers(self, cores: int) -> tuple[int, int]:
+        """The fewest and the most."""
+        most = self.num_workers or self.max_workers or cores
+        return (most if self.type == "static" else 1), most
+
+
 class ServeConfig(Table):
-    address: Address | None = None
-    """Use the env-server there. If it is a free loopback port, one is spawned on it."""
+    address: Address | list[Address] | None = None
+    """Use the env-server there, or share episodes among several. On a free loopback port, one is spawned."""
+    pool: PoolConfig = Field(default_factory=PoolConfig)
     startup_timeout: float = Field(default=1800, gt=0)
     """Seconds for the env-server to load its taskset and tasks."""
     reconnect_timeout: float = Field(default=120, gt=0)
     """Seconds to keep trying an env-server that has dropped off."""
+
+    @field_validator("address")
+    @classmethod
+    def _distinct(cls, address: str | list[str] | None) -> str | list[str] | None:
+        if isinstance(address, list) and not 0 < len(set(address)) == len(address):
+            raise ValueError("should list at least one address, and each only once")
+        return address
+
+    @property
+    def addresses(self) -> list[str]:
+        return [self.address] if isinstance(self.address, str) else self.address or []

@@ -1,6 +1,7 @@
 """`env-server`: serve one taskset to any number of runs."""
 
 import asyncio
+import contextlib
 import os
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from pydantic import Field
 
 from env_server.server import Server, run_server
 from evalstream.config.eval import TasksetConfig
-from evalstream.config.serve import Address
+from evalstream.config.serve import Address, PoolConfig, usable_cores
 from evalstream.config.table import Table
 from evalstream.errors import ConfigError
 from evalstream.files import write_atomic
@@ -38,6 +39,7 @@ class Env(Table):
 class Serve(Table):
     address: Address = "tcp://127.0.0.1:0"
     """Where to listen. Port 0 takes a free one."""
+    pool: PoolConfig = Field(default_factory=PoolConfig)
 
 
 class EnvServerConfig(Table):
@@ -60,7 +62,11 @@ def main(argv: list[str]) -> int:
     at = ("env", "taskset")
     config.env.taskset.id = anchor_id(config.env.taskset.id, layers.base((*at, "id")))
     spec = wire.ServerSpec(
-        taskset_spec(config.env.taskset, layers, at), load_secret(), config.serve.address, config.allow_subprocess
+        taskset_spec(config.env.taskset, layers, at),
+        load_secret(),
+        config.serve.address,
+        config.allow_subprocess,
+        config.serve.pool.workers(usable_cores()),
     )
     for variable in (KEY_VAR, "OPENAI_API_KEY", "PRIME_API_KEY"):  # a taskset's code has no use for them
         os.environ.pop(variable, None)
@@ -68,6 +74,9 @@ def main(argv: list[str]) -> int:
     failures: list[ConfigError] = []
 
     def on_bound(server: Server, stop: asyncio.Event) -> None:
+        _withdraw(config.address_file)  # whoever waits for it must not read that of a dead server
+        stack.callback(_withdraw, config.address_file, server.address)
+
         def fail(error: ConfigError) -> None:
             failures.append(error)
             stop.set()
@@ -79,14 +88,15 @@ def main(argv: list[str]) -> int:
                 except OSError as error:
                     fail(ConfigError(f"cannot write {config.address_file}: {error.strerror}"))
 
-        server.pool.greeting.add_done_callback(on_greeting)
-        server.pool.failure.add_done_callback(
-            lambda failure: fail(
-                layers.error(tuple(filter(None, failure.result().key.split("."))), failure.result().message)
-            )
-        )
+        def on_failure(failure: asyncio.Future[wire.Refusal]) -> None:
+            refusal = failure.result()
+            fail(layers.error(tuple(filter(None, refusal.key.split("."))), refusal.message))
 
-    run_server(spec, on_bound)
+        server.pool.greeting.add_done_callback(on_greeting)
+        server.pool.failure.add_done_callback(on_failure)
+
+    with contextlib.ExitStack() as stack:
+        run_server(spec, on_bound)
     for failure in failures:
         raise failure
     return 0
@@ -105,6 +115,12 @@ def _load(layers: Layers[EnvServerConfig], arguments: Arguments) -> EnvServerCon
     if "env" not in layers.data:
         raise ConfigError("name a taskset, as in `env-server gsm8k`")
     return layers.validate()
+
+
+def _withdraw(address_file: Path | None, address: str = "tcp://") -> None:
+    with contextlib.suppress(OSError):
+        if address_file and address_file.is_file() and address_file.read_bytes().startswith(address.encode()):
+            address_file.unlink()
 
 
 def _announce(config: EnvServerConfig, address: str) -> None:
