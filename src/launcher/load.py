@@ -24,4 +24,14 @@ def open_admission(attempt: "Attempt") -> Admission:
     if (room := max(1, files - _SPARE_FILES - _FILES_PER_SOURCE * len(attempt.sources))) < most:
         log.warning("Lowering concurrency from %d to %d, as only %d files may be open (ulimit -n)", most, room, files)
         least, most = min(least, room), room
-    return Admission(least, most)
+    if least == most:
+        return Admission(most)
+    from orchestrator.concurrency.adaptive import AdaptiveAdmission
+
+    def report(endpoint: str, cap: int, reason: str) -> None:
+        log.info("Concurrency at %s: %d (%s)", endpoint, cap, reason)
+        attempt.report("concurrency", endpoint=endpoint, cap=cap, reason=reason)
+
+    admission = AdaptiveAdmission(least, most, attempt.sources, report)
+    attempt.stack.push_async_callback(admission.close)
+    return admission

@@ -7,8 +7,7 @@ from orchestrator.source import Source
 
 
 class Admission:
-    def __init__(self, least: int, most: int) -> None:
-        self.least = least
+    def __init__(self, most: int) -> None:
         self.most = most
         self.in_flight: Counter[str] = Counter()
         """Episodes by source."""

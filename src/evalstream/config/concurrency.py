@@ -11,7 +11,7 @@ DEFAULT_INFLIGHT = 128
 
 class Concurrency(Table):
     min_inflight: int | None = Field(default=None, ge=1)
-    """The fewest episodes in flight. Default: max_inflight."""
+    """Below max_inflight, each endpoint's cap starts here and adapts to its load. Default: max_inflight."""
     max_inflight: int | None = Field(default=None, ge=1)
     """The most episodes in flight, over all sources. Default: 128, or 16 on the embedded model."""
 

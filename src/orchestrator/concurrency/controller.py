@@ -1,0 +1,236 @@
+"""How many episodes one endpoint can take. Pure: it is told what happened and when, and moves its cap.
+
+It works in rounds. A round is as many tries as there were episodes in flight, so that each has had about one
+call answered, whether that takes a millisecond or ten minutes. A lower cap only delays new episodes.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+Reason = Literal["rate limit", "timeouts", "preemptions", "queue", "kv cache", "headroom", "probe"]
+
+# Doubling finds a limit of 1,000 in seven rounds, and overshoots it by no more than one cut can undo.
+_LARGEST_STEP = 1.0
+_DEEPEST_CUT = 0.5
+
+# Providers drop or refuse the odd call whatever the load, and no cut would cure that. So timeouts, and 429s that
+# ask for no particular wait, count only when a round has this many, and they are this share of its tries.
+_STRAY_FAULTS = 3
+_STRAY_SHARE = 0.1
+_BARE_PAUSE_SECONDS = 0.4  # what the client's first back-off averages
+# A cut would cost more than pauses that take up this share of the time do.
+_TOLERATED_PAUSES = 0.02
+# If episodes spent a share of their time paused, a cap lower by that share would have done the same work, and the
+# limit lies between the two. A little past the middle, since another refusal costs more than a slot does.
+_PAUSED_SHARE_CUT = 0.6
+# After losing a second to pauses, wait this many before risking another, so that probing costs under 5%.
+_REST_PER_LOST_SECOND = 20.0
+_LONGEST_REST = 300.0  # a limit that was raised is still found
+# The limit is probably just above. If it is not, the steps grow, and a dozen of them triple the cap.
+_STEP_AFTER_REFUSAL = 0.02
+_STEP_GROWTH = 1.25
+# A token bucket hides a small excess until it has drained, so each step gets this long to be refused.
+_STEP_SECONDS = 2.0
+
+# Requests grow as they run, so a cache that is filled to the brim is preempting a moment later.
+_KV_TARGET = 0.85
+_KV_TOO_FULL = 0.95
+# What is running beside a preemption is what fills the cache, so aim about as far below that as the target is.
+_CUT_AFTER_PREEMPTION = 0.9
+# As shares of what is running. A short queue refills a slot the moment it is free; a long one only adds delay.
+_QUEUE_EMPTY = 0.05
+_QUEUE_TARGET = 0.1
+_QUEUE_TOO_LONG = 0.3
+# New episodes arrive together, and queue for their prefill even at an engine that has room.
+_QUEUE_SECONDS = 2.0
+# An engine says when it is full, and turns nobody away, so trying more is cheap.
+_STEP_AFTER_OVERLOAD = 0.1
+# Where replies take minutes, so does a round. An engine whose cache is this empty need not wait for one, but is
+# given small steps, as its requests have yet to reach their full size.
+_KV_NEARLY_EMPTY = 0.4
+_UNPROVEN_STEP = 0.25
+_UNPROVEN_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Load:
+    """What an endpoint's engines report, taken together."""
+
+    running: float
+    waiting: float
+    kv: float | None = None
+    """The share in use of the fullest cache, if any is reported."""
+    preempted: float = 0
+    """Since the reading before."""
+    partial: bool = False
+    """A replica that used to report did not."""
+
+
+@dataclass(slots=True)
+class _Round:
+    began: float
+    peak: int
+    """The most episodes in flight."""
+    tries: int = 0
+    timeouts: int = 0
+    refusals: int = 0
+    told_to_wait: bool = False
+    paused: float = 0.0
+    """Seconds that calls were held back by 429s, added up."""
+
+    def is_many(self, faults: int) -> bool:
+        return faults >= min(_STRAY_FAULTS, self.peak) and faults > _STRAY_SHARE * self.tries
+
+
+class Controller:
+    """Each method that takes the time returns why the cap changed, if it did."""
+
+    def __init__(self, least: int, most: int, now: float) -> None:
+        self.cap = least
+        self.in_flight = 0
+        self.opening = True
+        """It has met no limit yet."""
+        self._least = least
+        self._most = most
+        self._released: float = least
+        """The part of the cap that may be used so far."""
+        self._release_step = 0.0
+        self._step = _LARGEST_STEP
+        self._changed_at = self._rest_until = self._held_until = now
+        self._was_refused = False
+        self._foothold: int | None = None
+        """The cap at which it last rested after a refusal, once it has begun to probe above that."""
+        self._round = _Round(now, 0)
+        self._proven = False
+        """The last round used the whole cap, and lost nothing."""
+        self._blind_limit = least
+        """How far the cap may rise on replies alone."""
+        self._has_gauges = False
+        self._queued_since: float | None = None
+        self._was_draining = False
+
+    @property
+    def has_room(self) -> bool:
+        return self.in_flight + 1 <= self._released
+
+    def enter(self) -> None:
+        self.in_flight += 1
+        self._round.peak = max(self._round.peak, self.in_flight)
+
+    def leave(self) -> None:
+        self.in_flight -= 1
+
+    def replied(self, now: float) -> Reason | None:
+        self._released = min(self.cap, self._released + self._release_step)
+        return self._tried(now)
+
+    def timed_out(self, now: float) -> Reason | None:
+        reason = self._tried(now)
+        self._round.timeouts += self.in_flight <= self.cap
+        return reason
+
+    def rate_limited(self, now: float, retry_after: float | None) -> Reason | None:
+        """A 429, which holds back every call to the endpoint for a while."""
+        reason = self._tried(now, retry_after or _BARE_PAUSE_SECONDS)
+        if self.in_flight <= self.cap:
+            self._round.refusals += 1
+            self._round.told_to_wait |= retry_after is not None
+        return reason
+
+    def read(self, now: float, load: Load | None) -> Reason | None:
+        """`/metrics` was asked. None is no data."""
+        if load is None:
+            # An engine queues without ever refusing, so once its gauges go dark, replies prove nothing: the cap
+            # may only return to where they last saw it.
+            self._blind_limit = max(self._blind_limit, self.cap) if self._has_gauges else self._most
+            self._queued_since = None
+            return None
+        self._has_gauges, self._blind_limit = True, 0
+        # Until a cut has taken effect, and one reading beyond, the gauges still show the load that caused it.
+        stale, self._was_draining = self._was_draining, self.in_flight > self.cap
+        if stale or self._was_draining or not self.in_flight:
+            self._queued_since = None
+            return None
+        if overload := self._overload(now, load):
+            self._step = min(self._step, _STEP_AFTER_OVERLOAD)
+            return self._cut(now, *overload)
+        if load.partial or load.waiting > _QUEUE_EMPTY * load.running:
+            return None
+        room = _KV_TARGET / load.kv - 1 if load.kv else math.inf
+        if self._proven and room * self.cap >= 1:
+            return self._grow(now, min(self._step, room), "headroom")
+        self.opening = self.opening and not self._proven
+        nearly_empty = load.kv is not None and load.kv < _KV_NEARLY_EMPTY and load.running > 0
+        if nearly_empty and self.in_flight >= self.cap and now >= self._changed_at + _UNPROVEN_SECONDS:
+            return self._grow(now, min(self._step, _UNPROVEN_STEP), "headroom")
+        return None
+
+    def _tried(self, now: float, pause: float = 0.0) -> Reason | None:
+        # A round takes in the whole of a pause, or its cost would not be known.
+        over = self._round.tries >= self._round.peak > 0 and now >= self._held_until
+        reason = self._end_round(now) if over else None
+        self._held_until = max(self._held_until, now + pause)
+        if self.in_flight > self.cap:  # the last cut has yet to take effect, and this says nothing about it
+            self._round = _Round(self._held_until, self.cap)
+            self._changed_at = self._held_until
+        elif now >= self._round.began:
+            self._round.tries += 1
+            self._round.paused += self._held_until - now  # the call that follows this one waits that long
+        return reason
+
+    def _end_round(self, now: float) -> Reason | None:
+        ended = self._round
+        if ended.is_many(ended.timeouts):
+            return self._back_off(now, now - ended.began, 1 - ended.timeouts / ended.tries, "timeouts")
+        lost = ended.paused / ended.peak
+        if (ended.told_to_wait or ended.is_many(ended.refusals)) and lost > _TOLERATED_PAUSES * (now - ended.began):
+            return self._back_off(now, lost, 1 - _PAUSED_SHARE_CUT * lost / (now - self._changed_at), "rate limit")
+        self._proven = ended.peak >= self.cap
+        self._round = _Round(now, self.in_flight)
+        if self._proven and self.cap < self._blind_limit:
+            return self._grow(now, min(self._step, self._blind_limit / self.cap - 1), "probe")
+        return None
+
+    def _overload(self, now: float, load: Load) -> tuple[float, Reason] | None:
+        """The share of the episodes in flight that the engines have room for, if they have too many."""
+        if load.waiting <= max(1, _QUEUE_TOO_LONG * load.running):
+            self._queued_since = None
+        elif self._queued_since is None:
+            self._queued_since = now
+        served = load.running / (load.running + load.waiting) if load.waiting else 1.0
+        if load.preempted:
+            return served * _CUT_AFTER_PREEMPTION, "preemptions"
+        if self._queued_since is not None and now >= self._queued_since + _QUEUE_SECONDS:
+            return served * (1 + _QUEUE_TARGET), "queue"
+        if load.kv is not None and load.kv > _KV_TOO_FULL:
+            return _KV_TARGET / load.kv, "kv cache"
+        return None
+
+    def _back_off(self, now: float, lost_seconds: float, share: float, reason: Reason) -> Reason | None:
+        self._rest_until = now + min(_LONGEST_REST, _REST_PER_LOST_SECOND * lost_seconds)
+        self._step, self._was_refused = _STEP_AFTER_REFUSAL, True
+        foothold, self._foothold = self._foothold or 0, None
+        return self._cut(now, max(share, foothold / self.cap), reason)
+
+    def _cut(self, now: float, share: float, reason: Reason) -> Reason | None:
+        self.opening, self._was_draining = False, True
+        return self._move(now, int(min(self.cap, self._round.peak) * max(_DEEPEST_CUT, share)), reason)
+
+    def _grow(self, now: float, step: float, reason: Reason) -> Reason | None:
+        if now < self._rest_until:
+            return None
+        if self._was_refused:
+            self._rest_until, self._foothold = now + _STEP_SECONDS, self._foothold or self.cap
+        self._step = min(_LARGEST_STEP, self._step * _STEP_GROWTH)
+        return self._move(now, max(self.cap + 1, round(self.cap * (1 + step))), reason)
+
+    def _move(self, now: float, wanted: int, reason: Reason) -> Reason | None:
+        before, self.cap = self.cap, max(self._least, min(self._most, wanted))
+        # An API may refuse a burst that it would take if spread out, so a probe is let in over a round of replies.
+        self._released = before if reason == "probe" else self.cap
+        self._release_step = max(0, self.cap - before) / before
+        self.opening = self.opening and self.cap < self._most
+        self._changed_at, self._proven, self._queued_since = now, False, None
+        self._round = _Round(now, min(self.in_flight, self.cap))
+        return reason if self.cap != before else None

@@ -1,0 +1,210 @@
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from load.simulation import Api, Engine, simulate
+
+from orchestrator.concurrency.controller import Controller, Load
+
+IDLE = Load(running=4, waiting=0, kv=0.05)
+
+
+class Driver:
+    """Keeps a controller's cap full, as a run with plenty of work does."""
+
+    def __init__(self, least=8, most=256):
+        self.now = 0.0
+        self.controller = Controller(least, most, self.now)
+        self.fill()
+
+    @property
+    def cap(self):
+        return self.controller.cap
+
+    def fill(self):
+        while self.controller.has_room:
+            self.controller.enter()
+
+    def drain(self):
+        while self.controller.in_flight > self.cap:
+            self.controller.leave()
+
+    def round(self, timeouts=0):
+        """Two seconds, in which each episode gets one answer. Returns the reason for any change."""
+        self.now += 2
+        tell, reasons = self.controller, []
+        for number in range(self.cap + 1):
+            reasons.append(tell.timed_out(self.now) if number < timeouts else tell.replied(self.now))
+            self.fill()
+        return next(filter(None, reasons), None)
+
+    def read(self, load, after=1):
+        self.now += after
+        reason = self.controller.read(self.now, load)
+        self.fill()
+        return reason
+
+    def grow_to(self, cap, load=IDLE):
+        for _ in range(20):
+            if self.cap < cap:
+                self.round()
+                self.read(load)
+        assert self.cap == cap
+        return self
+
+
+class AtMostSixty(Api):
+    def offer(self, now, request):
+        return len(self._due) < 60 and super().offer(now, request)
+
+
+@pytest.mark.parametrize(
+    ("server", "episodes", "fixed", "options"),
+    [
+        pytest.param(lambda: Engine(2400, 3000), 6000, [48, 80, 96, 256], {}, id="an engine whose cache halves"),
+        pytest.param(lambda: Engine(2400, 3000), 1200, [80, 96], {"turns": 5}, id="the same with five turns"),
+        pytest.param(lambda: Engine(2400, slowness=200), 2000, [80, 96], {"tick": 1}, id="replies that take minutes"),
+        pytest.param(lambda: Engine(24000, slots=32), 3000, [32, 48], {}, id="an engine with few slots"),
+        pytest.param(lambda: Api(100, 50, 0.4), 10000, [36, 40, 44, 256], {}, id="a limit for each second"),
+        pytest.param(lambda: Api(10, 600, 5), 6000, [50, 64, 256], {"tick": 0.1}, id="a limit for each minute"),
+        pytest.param(lambda: Api(100, 50, 0.4, None), 6000, [40, 64], {}, id="429s without Retry-After"),
+        pytest.param(lambda: AtMostSixty(1e4, 1e4, 2), 10000, [60], {}, id="a limit on calls at once"),
+    ],
+)
+def test_the_adaptive_cap_gets_nine_tenths_of_the_best_fixed_caps_throughput(server, episodes, fixed, options):
+    best = min(simulate(server(), episodes, cap, cap, **options).seconds for cap in fixed)
+    assert best / simulate(server(), episodes, 8, 256, **options).seconds >= 0.9
+
+
+def test_when_an_engines_cache_halves_so_does_the_cap_and_most_preemptions_are_avoided():
+    adaptive, fixed = Engine(2400, 2000), Engine(2400, 2000)
+    run = simulate(adaptive, 4000, 8, 256)
+    simulate(fixed, 4000, 256, 256)
+    assert 70 <= max(cap for _, cap, _ in run.changes) <= 110
+    assert all(28 <= cap <= 55 for at, cap, _ in run.changes if at > run.seconds * 0.6)
+    assert adaptive.preemptions < fixed.preemptions / 10
+
+
+def test_a_rate_limit_that_falls_and_then_rises_is_followed_both_ways():
+    api = Api(100, 50, 0.4)
+
+    def vary(now):
+        api.rate = 25 if 60 <= now < 120 else 100
+
+    changes = simulate(api, 22000, 2, 256, each_tick=vary).changes
+    assert 7 <= [cap for at, cap, _ in changes if at < 120][-1] <= 14
+    assert 32 <= changes[-1][1] <= 55
+
+
+def test_stray_429s_that_have_nothing_to_do_with_load_do_not_keep_the_cap_down():
+    class Flaky(Api):
+        dice = random.Random(1)
+
+        def offer(self, now, request):
+            return self.dice.random() > 0.02 and super().offer(now, request)
+
+    run = simulate(Flaky(1e4, 1e4, 2, None), 5000, 8, 256)
+    assert run.refusals > 50
+    assert run.changes[-1][1] == 256
+
+
+def test_timeouts_cut_the_cap_by_their_share_and_a_stray_one_does_not():
+    driver = Driver(most=64).grow_to(64)
+    assert driver.round(timeouts=1) is None
+    assert driver.round(timeouts=16) == "timeouts"
+    assert 46 <= driver.cap <= 50
+
+
+def test_gauges_that_go_dark_are_not_taken_for_an_idle_engine():
+    driver = Driver().grow_to(32)
+    for _ in range(50):
+        driver.read(None)
+        driver.round()
+    assert driver.cap == 32
+    assert driver.read(IDLE) == "headroom"
+
+
+def test_with_the_gauges_dark_a_cut_is_still_made_and_undone_only_as_far_as_they_last_saw():
+    driver = Driver().grow_to(32)
+    driver.read(None)
+    assert driver.round(timeouts=32) == "timeouts"
+    driver.drain()
+    for _ in range(200):
+        driver.read(None)
+        driver.round()
+    assert driver.cap == 32
+
+
+def test_nothing_grows_before_the_first_poll_nor_while_a_replica_is_missed():
+    driver = Driver()
+    driver.round()
+    assert driver.cap == 8
+    assert driver.read(Load(4, 0, 0.05, partial=True)) is None
+    assert driver.read(IDLE) == "headroom"
+
+
+def test_a_cap_that_is_not_being_used_does_not_grow():
+    controller = Controller(8, 256, 0)
+    for _ in range(3):
+        controller.enter()
+    for now in range(100):
+        controller.replied(now)
+        controller.read(now, IDLE)
+    assert controller.cap == 8
+
+
+def test_one_overload_is_one_cut_however_long_its_episodes_take_to_end():
+    driver, overloaded = Driver().grow_to(64), Load(running=48, waiting=16, kv=1, preempted=5)
+    assert driver.read(overloaded) == "preemptions"
+    assert driver.cap == 43
+    assert not any(driver.read(overloaded) for _ in range(100))
+    assert driver.controller.in_flight == 64
+    driver.drain()
+    assert [driver.read(overloaded), driver.read(overloaded)] == [None, "preemptions"]
+
+
+def test_only_a_queue_that_lasts_is_cut_and_a_short_one_is_left():
+    driver, queued = Driver().grow_to(64), Load(running=40, waiting=24)
+    assert not any(driver.read(load) for load in [queued, queued, Load(60, 4), queued, queued])
+    assert driver.read(queued) == "queue"
+    assert driver.cap == 44
+
+
+def test_a_full_cache_is_trimmed_before_it_preempts():
+    driver = Driver().grow_to(64)
+    assert driver.read(Load(64, 0, kv=0.98)) == "kv cache"
+    assert driver.cap == 55
+
+
+def test_an_empty_engine_is_given_more_before_its_first_slow_reply():
+    driver = Driver()
+    assert driver.read(IDLE) is None
+    assert driver.read(IDLE, after=10) == "headroom"
+    assert driver.read(Load(10, 0, kv=0.6), after=60) is None
+
+
+_counts = st.floats(0, 1000)
+_loads = st.builds(Load, _counts, _counts, st.none() | st.floats(0, 100), st.sampled_from([0, 0, 3]), st.booleans())
+_events = st.one_of(
+    st.sampled_from([("replied",), ("timed_out",), ("leave",), ("fill",)]),
+    st.tuples(st.just("rate_limited"), st.none() | st.floats(0.001, 900)),
+    st.tuples(st.just("read"), st.none() | _loads),
+)
+
+
+@given(st.integers(1, 4), st.integers(0, 30), st.lists(st.tuples(st.sampled_from([0, 0.1, 30]), _events), min_size=30))
+def test_whatever_happens_the_cap_stays_in_bounds_each_change_has_a_reason_and_work_can_go_on(least, more, events):
+    driver = Driver(least, least + more)
+    controller = driver.controller
+    for delay, (name, *arguments) in events:
+        driver.now += delay
+        before = controller.cap
+        if name == "fill":
+            driver.fill()
+        elif name == "leave":
+            controller.in_flight and controller.leave()
+        else:
+            assert bool(getattr(controller, name)(driver.now, *arguments)) == (controller.cap != before)
+        assert least <= controller.cap <= least + more
+        assert controller.has_room or controller.in_flight >= least
