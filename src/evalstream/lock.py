@@ -102,6 +102,9 @@ class RunLock:
             if is_held(self.path):
                 os.close(self._fd)
                 raise self._refusal() from None
+        if not os.fstat(self._fd).st_nlink:  # its last holder removed it between our open and our flock
+            os.close(self._fd)
+            self._take()
 
     def _outwait(self, holder: Holder, on_wait: Callable[[str], None]) -> None:
         age = max(0.0, time.time() - holder.heartbeat)

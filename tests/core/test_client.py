@@ -204,6 +204,22 @@ def test_an_overflow_that_cannot_be_mended_is_not_retried(model, complaint, firs
     assert len(model.requests) == 1
 
 
+@pytest.mark.parametrize(
+    ("status", "body", "cause"),
+    [
+        (200, completion("insufficient funds for a longer context window", "abort"), "server"),
+        (422, {"detail": [{"msg": "Field required", "input": "what is a context window?"}]}, "request"),
+        (400, {"message": "[{'type': 'missing', 'input': 'insufficient funds'}]"}, "request"),
+        (400, {"error": {"message": "Provider returned error", "metadata": {"raw": NO_ROOM[2]}}}, "context"),
+        (400, {"error": {"message": "Too long", "code": "context_length_exceeded"}}, "context"),
+        (429, {"error": {"message": "Check your plan", "type": "insufficient_quota", "code": "x"}}, "fatal"),
+        (200, {"error": {"message": "Slow down", "code": 429}}, "rate_limit"),
+    ],
+)
+def test_a_fault_is_known_by_the_servers_own_words_and_not_by_what_it_echoes(status, body, cause):
+    assert faults.from_response(status, json.dumps(body).encode(), None, proven=True).cause == cause
+
+
 def test_retry_after_is_read_as_seconds_or_a_date_and_junk_is_ignored():
     assert faults.parse_retry_after("1.5") == 1.5
     assert 590 < faults.parse_retry_after(email.utils.formatdate(time.time() + 600, usegmt=True)) <= 600
@@ -289,7 +305,9 @@ def test_a_stream_is_put_together_as_the_whole_reply_would_be(model):
 def test_a_stream_times_out_on_silence_and_not_on_length(model):
     model.script = lambda request: events(request, [delta(content="x")] * 25, pause=0.1)
     assert ask(model, stream=True, timeout=2, max_retries=0).reply.text == "x" * 25
-    model.script = lambda request: events(request, itertools.repeat(b": still here\n\n"), pause=0.02)
+    model.script = lambda request: events(
+        request, itertools.cycle([b": still here\n\n", delta(content="")]), pause=0.02
+    )
     assert fault_of(model, stream=True, timeout=0.2, max_retries=0).cause == "timeout"
 
 

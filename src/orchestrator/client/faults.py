@@ -23,6 +23,7 @@ _CONTEXT = re.compile(
     r"|input tokens exceed",
     re.I,
 )
+_ECHO = re.compile(r"""['"]input['"]: ?|input_value=""")  # where a validation error starts to quote the request
 _CAP_TOO_LARGE = re.compile(r"max_(completion_)?tokens'? is too large", re.I)
 _WINDOW = re.compile(
     r"(?:context (?:length|size|window)|model length|total_tokens|model_len|takes at most|completion tokens of|"
@@ -41,7 +42,7 @@ _UNWANTED = re.compile(
 )
 
 
-@dataclass
+@dataclass(eq=False)
 class Fault(Exception):
     cause: Cause
     message: str
@@ -55,15 +56,18 @@ class Fault(Exception):
 def from_response(status: int, body: bytes, retry_after: str | None, *, proven: bool) -> Fault:
     """`proven` says that this model has answered here before, so that a 403 or 404 is not about the config."""
     text = body[:100_000].decode("utf-8", "replace")
-    said = _server_message(text)
-    if status == 200 and (inner := re.search(r'"(?:code|status)"\s*:\s*"?([45]\d\d)\b', text)):
+    complaint = _complaint(text)
+    said = " ".join((complaint or text).split()) or "(an empty body)"
+    # A body may also hold the prompt or part of a reply, whose words must not pass for the server's.
+    own_words = _ECHO.split(complaint or ("" if status == 200 else text))[0]
+    if status == 200 and complaint and (inner := re.search(r'"(?:code|status)"\s*:\s*"?([45]\d\d)\b', text)):
         status = int(inner[1])  # a gateway that had already sent its own status line
     cause: Cause
-    if _QUOTA.search(text) or status in (401, 402, 407):
+    if _QUOTA.search(own_words) or status in (401, 402, 407):
         cause = "fatal"
     elif status == 429:
         cause = "rate_limit"
-    elif _CONTEXT.search(text) or _CAP_TOO_LARGE.search(text):
+    elif _CONTEXT.search(own_words) or _CAP_TOO_LARGE.search(own_words):
         cause = "context"
     elif status in (403, 404, 405):
         cause = "fatal" if not proven else "request" if status == 403 else "server"
@@ -74,20 +78,25 @@ def from_response(status: int, body: bytes, retry_after: str | None, *, proven: 
     return Fault(cause, f"HTTP {status}: {said}", status, parse_retry_after(retry_after))
 
 
-def _server_message(text: str) -> str:
+def _complaint(text: str) -> str | None:
+    """The message in a JSON error of any server's shape, with its code and what a gateway quotes from upstream."""
     try:
         found: Any = loads(text)
     except ValueError:
-        found = None
+        return None
     found = found[0] if isinstance(found, list) and found else found
-    code = None
-    while isinstance(found, dict) and (key := next((k for k in ("error", "message", "detail") if found.get(k)), None)):
-        code = found.get("code") or found.get("type") or code
-        found = found.get("message") if isinstance(found.get("message"), str) and key == "error" else found[key]
-    message = found if isinstance(found, str) else text
-    if isinstance(code, str) and code not in message:
-        message += f" ({code})"
-    return " ".join(message.split()) or "(an empty body)"
+    remarks: list[Any] = []
+    while isinstance(found, dict):
+        metadata = found.get("metadata")
+        remarks += [found.get("code"), found.get("type"), isinstance(metadata, dict) and metadata.get("raw")]
+        keys = (
+            ("error", "message", "detail") if isinstance(found.get("error"), dict) else ("message", "detail", "error")
+        )
+        found = next((found[key] for key in keys if found.get(key)), None)
+    if not isinstance(found, str):
+        return None
+    unsaid = dict.fromkeys(remark for remark in remarks if isinstance(remark, str) and remark not in found)
+    return f"{found} ({', '.join(unsaid)})" if unsaid else found
 
 
 def parse_retry_after(header: str | None) -> float | None:

@@ -73,15 +73,15 @@ class EventStream:
         self.ended = False
 
     def feed(self, data: bytes) -> bool:
-        """Returns whether the data held an event, as opposed to keep-alive comments. Raises ValueError."""
+        """Returns whether the reply grew, which a keep-alive does not make it do. Raises ValueError."""
         *lines, self._unfinished = (self._unfinished + data).split(b"\n")
-        events = [line[5:].strip() for line in lines if line.startswith(b"data:")]
-        for event in filter(None, events):
+        grew = False
+        for event in filter(None, (line[5:].strip() for line in lines if line.startswith(b"data:"))):
             if event == b"[DONE]":
                 self.ended = True
             elif isinstance(chunk := loads(event), dict):
-                self._absorb(chunk)
-        return bool(events)
+                grew |= self._absorb(chunk)
+        return grew
 
     def body(self) -> dict[str, Any] | None:
         """None if the stream was cut short."""
@@ -95,7 +95,7 @@ class EventStream:
             call.pop("index", None)
         return {**self._body, "choices": [{**self._choice, "message": message}]}
 
-    def _absorb(self, chunk: dict[str, Any]) -> None:
+    def _absorb(self, chunk: dict[str, Any]) -> bool:
         self._body.update({key: value for key, value in chunk.items() if value and key != "choices"})
         choices = chunk.get("choices")
         if isinstance(choices, list) and choices and isinstance(choice := choices[0], dict):
@@ -104,6 +104,9 @@ class EventStream:
                     _grow(self._choice, {key: value})
                 elif value is not None:
                     self._choice[key] = value
+            delta = choice.get("delta")
+            return isinstance(delta, dict) and any(value for key, value in delta.items() if key != "role")
+        return False
 
 
 def _grow(whole: dict[str, Any], piece: dict[str, Any]) -> None:
