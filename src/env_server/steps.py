@@ -15,12 +15,15 @@ from typing import Any
 from env_server.beacon import Beacon
 from env_server.clock import Clock
 
+_LONG_STEP_SECONDS = 0.02
+
 
 class Steps:
     """One for each worker."""
 
-    def __init__(self, beacon: Beacon) -> None:
+    def __init__(self, beacon: Beacon, after_long_step: Callable[[], None]) -> None:
         self.beacon = beacon
+        self.after_long_step = after_long_step
         self.held = 0.0
         """Seconds for which any episode has held the loop."""
         self.threaded: list[int] = []
@@ -63,6 +66,8 @@ class Account:
             self._own += seconds
             self._steps.held += seconds
             self._entered = 0.0
+            if seconds > _LONG_STEP_SECONDS:
+                self._steps.after_long_step()
 
     async def in_thread(self, work: Callable[[], Any]) -> Any:
         """Run blocking code on a thread of its own, which is abandoned if it never returns."""

@@ -27,7 +27,7 @@ class Worker:
     def __init__(self, taskset: Taskset, beacon: Beacon, pipe: Pipe) -> None:
         self._taskset = taskset
         self._catalogue = Catalogue(taskset)
-        self._steps = Steps(beacon)
+        self._steps = Steps(beacon, pipe.catch_up)
         self._send = pipe.outbox.put
         self._players: dict[int, Player] = {}
         self._surveys: set[asyncio.Task[None]] = set()
@@ -50,6 +50,7 @@ class Worker:
 
     async def enforce_deadlines(self) -> None:
         while True:
+            self._steps.beacon.pulse()
             await asyncio.sleep(_TICK_SECONDS)
             for player in list(self._players.values()):
                 player.tick()
