@@ -34,6 +34,9 @@ class Size(Struct, gc=False):
 class RunIndex:
     """Holds a tally and the offsets of each episode's records. Transcripts are read when they are asked for."""
 
+    reader: StreamReader
+    _head: bytes
+
     def __init__(self, folder: RunFolder, *, limit: int | None = None) -> None:
         if not folder.is_run():
             raise ConfigError(f"{folder.path} is not a run folder: it has no traces.jsonl")
