@@ -33,6 +33,8 @@ class Trace:
     prompt: list[bytes] = field(default_factory=list)
     reply: Reply | None = None
     tools: bytes = b"[]"
+    by_policy: bool = False
+    """The policy's own code wrote its opening, so a prompt that is too long is the policy's affair."""
 
     def shared(self, prompt: Sequence[bytes]) -> int:
         """How many of the latest call's messages and reply open this prompt."""
@@ -65,16 +67,22 @@ class Calls:
         self.limit: Limit | None = None
         """The first limit that the policy reached, whether or not the taskset caught it."""
         self.out_of_time = False
+        self.policy_has_acted = False
 
-    def new_trace(self, seat: str) -> Trace:
+    def check_seat(self, seat: str) -> None:
         if seat not in self._rules:
             raise ValueError(f"the taskset declares no seat {seat!r}; {nearest(seat, self._rules)}")
-        return Trace(next(self._traces), seat)
+
+    def new_trace(self, seat: str, by_policy: bool = False) -> Trace:
+        self.check_seat(seat)
+        return Trace(next(self._traces), seat, by_policy=by_policy)
 
     async def ask(self, trace: Trace, messages: Sequence[Any], tools: bytes) -> Reply:
         return await self.ask_encoded(trace, encode_prompt(messages), tools)
 
     async def ask_encoded(self, trace: Trace, prompt: list[bytes], tools: bytes) -> Reply:
+        if self._rules[trace.seat].harness.get("id") == "oracle":
+            raise EpisodeError(f"seat {trace.seat} has no model under the oracle harness, which answers only say()")
         keep = trace.shared(prompt)
         call = next(self._numbers)
         changed_tools = None if tools == trace.tools else tools
@@ -89,7 +97,9 @@ class Calls:
         finally:
             self._clock.resume(paused_at, seconds)
         if isinstance(answer, Denial):
-            raise self.reach(answer.stop)
+            recoverable = trace.by_policy and answer.stop == "context"
+            raise LimitReached("context") if recoverable else self.reach(answer.stop)
+        self.policy_has_acted |= self._rules[trace.seat].role == "policy"
         self._seat_seconds[trace.seat] = self._seat_seconds.get(trace.seat, 0.0) + seconds
         trace.call, trace.turn, trace.prompt, trace.tools = call, answer.turn, prompt, tools
         trace.reply = _read_reply(answer.reply)
@@ -106,8 +116,8 @@ class Calls:
         return LimitReached(stop)
 
     def void(self, trace: Trace) -> None:
-        assert trace.call is not None
-        self._send(Void(self._dispatch, trace.call))
+        if trace.call is not None:  # the oracle's replies come from no call
+            self._send(Void(self._dispatch, trace.call))
 
     def keep(self, name: str, value: bytes) -> None:
         """Record a result. The wire keeps order, so it is in the stream before any call that uses it."""

@@ -1,14 +1,18 @@
 """A conversation: ask, run the tools that are called for, and ask again until there is an answer."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import functools
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from env_server.calls import Trace
-from env_server.tools import run_tool, signature_of
-from evalstream.encoding import dumps, loads
+from env_server.tools import call_tool, run_tool, signature_of
+from evalstream.encoding import digest, dumps, loads, plain
 from evalstream.episode import Chat, Tool
 from evalstream.errors import LimitReached
-from evalstream.messages import Content, Message, ToolCall
+from evalstream.harness import Harness
+from evalstream.messages import Content, Message, Reply
+from evalstream.sandbox import SandboxError
 
 if TYPE_CHECKING:
     from env_server.episode import LiveEpisode
@@ -26,10 +30,10 @@ class LiveChat(Chat):
         self._schemas = dumps([signature_of(tool).schema for tool in tools])
         self._asked: Content | None = None
         self._unanswered = False
+        self._uses: Counter[str] = Counter()
 
     async def say(self, content: Content | None = None) -> str:
-        if content is not None and not isinstance(content, str | list):
-            raise TypeError(f"say() takes text or a list of content parts, not {type(content).__name__}")
+        _check_content(content)
         if content is not None and not (self._unanswered and content == self._asked):
             self.messages.append({"role": "user", "content": content})
             self._asked = content
@@ -40,7 +44,16 @@ class LiveChat(Chat):
             if not (calls := self.reply.tool_calls):
                 return self.reply.text
             for index, call in enumerate(calls):
-                self.messages.append(await self._use(call, f"tool:{self._trace.turn}:{index}"))
+                run = functools.partial(run_tool, self._tools, call, self._episode.account.in_thread)
+                result = await self._record(f"tool:{self._trace.turn}:{index}", run)
+                self.messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+
+    async def use(self, tool: Tool, /, *args: Any) -> str:
+        call = digest([getattr(tool, "__name__", type(tool).__name__), plain(args, lenient=True)])
+        name = f"use:{self._trace.turn or self._trace.number}:{call}"
+        self._uses[name] += 1
+        run = functools.partial(call_tool, tool, self._episode.account.in_thread, *args)
+        return await self._record(f"{name}:{self._uses[name]}", run)
 
     def reject(self) -> None:
         if self.reply is None or self.messages[-1:] != [self.reply.as_message()]:
@@ -50,15 +63,18 @@ class LiveChat(Chat):
         self.reply = None
         self._unanswered = True
 
-    async def _use(self, call: ToolCall, name: str) -> Message:
+    async def _record(self, name: str, run: Callable[[], Awaitable[tuple[bool, str]]]) -> str:
         """Run a tool. On a replay it runs again, to rebuild its state, but the model sees the first result."""
         episode = self._episode
         try:
             async with episode.interruptible():
-                ok, content = await run_tool(self._tools, call, episode.account.in_thread)
+                ok, content = await run()
             result = {"ok": ok, "content": content}
         except LimitReached as limit:
             result = {"ok": False, "limit": limit.stop}
+        except SandboxError as error:
+            episode.fail(error)
+            raise
         if (recorded := episode.results.get(name)) is None:
             episode.calls.keep(name, dumps(result))
         else:
@@ -66,4 +82,53 @@ class LiveChat(Chat):
             episode.diverged |= now["ok"] != result["ok"]
         if "limit" in result:
             raise episode.calls.reach(result["limit"])  # type: ignore[arg-type]
-        return {"role": "tool", "tool_call_id": call.id, "content": str(result["content"])}
+        return str(result["content"])
+
+
+class HarnessedChat(Chat):
+    """The same conversation, with the harness's tools, instructions and `say`."""
+
+    def __init__(
+        self, episode: "LiveEpisode", harness: Harness, trace: Trace, system: str | None, tools: Sequence[Tool]
+    ) -> None:
+        own = {signature_of(tool).name for tool in tools}
+        added = [tool for tool in harness.tools() if signature_of(tool).name not in own]
+        system = "\n\n".join(filter(None, [system, harness.instructions()]))
+        self._chat = LiveChat(episode, trace, system, [*tools, *added])
+        self._harness = harness
+        self._asked: Content | None = None
+        self._unanswered = False
+
+    @property
+    def messages(self) -> list[Message]:
+        return self._chat.messages
+
+    @messages.setter
+    def messages(self, messages: list[Message]) -> None:
+        self._chat.messages = messages
+
+    @property
+    def reply(self) -> Reply | None:
+        return self._chat.reply
+
+    @reply.setter
+    def reply(self, reply: Reply | None) -> None:
+        self._chat.reply = reply
+
+    async def say(self, content: Content | None = None) -> str:
+        _check_content(content)
+        again = self._unanswered and content in (None, self._asked)
+        self._asked, self._unanswered = self._asked if again else content, False
+        return await self._harness.say(self._chat, None if again else content)
+
+    async def use(self, tool: Tool, /, *args: Any) -> str:
+        return await self._chat.use(tool, *args)
+
+    def reject(self) -> None:
+        self._chat.reject()
+        self._unanswered = True
+
+
+def _check_content(content: Any) -> None:
+    if content is not None and not isinstance(content, str | list):
+        raise TypeError(f"say() takes text or a list of content parts, not {type(content).__name__}")

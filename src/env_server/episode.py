@@ -8,18 +8,25 @@ import random
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from env_server.beacon import PHASES
 from env_server.calls import Calls, TooLarge, Trace, encode_prompt
-from env_server.chat import LiveChat
+from env_server.chat import HarnessedChat, LiveChat
+from env_server.equipment import Equipment, sandbox_needs
 from env_server.steps import Account
 from env_server.tools import invoke, signature_of
 from evalstream.encoding import digest, dumps, loads, plain
 from evalstream.episode import Chat, Episode, Link, PhaseName, PhaseScope, Tool
+from evalstream.harness import Harness
 from evalstream.limits import TOOL_OUTPUT_BYTES, too_large
 from evalstream.messages import Message, Reply
+from evalstream.sandbox import Sandbox, SandboxError
+from evalstream.taskset import Taskset
 from evalstream.wire.messages import Dispatch, Entered, SeatRules, ToClient
+
+if TYPE_CHECKING:
+    from env_server.sandbox.lease import Lease
 
 _LOOSE_TRACES = 32  # how far back `complete` looks for the call that a new one continues
 
@@ -31,7 +38,14 @@ class LiveEpisode(Episode):
         rules: Mapping[str, SeatRules],
         account: Account,
         send: Callable[[ToClient], None],
+        taskset: Taskset,
+        on_failure: Callable[[SandboxError], None],
     ) -> None:
+        self.taskset = taskset
+        self.task: Any = None
+        self.equipment: Mapping[str, Equipment] = {}
+        self.lease: Lease | None = None
+        self._on_failure = on_failure
         self.rollout = max(0, dispatch.rollout)
         self.earlier: Sequence[Link] = ()
         self.rules = rules
@@ -51,7 +65,29 @@ class LiveEpisode(Episode):
         return random.Random(self._dispatch.seed)
 
     def chat(self, seat: str = "agent", system: str | None = None, tools: Sequence[Tool] = ()) -> Chat:
-        return LiveChat(self, self.calls.new_trace(seat), system, tools)
+        trace, own = self.calls.new_trace(seat), self.equipment[seat]
+        if own.harness is Harness:
+            return LiveChat(self, trace, system, tools)
+        return HarnessedChat(self, own.harness(self, seat, **own.harness_options), trace, system, tools)
+
+    async def sandbox(self, seat: str = "agent") -> Sandbox:
+        self.calls.check_seat(seat)
+        if self.lease is None:
+            from env_server.sandbox.lease import Lease
+
+            self.lease = Lease(self, sandbox_needs(self.taskset, self.task, self.equipment))
+            self.teardown = self.teardown or contextlib.AsyncExitStack()
+            self.teardown.push_async_callback(self.lease.close)
+        return await self.lease.get(seat)
+
+    def fail(self, error: SandboxError) -> SandboxError:
+        """Settle the episode as this error, so that no `except` can turn it into a score."""
+        self._on_failure(error)
+        return error
+
+    def policy_has_acted(self, seat: str) -> bool:
+        """Whether the state of this seat's sandbox may be the policy's doing."""
+        return self.rules[seat].role == "policy" and self.calls.policy_has_acted
 
     async def complete(
         self,

@@ -13,10 +13,13 @@ import msgspec
 
 from env_server.catalogue import Catalogue
 from env_server.episode import LiveEpisode
+from env_server.equipment import Equipment
 from env_server.steps import Account, Steps
 from env_server.verdicts import as_score, check_score, overran, raised
 from evalstream.episode import Link
 from evalstream.errors import EpisodeError
+from evalstream.sandbox import SandboxWrecked
+from evalstream.score import Score
 from evalstream.taskset import Taskset
 from evalstream.wire.messages import Dispatch, Done, SeatRules, ToClient
 
@@ -37,16 +40,13 @@ def read_rules(encoded: bytes) -> tuple[dict[str, SeatRules], dict[str, float]]:
     return rules, timeouts
 
 
-def check_rules(taskset: Taskset, rules: Mapping[str, SeatRules]) -> None:
-    """Raise ConfigError if a seat's harness or runtime cannot be served here."""
-
-
 class Player:
     def __init__(
         self,
         dispatch: Dispatch,
         taskset: Taskset,
         catalogue: Catalogue,
+        equip: Callable[[bytes], Mapping[str, Equipment]],
         steps: Steps,
         send: Callable[[ToClient], None],
         on_finished: Callable[[Done], None],
@@ -55,10 +55,12 @@ class Player:
         self._dispatch = dispatch
         self._taskset = taskset
         self._catalogue = catalogue
+        self._equip = equip
+        self._playing = True
         self._on_finished: Callable[[Done], None] | None = on_finished
         self._account = Account(steps, dispatch.id, timeouts)
         self._done: Done | None = None
-        self.episode = LiveEpisode(dispatch, rules, self._account, send)
+        self.episode = LiveEpisode(dispatch, rules, self._account, send, taskset, self._fail)
         self._task = self._account.start(self._play())
         self._task.add_done_callback(lambda _: self._finish())
 
@@ -76,6 +78,13 @@ class Player:
     def cancel(self) -> None:
         self._cut_off(raised(self._dispatch.id, EpisodeError("cancelled")))
 
+    def _fail(self, error: EpisodeError) -> None:
+        if self._done is None:
+            self._done = raised(self._dispatch.id, error)
+            self._account.closes_at = time.monotonic() + _UNWIND_SECONDS
+            # Later, since this may be the episode's own step, and the cancelling must not land in its teardown.
+            asyncio.get_running_loop().call_soon(lambda: self._playing and self._task.cancel())
+
     def _cut_off(self, done: Done) -> None:
         if self._done is None:
             self._done = done
@@ -85,14 +94,16 @@ class Player:
     async def _play(self) -> None:
         dispatch, episode, clock = self._dispatch, self.episode, self._account.clock
         try:
-            task = copy.deepcopy(await self._find(dispatch.task, dispatch.digest))
+            episode.equipment = self._equip(dispatch.rules)
+            task = episode.task = copy.deepcopy(await self._find(dispatch.task, dispatch.digest))
             episode.earlier = [
                 Link(copy.deepcopy(await self._find(link.task, link.digest)), as_score(link.verdict))
                 for link in dispatch.earlier
             ]
-            done = Done(dispatch.id, check_score(await self._taskset.run(task, episode), episode.rules))
+            done = Done(dispatch.id, check_score(await self._run(task), episode.rules))
         except BaseException as error:
             done = raised(dispatch.id, error)
+        self._playing = False
         if done.error is None and clock.left() < -_LATE_SECONDS:  # it blocked, so no tick could cut it off
             done = overran(dispatch.id, clock.phase)
         self._done = self._done or done
@@ -105,6 +116,17 @@ class Player:
                 traceback.print_exc(file=sys.stderr)
         self._finish()
 
+    async def _run(self, task: Any) -> Any:
+        try:
+            try:
+                return await self._taskset.run(task, self.episode)
+            except ExceptionGroup as group:
+                if group.split(SandboxWrecked)[1] is None:
+                    raise SandboxWrecked(group.exceptions[0]) from group
+                raise
+        except SandboxWrecked as wreck:
+            return Score(0.0, info={"wrecked": str(wreck)})
+
     async def _find(self, key: str, digest: str) -> Any:
         if self._catalogue.has(key, digest):
             return self._catalogue.find(key, digest)
@@ -116,6 +138,8 @@ class Player:
             return
         on_finished, self._on_finished = self._on_finished, None
         self._account.closes_at = time.monotonic() + _UNWIND_SECONDS
+        if self.episode.lease is not None:
+            self.episode.lease.abandon()
         for task in self._account.tasks - {asyncio.current_task()}:
             task.cancel()
         self._done.limit = self.episode.calls.limit or self._done.limit

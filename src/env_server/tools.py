@@ -14,8 +14,13 @@ from evalstream.episode import Tool
 from evalstream.errors import EpisodeError, LimitReached, nearest
 from evalstream.limits import TOOL_OUTPUT_BYTES, too_large
 from evalstream.messages import ToolCall, parse_arguments
+from evalstream.sandbox import SandboxWrecked
 
 InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
+
+
+class ToolFailed(Exception):
+    """The call failed, and the model is told this text as it stands."""
 
 
 @dataclass(frozen=True)
@@ -80,10 +85,16 @@ async def run_tool(tools: Mapping[str, Tool], call: ToolCall, in_thread: InThrea
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
         return False, f"Error: bad arguments. {'; '.join(faults)}"
     arguments = {str(model.model_fields[field].alias): getattr(checked, field) for field in checked.model_fields_set}
+    return await call_tool(tool, in_thread, **arguments)
+
+
+async def call_tool(tool: Tool, in_thread: InThread, /, *args: Any, **kwargs: Any) -> tuple[bool, str]:
     try:
-        result = await invoke(tool, in_thread, **arguments)
-    except (LimitReached, EpisodeError):
+        result = await invoke(tool, in_thread, *args, **kwargs)
+    except (LimitReached, EpisodeError, SandboxWrecked):
         raise
+    except ToolFailed as failure:
+        return False, scrub(str(failure))
     except (Exception, SystemExit) as error:
         return False, scrub(f"Error: {type(error).__name__}: {error}"[:20_000])
     text = scrub(result) if isinstance(result, str) else dumps(plain(result, lenient=True)).decode()

@@ -1,6 +1,7 @@
 """The process in which a taskset's code runs. The env-server starts it as `python -m env_server.worker`."""
 
 import asyncio
+import functools
 import os
 import socket
 import sys
@@ -10,8 +11,9 @@ import msgspec
 
 from env_server.beacon import Beacon
 from env_server.catalogue import Catalogue
+from env_server.equipment import check_tasks, equip
 from env_server.pipe import Pipe
-from env_server.player import Player, check_rules, read_rules
+from env_server.player import Player, read_rules
 from env_server.steps import Steps
 from evalstream.encoding import scrub
 from evalstream.errors import ConfigError
@@ -24,8 +26,10 @@ _TICK_SECONDS = 0.1
 
 
 class Worker:
-    def __init__(self, taskset: Taskset, beacon: Beacon, pipe: Pipe) -> None:
+    def __init__(self, taskset: Taskset, beacon: Beacon, pipe: Pipe, unconfined: bool) -> None:
         self._taskset = taskset
+        # Each dispatch brings its own rules, and a client need not have asked for a survey.
+        self._equip = functools.lru_cache(64)(lambda rules: equip(taskset, read_rules(rules)[0], unconfined))
         self._catalogue = Catalogue(taskset)
         self._steps = Steps(beacon, pipe.catch_up)
         self._send = pipe.outbox.put
@@ -36,7 +40,7 @@ class Worker:
         for message in wire.read_to_server(frame):
             if isinstance(message, wire.Dispatch):
                 self._players[message.id] = Player(
-                    message, self._taskset, self._catalogue, self._steps, self._send, self._finished
+                    message, self._taskset, self._catalogue, self._equip, self._steps, self._send, self._finished
                 )
             elif isinstance(message, wire.Survey):
                 task = asyncio.create_task(self._survey(message))
@@ -62,8 +66,11 @@ class Worker:
     async def _survey(self, survey: wire.Survey) -> None:
         def choose() -> wire.Tasks | wire.Refusal:
             try:
-                check_rules(self._taskset, read_rules(survey.rules)[0])
-                return wire.Tasks(survey.id, self._catalogue.choose(survey.count, survey.shuffle_seed))
+                equipment = self._equip(survey.rules)
+                chosen = self._catalogue.choose(survey.count, survey.shuffle_seed)
+                tasks = ((task.key, self._catalogue.find(task.key, task.digest)) for task in chosen)
+                check_tasks(self._taskset, tasks, equipment)
+                return wire.Tasks(survey.id, chosen)
             except BaseException as error:
                 return refusal(survey.id, error, "while loading its tasks")
 
@@ -78,11 +85,13 @@ def refusal(number: int, error: BaseException, when: str) -> wire.Refusal:
     return wire.Refusal(number, f"the taskset failed {when}", traceback=trace)
 
 
-async def serve(taskset: Taskset | None, greeting: wire.ToClient, channel: socket.socket, beacon: Beacon) -> None:
+async def serve(
+    taskset: Taskset | None, greeting: wire.ToClient, channel: socket.socket, beacon: Beacon, unconfined: bool
+) -> None:
     worker: Worker | None = None
     pipe = Pipe(lambda frame: worker.receive(frame) if worker else None, lambda: None)
     pipe.outbox.put(greeting)
-    worker = Worker(taskset, beacon, pipe) if taskset else None
+    worker = Worker(taskset, beacon, pipe, unconfined) if taskset else None
     await asyncio.get_running_loop().create_connection(lambda: pipe, sock=channel)
     await (worker.enforce_deadlines() if worker else asyncio.Event().wait())
 
@@ -101,7 +110,7 @@ def main() -> None:
     on_orphaned(end)
     raise_file_limit()
     taskset, greeting = _load(spec.taskset)
-    asyncio.run(serve(taskset, greeting, socket.socket(fileno=channel_fd), Beacon(beacon_fd)))
+    asyncio.run(serve(taskset, greeting, socket.socket(fileno=channel_fd), Beacon(beacon_fd), spec.unconfined))
 
 
 def _load(spec: wire.TasksetSpec) -> tuple[Taskset | None, wire.ToClient]:

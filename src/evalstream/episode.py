@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Any, Literal, Protocol
 
 from evalstream.messages import Content, Message, Reply
+from evalstream.sandbox import Sandbox
 from evalstream.score import Score
 
 PhaseName = Literal["setup", "rollout", "scoring"]
@@ -47,6 +48,13 @@ class Chat(ABC):
         """
 
     @abstractmethod
+    async def use(self, tool: Tool, /, *args: Any) -> str:
+        """Run a tool as if the model had called it, and return what the model would be told.
+
+        A replay runs it again but returns the first result, so the text is safe to put in a prompt.
+        """
+
+    @abstractmethod
     def reject(self) -> None:
         """Void the last reply: it still costs, but leaves the conversation and is never replayed.
 
@@ -80,6 +88,13 @@ class Episode(ABC):
         tools: Sequence[Tool | Mapping[str, Any]] = (),
     ) -> Reply:
         """Make one recorded model call. Tools, as functions or JSON schemas, are offered but not run."""
+
+    @abstractmethod
+    async def sandbox(self, seat: str = "agent") -> Sandbox:
+        """That seat's sandbox, started on first use and removed when the episode ends.
+
+        Waiting for it is not charged to any phase. `Taskset.sandboxes` says what it must have.
+        """
 
     @abstractmethod
     def phase(self, name: PhaseName, *, timeout: float | None = None) -> PhaseScope:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, dataclass_transform
 
 from evalstream.episode import Episode
+from evalstream.sandbox import SandboxSpec
 from evalstream.score import Score
 
 Role = Literal["policy", "opponent", "judge"]
@@ -35,6 +36,8 @@ class Taskset(ABC):
     """The worst and the best reward, for the bounds on an unfinished run's mean."""
     version: ClassVar[int | str | None] = None
     """Stands in for the hash of the code when set: a resume is then refused only if this changes."""
+    needs_harness: ClassVar[bool] = False
+    """It gives the model no tools of its own, so a config that names no harness is refused and not scored 0."""
 
     def __init__(self, **options: Any) -> None:
         known = option_types(type(self))
@@ -60,6 +63,14 @@ class Taskset(ABC):
     def tags(self, task: Any) -> Mapping[str, Any] | Iterable[str]:
         """Groups that get a score of their own, such as `{"subject": "algebra"}`."""
         return ()
+
+    def sandboxes(self, task: Any) -> Mapping[str, SandboxSpec]:
+        """What the task needs of each seat's sandbox. A run that cannot give it is refused before any model call."""
+        return {}
+
+    async def solve(self, task: Any, episode: Episode) -> str | None:
+        """The reference solution, which the `oracle` harness plays in place of each `say`. Returns its answer."""
+        raise NotImplementedError
 
     def active_seats(self) -> Mapping[str, Role]:
         """The seats in use. Override it where they depend on an option."""

@@ -2,22 +2,42 @@
 
 from typing import Any
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from evalstream.config.table import Table
 
 
 class HarnessConfig(Table):
+    """The keys other than `id` are the harness's own options, which the env-server checks."""
+
     model_config = ConfigDict(extra="allow")
 
-    id: str = "null"
-    """The harness, which adds its own tools and instructions to the seat's chats."""
+    id: str = Field(default="null", min_length=1)
+    """null, bash, rlm, oracle or an installed harness: it adds its own tools and instructions to the seat's chats."""
 
 
 class RuntimeConfig(Table):
-    type: str = "auto"
-    """Where model-written code runs."""
+    """Any further keys are the runtime's own options, which the env-server checks."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str = Field(default="auto", min_length=1)
+    """Where model-written code runs: auto, bubblewrap, docker, podman, subprocess (unconfined) or an installed one."""
+    image: str | None = Field(default=None, min_length=1)
+    """A container image, in place of the task's."""
+    network: bool | None = None
+    """Whether sandboxes get a network. Default: only where the task needs one."""
+    cpus: float | None = Field(default=None, ge=0.01)
+    """CPUs for each sandbox. Default: the task's own."""
+    memory_mb: int | None = Field(default=None, ge=16)
+    """Memory for each sandbox. Default: the task's own, else 1024."""
+    max_processes: int | None = Field(default=None, ge=16)
+    """Processes and threads in each sandbox. Default: the task's own, else 4096."""
+    host_cpus: float | None = Field(default=None, gt=0)
+    """CPUs that all sandboxes on the host may ask for at once. Default: all that it has."""
+    host_memory_mb: int | None = Field(default=None, gt=0)
+    """The same for memory. Default: 80% of what it has."""
 
     def identity(self) -> dict[str, Any]:
         """The keys that bear on a score, and so may not change on a resume. Unset ones are left out."""
-        return {}
+        return self.model_dump(exclude={"type", "host_cpus", "host_memory_mb"}, exclude_none=True)

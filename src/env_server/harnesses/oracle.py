@@ -1,0 +1,20 @@
+"""Plays each task's reference solution, to check a taskset without a model."""
+
+from env_server.episode import LiveEpisode
+from evalstream.episode import Chat
+from evalstream.harness import Harness
+from evalstream.messages import Content, Reply
+
+
+class Oracle(Harness):
+    async def say(self, chat: Chat, content: Content | None) -> str:
+        episode = self.episode
+        assert isinstance(episode, LiveEpisode)
+        episode.calls.policy_has_acted = True
+        async with episode.interruptible():
+            answer = await episode.taskset.solve(episode.task, episode)
+        if content is not None:
+            chat.messages.append({"role": "user", "content": content})
+        chat.reply = Reply({"role": "assistant", "content": "" if answer is None else str(answer)}, "stop")
+        chat.messages.append(chat.reply.as_message())
+        return chat.reply.text

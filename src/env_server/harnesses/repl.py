@@ -1,0 +1,91 @@
+"""A persistent Python REPL in a sandbox, driven by ordinary commands, so that it works under any runtime."""
+
+import shlex
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from env_server.sandbox.shell import Excerpt
+from evalstream.encoding import dumps, loads
+from evalstream.limits import MIB
+from evalstream.sandbox import Completed, Sandbox
+
+_GRACE_SECONDS = 10.0  # for the kernel to interrupt the code by itself, which keeps the variables
+_MESSAGE_BYTES = 64 * MIB
+_LOST = "[The REPL was ended. The next call starts a new one, which holds only `context`.]"
+
+
+class CannotStart(Exception):
+    pass
+
+
+class Refused(Exception):
+    """A sub-call that will not be made. The code that asked for it gets a RuntimeError."""
+
+
+class Repl:
+    def __init__(self, sandbox: Sandbox, context: str, ask: Callable[[list[str]], Awaitable[list[str]]]) -> None:
+        self.context = context
+        self._sandbox = sandbox
+        self._ask = ask
+        self._folder = self._pid = self._held = ""
+
+    async def execute(self, code: str, seconds: float, max_output: int) -> Completed:
+        """`seconds` leave out the time that is spent waiting for the model."""
+        if not self._pid:
+            await self._start()
+        if self._held != self.context:
+            self._held = self.context
+            await self.execute(f"context = {self.context!a}", 60, 0)
+        output = Excerpt(max_output)
+        request: dict[str, Any] = {"code": code}
+        while True:
+            seconds, began = max(seconds, 0.01), time.monotonic()
+            done = await self._sandbox.run(
+                self._command("-I -S", "ask"),
+                stdin=dumps({**request, "seconds": seconds}),
+                timeout=seconds + _GRACE_SECONDS,
+                max_output=_MESSAGE_BYTES,
+            )
+            seconds -= time.monotonic() - began
+            output.add(done.stdout.encode())
+            match _parse(done.stderr):
+                case {"prompts": list(prompts)}:
+                    try:
+                        request = {"replies": await self._ask(list(map(str, prompts)))}
+                    except Refused as refusal:
+                        request = {"error": str(refusal)}
+                case {"ending": ending}:
+                    text = bytes(output).decode(errors="replace")
+                    return Completed(int(ending != "ok"), text, "", ending == "timeout")
+                case _:
+                    await self.close()
+                    return Completed(1, bytes(output).decode(errors="replace"), _LOST, done.timed_out)
+
+    async def close(self) -> None:
+        if self._pid:
+            pid, self._pid = self._pid, ""
+            await self._sandbox.run(f"kill -s KILL -- -{pid}; rm -rf {shlex.quote(self._folder)}")
+
+    async def _start(self) -> None:
+        source = Path(__file__).with_name("kernel.py").read_bytes()
+        made = await self._sandbox.run('at=$(mktemp -d) && cat >"$at/kernel.py" && echo "$at"', stdin=source)
+        self._folder, self._held = made.stdout.strip(), self.context
+        if not made.exit_code:
+            serve = self._command("-u", "serve")
+            made = await self._sandbox.run(serve, stdin=self.context, env={"PYTHONIOENCODING": "utf-8:replace"})
+        if made.exit_code or not made.stdout.strip().isdecimal():
+            raise CannotStart(made.stderr.strip()[-500:])
+        self._pid = made.stdout.strip()
+
+    def _command(self, flags: str, verb: str) -> str:
+        folder = shlex.quote(self._folder)
+        return f"python3 {flags} {folder}/kernel.py {verb} {folder}"
+
+
+def _parse(text: str) -> Any:
+    try:
+        return loads(text.rstrip().rpartition("\n")[2])
+    except ValueError:
+        return None

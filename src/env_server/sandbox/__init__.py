@@ -1,0 +1,1 @@
+"""What is the same under every runtime: waiting for room, running commands, and clearing up."""

@@ -1,0 +1,153 @@
+"""Admits sandboxes by the CPU and memory that they ask for, across all of this user's processes on the host.
+
+Each asker makes a numbered ticket file and holds a lock on it. The kernel drops the lock when its holders die, so
+no crash can leak room.
+"""
+
+import asyncio
+import contextlib
+import fcntl
+import functools
+import os
+import stat
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from evalstream.config.agent import RuntimeConfig
+from evalstream.errors import ConfigError
+from evalstream.sandbox import SandboxError, SandboxSpec
+
+_IDLE_CPUS = 0.25  # a sandbox that names no figure mostly waits for the model
+_MEMORY_SHARE = 0.8
+_POLL_SECONDS = 0.05
+_CGROUPS = Path("/sys/fs/cgroup")
+
+_turn = asyncio.Lock()  # only the first of a process's waiters holds a ticket, so that workers take turns
+
+
+class Share(NamedTuple):
+    millicpus: int
+    memory_mb: int
+
+
+def share_of(specs: Sequence[SandboxSpec]) -> Share:
+    return Share(round(sum(spec.cpus or _IDLE_CPUS for spec in specs) * 1000), sum(spec.memory_mb for spec in specs))
+
+
+def room_of(config: RuntimeConfig) -> Share:
+    memory_mb = config.host_memory_mb or int(host_memory_mb() * _MEMORY_SHARE)
+    return Share(round((config.host_cpus or host_cpus()) * 1000), memory_mb)
+
+
+def may_start(own: Share, ahead: Sequence[Share], room: Share) -> bool:
+    """First come, first served, so that a large request is not starved. One larger than the room runs alone."""
+    return not ahead or all(sum(asked) <= limit for *asked, limit in zip(own, *ahead, room, strict=True))
+
+
+def check_fits(spec: SandboxSpec, config: RuntimeConfig, seat: str) -> None:
+    if spec.memory_mb > (most := max(host_memory_mb(), config.host_memory_mb or 0)):
+        raise ConfigError(
+            f"the sandbox asks for {spec.memory_mb:,} MB, and this host has {most:,}; this key can give it less",
+            f"env.{seat}.runtime.memory_mb",
+        )
+
+
+class Ticket:
+    def __init__(self, share: Share) -> None:
+        self.number = 1 + max(_tickets(), default=0)
+        self._path = shared_folder() / f"{self.number}_{share.millicpus}_{share.memory_mb}.ticket"
+        self.fd = os.open(self._path, os.O_CREAT | os.O_RDONLY, 0o600)
+        fcntl.flock(self.fd, fcntl.LOCK_EX)
+
+    def release(self) -> None:
+        """The room is free once every process that was handed `fd` has ended too."""
+        os.close(self.fd)
+
+
+async def admit(share: Share, room: Share) -> Ticket:
+    async with _turn:
+        async with exclusive("tickets"):
+            ticket = Ticket(share)
+        try:
+            told = False
+            while True:
+                async with exclusive("tickets"):
+                    ahead = [other for number, other in _tickets().items() if number < ticket.number]
+                if may_start(share, ahead, room):
+                    return ticket
+                if not told:
+                    print(f"A sandbox is waiting for room on this host, behind {len(ahead)}", file=sys.stderr)
+                    told = True
+                await asyncio.sleep(_POLL_SECONDS)
+        except BaseException:
+            ticket.release()
+            raise
+
+
+@contextlib.asynccontextmanager
+async def exclusive(name: str) -> AsyncIterator[None]:
+    """A lock between episodes, in whichever process they are."""
+    with (shared_folder() / f"{name}.lock").open("ab") as file:
+        while not _try_lock(file.fileno()):
+            await asyncio.sleep(_POLL_SECONDS)
+        yield
+
+
+def shared_folder() -> Path:
+    folder = Path(tempfile.gettempdir()) / f"evalstream-sandboxes-{os.getuid()}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    found = folder.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise SandboxError(f"{folder} is not a folder of this user's alone; remove it, or set $TMPDIR")
+    return folder
+
+
+@functools.cache
+def host_cpus() -> float:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = (int(words[0]) / int(words[1]) for words in _cgroup_limits("cpu.max"))
+    return min([count, *quotas])
+
+
+@functools.cache
+def host_memory_mb() -> int:
+    limits = [*_cgroup_limits("memory.max"), *_cgroup_limits("memory/memory.limit_in_bytes")]
+    return min([psutil.virtual_memory().total, *(int(words[0]) for words in limits)]) >> 20
+
+
+def _cgroup_limits(name: str) -> list[list[str]]:
+    """What a job scheduler or an outer container allows us, at each level that sets a figure."""
+    own, found = Path(), []
+    with contextlib.suppress(OSError):
+        own = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
+    for level in (own, *own.parents):
+        with contextlib.suppress(OSError, IndexError):
+            if (words := (_CGROUPS / level / name).read_text().split())[0].isdecimal():
+                found.append(words)
+    return found
+
+
+def _tickets() -> dict[int, Share]:
+    """Those that are held. The others are removed."""
+    held = {}
+    for path in shared_folder().glob("*.ticket"):
+        with path.open("rb") as file:
+            if _try_lock(file.fileno()):
+                path.unlink()
+            else:
+                number, *asked = map(int, path.stem.split("_"))
+                held[number] = Share(*asked)
+    return held
+
+
+def _try_lock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,108 @@
+"""One episode's sandboxes, from waiting for room to their removal."""
+
+import asyncio
+import contextlib
+import shlex
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from env_server.runtimes.programs import Program
+from env_server.sandbox.capacity import Ticket, admit, room_of, share_of, shared_folder
+from env_server.sandbox.janitor import hire_janitor
+from env_server.sandbox.live import LiveSandbox, as_sandbox_error
+from evalstream.errors import ConfigError
+from evalstream.sandbox import Runtime, SandboxError, SandboxSpec
+
+if TYPE_CHECKING:
+    from env_server.episode import LiveEpisode
+
+_STOP_SECONDS = 25.0
+
+
+class Lease:
+    def __init__(self, episode: "LiveEpisode", needs: Mapping[str, SandboxSpec]) -> None:
+        self._episode = episode
+        self._needs = dict(needs)
+        self._runtimes: dict[str, Runtime] = {}
+        self._starts: dict[str, asyncio.Task[LiveSandbox]] = {}
+        self._started: list[tuple[Runtime, LiveSandbox, Program]] = []
+        self._admitting = asyncio.Lock()
+        self._ticket: Ticket | None = None
+
+    async def get(self, seat: str) -> LiveSandbox:
+        if seat not in self._starts:
+            self._starts[seat] = asyncio.ensure_future(self._start(seat))
+        return await asyncio.shield(self._starts[seat])
+
+    async def close(self) -> None:
+        for start in self._starts.values():
+            start.cancel()
+        try:
+            await asyncio.gather(*self._starts.values(), return_exceptions=True)
+            await asyncio.gather(*(self._stop(*parts) for parts in self._started))
+        finally:
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Leave the rest to the janitors. The room stays taken until they are done."""
+        for _, _, janitor in self._started:
+            janitor.close_input()
+        if self._ticket is not None:
+            self._ticket.release()
+            self._ticket = None
+
+    async def _start(self, seat: str) -> LiveSandbox:
+        episode = self._episode
+        try:
+            with episode.account.clock.paused():
+                runtime = await self._admit(seat)
+                seconds = episode.rules[seat].timeouts.get("setup", runtime.spec.start_timeout)
+                try:
+                    async with asyncio.timeout(seconds):
+                        return await self._bring_up(seat, runtime)
+                except TimeoutError:
+                    raise SandboxError(
+                        f"the sandbox was not up within {seconds:g} s; env.{seat}.timeout.setup sets that"
+                    ) from None
+        except Exception as error:
+            failure = SandboxError(str(error)) if isinstance(error, ConfigError) else as_sandbox_error(error)
+            raise episode.fail(failure) from failure.__cause__
+
+    async def _admit(self, seat: str) -> Runtime:
+        """All that the episode has declared, at once: to hold one while waiting for another could deadlock."""
+        equipment = self._episode.equipment
+        async with self._admitting:
+            self._needs.setdefault(seat, SandboxSpec())
+            for name, spec in self._needs.items():
+                if name not in self._runtimes:
+                    self._runtimes[name] = await asyncio.to_thread(equipment[name].choose_runtime, spec)
+            local = [runtime.spec for runtime in self._runtimes.values() if runtime.local]
+            if local and self._ticket is None:
+                self._ticket = await admit(share_of(local), room_of(equipment[seat].config))
+        return self._runtimes[seat]
+
+    async def _bring_up(self, seat: str, runtime: Runtime) -> LiveSandbox:
+        episode, spec, is_up = self._episode, runtime.spec, False
+        sandbox = LiveSandbox(runtime, lambda: is_up and episode.policy_has_acted(seat), episode.fail)
+        scratch = shared_folder() / runtime.name
+        janitor = await hire_janitor(scratch, runtime.removal(), [self._ticket.fd] if self._ticket else [])
+        self._started.append((runtime, sandbox, janitor))
+        scratch.mkdir()
+        await runtime.start(scratch)
+        # Even with nothing to make: a sandbox that never could run a command must not pass for one that was wrecked.
+        made = await sandbox.run(f"mkdir -p -- {shlex.quote(spec.workdir or '.')}", user="0", timeout=None)
+        if made.exit_code:
+            raise SandboxError(f"the sandbox cannot make its working folder: {made.stderr}")
+        for path, content in spec.files:
+            await sandbox.write(path, content, user="0")
+        is_up = True
+        return sandbox
+
+    async def _stop(self, runtime: Runtime, sandbox: LiveSandbox, janitor: Program) -> None:
+        try:
+            await sandbox.settle()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(runtime.stop(), _STOP_SECONDS)
+        finally:
+            janitor.close_input()
+        await janitor.wait(_STOP_SECONDS)
