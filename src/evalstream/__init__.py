@@ -10,31 +10,64 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evalstream.episode import Chat as Chat
     from evalstream.episode import Episode as Episode
+    from evalstream.episode_result import EpisodeResult as EpisodeResult
     from evalstream.errors import ConfigError as ConfigError
     from evalstream.errors import EpisodeError as EpisodeError
     from evalstream.errors import LimitReached as LimitReached
+    from evalstream.harness import Harness as Harness
     from evalstream.messages import Message as Message
     from evalstream.messages import Reply as Reply
+    from evalstream.monitor import Monitor as Monitor
+    from evalstream.monitor import RunInfo as RunInfo
+    from evalstream.runs import Run as Run
+    from evalstream.runs import open_run as open_run
+    from evalstream.sandbox import Completed as Completed
+    from evalstream.sandbox import Runtime as Runtime
+    from evalstream.sandbox import Sandbox as Sandbox
+    from evalstream.sandbox import SandboxError as SandboxError
+    from evalstream.sandbox import SandboxSpec as SandboxSpec
+    from evalstream.sandbox import SandboxWrecked as SandboxWrecked
     from evalstream.score import Score as Score
     from evalstream.taskset import Chain as Chain
     from evalstream.taskset import Operational as Operational
     from evalstream.taskset import Taskset as Taskset
+    from launcher.api.evaluate import evaluate as evaluate
+    from launcher.api.evaluate import evaluate_async as evaluate_async
 
-_HOMES = {
+_AUTHORING = {
     "Chain": "evalstream.taskset",
     "Chat": "evalstream.episode",
+    "Completed": "evalstream.sandbox",
     "ConfigError": "evalstream.errors",
     "Episode": "evalstream.episode",
     "EpisodeError": "evalstream.errors",
+    "Harness": "evalstream.harness",
     "LimitReached": "evalstream.errors",
     "Message": "evalstream.messages",
     "Operational": "evalstream.taskset",
     "Reply": "evalstream.messages",
+    "Runtime": "evalstream.sandbox",
+    "Sandbox": "evalstream.sandbox",
+    "SandboxError": "evalstream.sandbox",
+    "SandboxSpec": "evalstream.sandbox",
+    "SandboxWrecked": "evalstream.sandbox",
     "Score": "evalstream.score",
     "Taskset": "evalstream.taskset",
 }
 
-__all__ = list(_HOMES)
+_RUNNING = {
+    "EpisodeResult": "evalstream.episode_result",
+    "Monitor": "evalstream.monitor",
+    "Run": "evalstream.runs",
+    "RunInfo": "evalstream.monitor",
+    "evaluate": "launcher.api.evaluate",
+    "evaluate_async": "launcher.api.evaluate",
+    "open_run": "evalstream.runs",
+}
+_HOMES = _AUTHORING | _RUNNING
+
+# A taskset's `from evalstream import *` must not load the launcher into every worker.
+__all__ = list(_AUTHORING)
 
 
 def __getattr__(name: str) -> Any:
@@ -44,4 +77,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(_HOMES)

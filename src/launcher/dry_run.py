@@ -12,6 +12,7 @@ from launcher.console.notices import describe_models
 from launcher.console.results import print_table
 from launcher.console.text import inert, say
 from launcher.sources import Sources
+from orchestrator.monitors.loading import load_monitors
 from orchestrator.seats import encode_rules
 from orchestrator.source import Source
 
@@ -20,6 +21,7 @@ _SHOWN_CHARACTERS = 2000
 
 
 async def dry_run(launch: Launch, check: Callable[[Sequence[Source]], object] = lambda sources: None) -> dict[str, Any]:
+    load_monitors(launch.config.monitors)
     servers = Sources(launch)
     try:
         servers.start()

@@ -45,6 +45,8 @@ class Models:
     async def connect(self, seats: Iterable[Seat], logs: Path) -> None:
         """Raises Fault if an endpoint is down, or does not have the model."""
         for seat in seats:
+            if seat.is_oracle:
+                continue
             urls = seat.client.urls or [await self._start_embedded(seat.model, logs)]
             hosts = self._hosts(seat, urls)
             entry = await self._check(seat, hosts)

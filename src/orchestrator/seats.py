@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 LOCAL = "local/"
 DEMO_MODEL = LOCAL + "HuggingFaceTB/SmolLM2-135M-Instruct"
+ORACLE = "oracle"
 PRIME_URL = "https://api.pinference.ai/api/v1"
 PRIME_MODEL = "deepseek/deepseek-v4.1-flash"
 OPENAI_URL = "https://api.openai.com/v1"
@@ -41,6 +42,11 @@ class Seat:
     def is_embedded(self) -> bool:
         return not self.client.urls
 
+    @property
+    def is_oracle(self) -> bool:
+        """Its harness plays the reference solutions, so it has no model."""
+        return self.config.harness.id == ORACLE
+
 
 def resolve_seats(
     config: EvalConfig, source: SourceConfig, declared: Mapping[str, str], environ: Mapping[str, str]
@@ -53,6 +59,8 @@ def resolve_seats(
 
 def _seat(config: EvalConfig, source: SourceConfig, name: str, role: str, environ: Mapping[str, str]) -> Seat:
     own = source.env.seats.get(name) or SeatConfig()
+    if own.harness.id == ORACLE:
+        return Seat(name, role, ORACLE, ClientConfig(), Sampling(), own)
     if role == "judge" and not own.model and not own.client.urls:
         raise ConfigError(
             "a judge needs a model of its own, and never defaults to the one under test", f"env.{name}.model"
@@ -136,7 +144,7 @@ def encode_rules(seats: Mapping[str, Seat]) -> bytes:
         {
             name: SeatRules(
                 seat.role,
-                seat.config.harness.model_dump(),
+                seat.config.harness.given(),
                 seat.config.runtime.model_dump(),
                 seat.config.timeout.model_dump(exclude_none=True),
             )

@@ -43,6 +43,8 @@ class Exchange:
 
     @property
     def opens_conversation(self) -> bool:
+        if self.ask.by_policy:
+            return False
         return self.parent is None or (self.parent.ask.trace != self.ask.trace and not self.prompt.has_reply)
 
     def prompt_token_ids(self) -> list[int]:

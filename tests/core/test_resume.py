@@ -55,17 +55,6 @@ def test_a_change_of_identity_is_refused_by_name_unless_allowed(ws):
 
     ws.taskset(QUIZ.replace('== "ok"', '!= "no"'))
     changed = "-m", "b", "--sampling.temperature=1", "--seed=3", "--env.taskset.word=z", "--env.agent.max_turns=2"
-        "-m",
-        "b",
-        "--sampling.temperature",
-        "1",
-        "--seed",
-        "3",
-        "--env.taskset.word",
-        "z",
-        "--env.agent.max_turns",
-        "2",
-    ]
     refusal = ws.eval("own.py", "--resume", *changed, status=2).err
     for line in (
         'model was "a", and is now "b"',

@@ -145,6 +145,8 @@ class Ask(Envelope):
     tools: bytes | None
     """None where they are the parent's."""
     seconds_left: float
+    by_policy: bool = False
+    """The policy's own code wrote this conversation's opening, so one that is too long is no fault of the config."""
 
 
 class Answer(Envelope):

@@ -19,6 +19,8 @@ def describe_models(sources: Sequence[Source]) -> str:
 
 
 def _where(seat: Seat) -> str:
+    if seat.is_oracle:
+        return "none (the oracle plays the reference solutions)"
     if seat.is_embedded:
         return f"{seat.model}{' (a demo model)' if seat.model == DEMO_MODEL else ''} on the embedded CPU server"
     return f"{seat.model or 'the one listed'} at {', '.join(map(public_url, seat.client.urls))}"
