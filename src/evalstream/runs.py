@@ -133,10 +133,10 @@ def select_sheets(run: Run, source: str | None, step: int | None) -> dict[tuple[
     return {key: sheets[key] for key in keys if source in (None, key[0]) and step in (None, key[1])}
 
 
-def find_episode(run: Run, wanted: str) -> EpisodeKey:
+def find_episode(run: Run, wanted: str, in_source: str | None = None, at_step: int | None = None) -> EpisodeKey:
     exact: list[EpisodeKey] = []
     partial: list[EpisodeKey] = []
-    for (source, step), sheet in select_sheets(run, None, None).items():
+    for (source, step), sheet in select_sheets(run, in_source, at_step).items():
         text = wanted if step is None else wanted.removesuffix(f"@{step}")
         for task in sheet.cells:
             for rollout in range(sheet.plan.group_size):

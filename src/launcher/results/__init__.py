@@ -1,0 +1,1 @@
+"""What `show`, `compare`, `rescore` and `export` do with a run that exists."""

@@ -1,0 +1,102 @@
+"""From two arguments such as `RUN:SOURCE@STEP` to the pairs of sources to compare, and whether CI may trust them."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from evalstream.comparison import Comparison, compare_sheets, config_differences
+from evalstream.errors import ConfigError
+from evalstream.runs import Run, index_of, select_sheets
+from evalstream.tally import Sheet
+from launcher.results.usage import read_run
+
+
+@dataclass
+class Side:
+    run: Run
+    step: int | None
+    sheets: dict[str, Sheet]
+    label: str
+
+    def identity(self, source: str) -> dict[str, Any]:
+        return index_of(self.run).tally.identity.get(source, {})
+
+
+@dataclass
+class Pair:
+    comparison: Comparison
+    config: dict[str, tuple[Any, Any]]
+    judges: list[str]
+    """The keys of `config` that belong to a judge."""
+    owed: dict[str, int]
+
+
+def read_side(argument: str) -> Side:
+    path, source, step = argument, None, None
+    # A folder's own name may hold a colon or an @, and a source's may hold a slash.
+    if not os.path.exists(path) and (found := re.fullmatch(r"(.+)@(\d{1,18})", path)):
+        path, step = found[1], int(found[2])
+    if not os.path.exists(path) and ":" in path:
+        cuts = [at for at, letter in enumerate(path) if letter == ":"]
+        cut = next((at for at in reversed(cuts) if os.path.exists(path[:at])), cuts[0])
+        path, source = path[:cut], path[cut + 1 :]
+    run = read_run(path)
+    sheets = select_sheets(run, source, step)
+    if not sheets:
+        raise ConfigError(f"{argument} has no results yet")
+    step = max((at for _, at in sheets if at is not None), default=None)
+    label = run.name + (f":{source}" if source else "") + ("" if step is None else f"@{step}")
+    return Side(run, step, {name: sheet for (name, at), sheet in sheets.items() if at == step}, label)
+
+
+def pair_up(a: Side, b: Side) -> dict[str, Pair]:
+    """Sources pair by name. Where each side has only one, those two do, whatever they are called."""
+    names = [(name, name) for name in a.sheets if name in b.sheets]
+    if not names and len(a.sheets) == len(b.sheets) == 1:
+        names = list(zip(a.sheets, b.sheets, strict=True))
+    if not names:
+        raise ConfigError(
+            f"no source is in both: A has {', '.join(a.sheets)} and B has {', '.join(b.sheets)}. "
+            "Choose one of each, as in RUN:SOURCE."
+        )
+    return {ours if ours == theirs else f"{ours} vs {theirs}": _pair(a, ours, b, theirs) for ours, theirs in names}
+
+
+def unpaired(side: Side, other: Side) -> list[str]:
+    return [] if len(side.sheets) == len(other.sheets) == 1 else [one for one in side.sheets if one not in other.sheets]
+
+
+def refusals(a: Side, b: Side, pairs: dict[str, Pair], least_overlap: float) -> Iterator[str]:
+    """Why a pass would mean nothing."""
+    for name in unpaired(a, b):
+        yield f"{name}: B does not have this source; to check one alone, use RUN:SOURCE"
+    for name, pair in pairs.items():
+        found = pair.comparison
+        for side, owed in pair.owed.items():
+            if owed:
+                yield f"{name}: {side} is incomplete, with {owed:,} episodes owed; resume it first"
+        if pair.judges:
+            yield f"{name}: the judges differ ({', '.join(pair.judges)}); rescore one run with the other's judge"
+        if found.overlap < least_overlap:
+            yield f"{name}: too little overlap: {found.overlap:.0%} of the tasks pair up, under --min-overlap"
+        elif found.p_value is None:
+            yield f"{name}: too little overlap: a test needs at least two independent tasks"
+
+
+def _pair(a: Side, ours: str, b: Side, theirs: str) -> Pair:
+    first, second = a.sheets[ours], b.sheets[theirs]
+    config = config_differences(a.identity(ours), b.identity(theirs))
+    seats = [*first.plan.seats.items(), *second.plan.seats.items()]
+    prefixes = tuple(f"env.{name}." for name, seat in seats if seat.role == "judge")
+    # A server that reports no root, or was not asked, says nothing either way.
+    config = {key: values for key, values in config.items() if "(the root" not in key or None not in values}
+    comparison = compare_sheets(first, second)
+    for label, side in (("A", a), ("B", b)):
+        if any(attempt.changes for attempt in index_of(side.run).tally.attempts):
+            comparison.notes.append(f"{label} mixes results from before and after --allow-changes.")
+    judges = [key for key in config if key.startswith(prefixes)]
+    if judges:
+        comparison.notes.append("The judges differ, so the difference may be theirs and not the model's.")
+    return Pair(comparison, config, judges, {"A": first.owed, "B": second.owed})

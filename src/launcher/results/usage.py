@@ -1,0 +1,95 @@
+"""The arguments that the commands which read runs share: the run, and which of its episodes."""
+
+import argparse
+import math
+import typing
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import NoReturn
+
+from evalstream.episode_result import EpisodeResult
+from evalstream.errors import ConfigError, nearest
+from evalstream.records import Stop
+from evalstream.runs import Run, index_of, open_run, select_sheets
+from launcher.console.text import say
+
+RUN_HELP = "a run folder, or the name of one in outputs/"
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str, epilog: str) -> None:
+        super().__init__(
+            f"evalstream {command}",
+            description=description,
+            epilog=epilog,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message}; see `{self.prog} --help`")
+
+    def read(self, argv: list[str]) -> argparse.Namespace:
+        """As in `eval`, a flag's words may be joined by - or _."""
+        parts = (word.partition("=") if word.startswith("--") else ("", "", word) for word in argv)
+        return self.parse_intermixed_args([flag.replace("_", "-") + equals + rest for flag, equals, rest in parts])
+
+
+def number(kind: type[float] | type[int], least: float = -math.inf, most: float = math.inf) -> Callable[[str], float]:
+    def read(text: str) -> float:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not least <= value <= most:
+            limits = f" from {least:g}" * (least > -math.inf) + f" to {most:g}" * (most < math.inf)
+            raise argparse.ArgumentTypeError(f"should be a {'whole ' * (kind is int)}number{limits}, not {text!r}")
+        return value
+
+    return read
+
+
+def read_run(path: str) -> Run:
+    run = open_run(path)
+    if damaged := index_of(run).reader.damaged:
+        listed = ", ".join(map(str, damaged[:20])) + (", ..." if len(damaged) > 20 else "")
+        say(f"Skipping damaged line{'s' * (len(damaged) > 1)} {listed} of {run.name}/traces.jsonl; the rest counts")
+    return run
+
+
+def add_filters(parser: Parser) -> None:
+    group = parser.add_argument_group("which episodes")
+    group.add_argument("--source", metavar="NAME", help="those of one source")
+    group.add_argument("--step", metavar="N", type=int, help="those of one step of an online run")
+    group.add_argument("--status", choices=["scored", "error", "unfinished"], help="default: scored and error")
+    group.add_argument("--passed", action="store_const", const=True, help="those that passed")
+    group.add_argument("--failed", action="store_const", const=False, dest="passed", help="scored, but did not pass")
+    group.add_argument("--min-reward", metavar="X", type=number(float))
+    group.add_argument("--max-reward", metavar="X", type=number(float))
+    group.add_argument("--stop", choices=typing.get_args(Stop), action="append", help="how it ended; may be repeated")
+    group.add_argument("--unparsed", action="store_true", help="those from whose reply no answer could be read")
+    group.add_argument("--tag", action="append", default=[], help="such as subject=algebra; all must hold")
+    group.add_argument("--limit", metavar="N", type=number(int, 1), help="only the first N")
+
+
+def choose(run: Run, flags: argparse.Namespace, *, limited: bool = True) -> Iterator[EpisodeResult]:
+    """Raises ConfigError at once for a source, step or tag that the run does not have."""
+    sheets = select_sheets(run, flags.source, flags.step).values()
+    known = {tag for sheet in sheets for task in sheet.plan.tasks for tag in task.tags} if flags.tag else set()
+    for tag in set(flags.tag) - known:
+        raise ConfigError(f"{run.name} has no tag {tag!r}; {nearest(tag, known)}")
+    episodes = run.episodes(flags.source, flags.step, unfinished=flags.status == "unfinished")
+    return islice((episode for episode in episodes if _fits(episode, flags)), flags.limit if limited else None)
+
+
+def _fits(episode: EpisodeResult, flags: argparse.Namespace) -> bool:
+    reward = math.nan if episode.reward is None else episode.reward
+    return (
+        flags.status in (None, episode.status)
+        and flags.passed in (None, episode.passed)
+        and (flags.min_reward is None or reward >= flags.min_reward)
+        and (flags.max_reward is None or reward <= flags.max_reward)
+        and (not flags.stop or episode.stop in flags.stop)
+        and (not flags.unparsed or episode.unparsed)
+        and all(tag in episode.tags for tag in flags.tag)
+    )
