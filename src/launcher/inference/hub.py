@@ -29,7 +29,9 @@ def download(repo: str, progress: Callable[[str, int, int], None]) -> Path:
             Path(config).with_name(n).exists() for n in weight_files(Path(config).parent)
         ):
             return Path(config).parent
-        raise ConfigError(f"it is not cached, and the Hugging Face hub cannot be reached ({_brief(error)})") from None
+        raise ConfigError(
+            f"it is neither a folder nor cached, and the Hugging Face hub cannot be reached ({_brief(error)})"
+        ) from None
     listed = {file.rfilename for file in listing.siblings or ()}
 
     def fetch(name: str, report: Callable[[str, int, int], None] = lambda *ignored: None) -> Path:
