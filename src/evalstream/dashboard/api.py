@@ -1,0 +1,102 @@
+"""What the page can ask for. Each answer is a function of the query, and runs on a thread."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from evalstream.dashboard.documents import Kind, documents
+from evalstream.dashboard.episode import episode
+from evalstream.dashboard.listing import Listing
+from evalstream.dashboard.overview import heading, overview
+from evalstream.dashboard.shelf import Shelf
+from evalstream.dashboard.table import Filters, table
+from evalstream.dashboard.versus import versus
+from evalstream.dashboard.watch import NotReady, Watches
+from evalstream.errors import ConfigError
+
+T = TypeVar("T")
+Query = Mapping[str, str]
+
+
+class OfRun(Struct):
+    run: str
+    step: int | None = None
+    page: int = 1
+
+
+class OfEpisode(OfRun, kw_only=True):
+    source: str
+    task: str
+    rollout: int = 0
+
+
+class OfFile(OfRun, kw_only=True):
+    kind: Kind
+    file: str | None = None
+    end: int | None = None
+
+
+class OfPair(Struct):
+    a: str | None = None
+    b: str | None = None
+    a_step: int | None = None
+    b_step: int | None = None
+
+
+class Api:
+    def __init__(self, directories: Sequence[Path]) -> None:
+        self._watches = Watches(Shelf(directories))
+        self._listing = Listing(self._watches)
+        self.answers: dict[str, Callable[[Query], Any]] = {
+            "runs": self._runs,
+            "overview": self._overview,
+            "episodes": self._episodes,
+            "episode": self._episode,
+            "files": self._files,
+            "compare": self._compare,
+        }
+
+    def _runs(self, query: Query) -> Any:
+        return {"runs": self._listing.runs(), "directories": list(map(str, self._watches.shelf.directories))}
+
+    def _overview(self, query: Query) -> Any:
+        asked = _parse(query, OfRun)
+        with self._watches.open(asked.run) as [watch]:
+            return overview(watch, asked.step)
+
+    def _episodes(self, query: Query) -> Any:
+        asked, filters = _parse(query, OfRun), _parse(query, Filters)
+        with self._watches.open(asked.run) as [watch]:
+            return table(watch, filters, asked.page)
+
+    def _episode(self, query: Query) -> Any:
+        asked = _parse(query, OfEpisode)
+        with self._watches.open(asked.run) as [watch]:
+            return episode(watch, (asked.source, asked.step, asked.task, asked.rollout))
+
+    def _files(self, query: Query) -> Any:
+        asked = _parse(query, OfFile)
+        found = documents(self._watches.shelf.find(asked.run), asked.kind, asked.file, asked.end)
+        try:
+            with self._watches.open(asked.run) as [watch]:
+                return found | {"run": heading(watch)}
+        except (NotReady, ConfigError):  # the logs are what one needs most when a run cannot be read
+            return found | {"run": None}
+
+    def _compare(self, query: Query) -> Any:
+        asked = _parse(query, OfPair)
+        choices = {"runs": list(self._watches.shelf.scan())}
+        if asked.a is None or asked.b is None:
+            return choices
+        with self._watches.open(asked.a, asked.b) as [a, b]:
+            return choices | versus(a, asked.a_step, b, asked.b_step)
+
+
+def _parse(query: Query, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(dict(query), shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"This address is not valid: {error}") from None

@@ -1,0 +1,29 @@
+"""When a dashboard that nobody started by hand should end."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from evalstream.dashboard.shelf import Shelf
+from evalstream.lock import is_held
+
+
+class IdleTimer:
+    """Runs while no page asks for anything and no run is live. Without `seconds` it is never up."""
+
+    def __init__(self, directories: Sequence[Path], seconds: float | None) -> None:
+        self._shelf = Shelf(directories)
+        self._seconds = seconds
+        self.interval = 30.0 if seconds is None else min(30.0, seconds / 4)
+        """How often to ask `is_up`."""
+        self.touch()
+
+    def touch(self) -> None:
+        self._active = time.monotonic()
+
+    def is_up(self) -> bool:
+        if self._seconds is None:
+            return False
+        if any(is_held(folder.lock) for folder in self._shelf.scan().values()):
+            self.touch()
+        return time.monotonic() - self._active > self._seconds

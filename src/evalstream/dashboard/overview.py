@@ -1,0 +1,80 @@
+"""A run's heading, and its overview: each source's figures and plots, and the curves of an online run."""
+
+from collections import Counter
+from functools import partial
+from typing import Any
+
+from evalstream.dashboard.histogram import Bar, histogram
+from evalstream.dashboard.listing import policy_models
+from evalstream.dashboard.watch import Watch, sheet_stamp
+from evalstream.index import RunIndex
+from evalstream.tally import Sheet
+
+
+def heading(watch: Watch) -> dict[str, Any]:
+    index, tally = watch.index, watch.index.tally
+    watch.series.refresh()
+    status = index.status
+    return {
+        "id": watch.id,
+        "status": status,
+        "online": tally.plan.online,
+        "models": policy_models(tally.plan),
+        "sources": list(tally.plan.sources),
+        "steps": watch.steps(),
+        "started": tally.attempts[0].at if tally.attempts else None,
+        "attempts": len(tally.attempts),
+        "stopped": tally.end.reason if tally.end and status == "interrupted" else None,
+        "changes": [change for attempt in tally.attempts for change in attempt.changes],
+        "damaged": {"count": len(index.reader.damaged), "lines": index.reader.damaged[:20]},
+        "links": watch.series.links(),
+    }
+
+
+def overview(watch: Watch, step: int | None) -> dict[str, Any]:
+    tally, run = watch.index.tally, heading(watch)
+    if step is None and tally.plan.online:
+        step = max(watch.steps(), default=None)
+    live = Counter(key[:2] for key in watch.index.playing())
+    sources = [
+        {
+            "name": name,
+            "live": live[name, step],
+            "range": sheet.plan.reward_range,
+            "last_error": sheet.last_error[:1000] if sheet.errors and sheet.last_error else None,
+            "summary": watch.summary(name, step),
+            "plots": watch.figures.get(("plots", name, step), sheet_stamp(sheet), partial(_plots, watch.index, sheet)),
+        }
+        for name, sheet in tally.at_step(step).items()
+    ]
+    return {
+        "run": run,
+        "step": step,
+        "sources": sources,
+        "epochs": [_epoch(watch, at, run["status"] == "running") for at in sorted(tally.epochs)],
+        "loss": watch.series.loss(),
+        "concurrency": watch.series.concurrency(),
+        "until": tally.updated,
+    }
+
+
+def _plots(index: RunIndex, sheet: Sheet) -> dict[str, list[Bar]]:
+    """Of the scored episodes."""
+    scored = [cell for row in sheet.cells.values() for cell in row if cell and cell.reward is not None]
+    cells = [cell for cell in scored if cell.passed], [cell for cell in scored if not cell.passed]
+    sizes = [[index.sizes[cell.offset] for cell in group] for group in cells]
+    return {
+        "reward": histogram(*([cell.reward or 0.0 for cell in group] for group in cells), discrete=True),
+        "tokens": histogram(*([size.tokens for size in group if size.tokens is not None] for group in sizes)),
+        "turns": histogram(*([size.turns for size in group] for group in sizes)),
+        "seconds": histogram(*([cell.seconds for cell in group] for group in cells)),
+    }
+
+
+def _epoch(watch: Watch, step: int, running: bool) -> dict[str, Any]:
+    epoch = watch.index.tally.epochs[step]
+    status = ("running" if running else "interrupted") if epoch.status == "started" else epoch.status
+    summaries = {name: watch.summary(name, step) for name in watch.index.tally.at_step(step)}
+    shown = ("reward", "scored", "planned", "errors")
+    sources = [{"name": name, **{key: summary[key] for key in shown}} for name, summary in summaries.items()]
+    return {"step": step, "status": status, "reason": epoch.reason, "sources": sources}

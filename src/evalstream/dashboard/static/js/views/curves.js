@@ -1,0 +1,120 @@
+// An online run by step: each source's score with its interval, over the trainer's loss.
+
+import { extent, frame, ticks } from "../charts/frame.js";
+import { h, s } from "../dom.js";
+import { brief, figure, interval, whole } from "../format.js";
+import { changed, link, runLink } from "../links.js";
+import { badge, fold, table } from "../parts.js";
+
+const COLOURS = 6;
+
+export function curves({ run, epochs, loss, step }) {
+  if (!epochs.length && !loss.length) return null;
+  const across = extent([...epochs.map((epoch) => epoch.step), ...loss.map(([at]) => at)], 0.02);
+  const labels = ticks(...across, 10, 1).map((at) => [at, whole(at + 0)]);
+  const lacking = epochs.filter((epoch) => epoch.status !== "complete").length;
+  return h(
+    "section.card.curves",
+    h("header", h("h2", "By step")),
+    scores(run, epochs, step, across, labels),
+    loss.length > 0 && losses(loss, across, labels),
+    epochs.length > 0 &&
+      h(
+        "div.details",
+        fold(
+          "epochs",
+          `Checkpoints (${epochs.length}${lacking ? `, ${lacking} not complete` : ""})`,
+          table(["#Step", "Status", ...run.sources.map(sourceHeading), " "], epochs.map(epochRow(run, epochs))),
+        ),
+      ),
+  );
+}
+
+const sourceHeading = (name) => h("th", { scope: "col" }, name);
+const resultOf = (epoch, name) => epoch.sources.find((source) => source.name === name);
+
+function scores(run, epochs, current, across, labels) {
+  const lines = run.sources.map((name) =>
+    epochs.map((epoch) => ({ ...epoch, ...resultOf(epoch, name) })).filter((point) => point.reward?.mean != null),
+  );
+  const values = lines.flat().flatMap(({ reward }) => reward.ci95 ?? [reward.mean]);
+  const chart = frame({ across, up: values.length ? extent(values, 0.06) : [0, 1], height: 210 });
+  const colour = (index) => `series-${index % COLOURS}`;
+  const caption = [
+    "Score, with 95% interval",
+    h(
+      "span.legend",
+      run.sources.map((name, index) => h("span.key", { class: colour(index) }, name)),
+      lines.flat().some(isPartial) && h("span.key.hollow", "episodes owed"),
+    ),
+  ];
+  const upright = (at) => ({ x1: chart.x(at), x2: chart.x(at), y1: 0, y2: 210 });
+  const gaps = epochs.filter((epoch) => !["complete", "running"].includes(epoch.status));
+  const marks = [
+    current != null && s("line.current", upright(current)),
+    gaps.map(({ step, status, reason }) =>
+      s(
+        "g.gap",
+        s("title", `Step ${step}: ${status}${reason ? `, ${reason}` : ""}`),
+        s("line", upright(step)),
+        gaps.length <= 6 && s("text", { x: chart.x(step), y: -4, "text-anchor": "middle" }, status),
+      ),
+    ),
+    lines.map((points, index) => s("g.band", { class: colour(index) }, band(chart, points))),
+    lines.map((points, index) => s("g.series", { class: colour(index) }, points.map((point) => dot(chart, run, point)))),
+  ];
+  return chart.draw(caption, marks, labels);
+}
+
+const isPartial = ({ scored, planned }) => scored < planned;
+
+/** A partial result may lack the hard episodes, so the line does not pass through it. */
+function band(chart, points) {
+  const complete = points.filter((point) => !isPartial(point));
+  const edge = (side) => complete.filter(({ reward }) => reward.ci95).map(({ step, reward }) => [step, reward.ci95[side]]);
+  return [
+    chart.shape("polygon", [...edge(0), ...edge(1).reverse()]),
+    chart.shape("polyline", complete.map(({ step, reward }) => [step, reward.mean])),
+  ];
+}
+
+function dot(chart, run, point) {
+  const { name, step, reward, scored, planned } = point;
+  const about = `${name} at step ${step}: ${figure(reward.mean)} ${interval(reward.ci95)}, ${scored} of ${planned} scored`;
+  const x = chart.x(step);
+  return s(
+    "a.dot",
+    { href: runLink(run.id, "episodes", { source: name, step }), "aria-label": about, "data-key": step },
+    s("title", about),
+    reward.ci95 && s("line", { x1: x, x2: x, y1: chart.y(reward.ci95[0]), y2: chart.y(reward.ci95[1]) }),
+    s("circle", { class: isPartial(point) && "hollow", cx: x, cy: chart.y(reward.mean), r: 4.5 }),
+  );
+}
+
+function losses(loss, across, labels) {
+  const chart = frame({ across, up: extent(loss.map(([, value]) => value), 0.08), height: 110 });
+  const [step, value] = loss.at(-1);
+  const last = s("circle", { cx: chart.x(step), cy: chart.y(value), r: 3 });
+  const caption = ["Training loss", h("span", `${brief(value)} at step ${whole(step)}`)];
+  return chart.draw(caption, s("g.loss", chart.shape("polyline", loss), last), labels);
+}
+
+const epochRow = (run, epochs) => (epoch) => {
+  const { step, status, reason, sources } = epoch;
+  const base = epochs.find((first) => first.sources.length)?.step;
+  const cell = (result) =>
+    h(
+      "td",
+      result ? [figure(result.reward.mean), " ", h("span.quiet", interval(result.reward.ci95))] : "–",
+      result && isPartial(result) && h("span.quiet", ` ${whole(result.scored)} / ${whole(result.planned)}`),
+    );
+  const versus = link("/compare", { a: run.id, a_step: base, b: run.id, b_step: step });
+  return h(
+    "tr",
+    { "data-key": step },
+    h("td.number", sources.length ? h("a.row", { href: changed({ step }), "data-stay": true }, step) : step),
+    h("td.prose", badge(status === "failed" ? "error" : status, status), " ", h("span.quiet", reason)),
+    run.sources.map((name) => cell(resultOf(epoch, name))),
+    h("td", sources.length > 0 && step !== base && h("a", { href: versus }, `compare with ${base}`)),
+  );
+};
