@@ -12,6 +12,7 @@ from launcher.config.saved import public_command
 from launcher.console.progress import Progress, show_progress, show_warnings
 from launcher.console.results import print_results
 from launcher.console.text import command_line, say
+from launcher.dashboard_link import show_dashboard_link
 from launcher.evaluation import is_acceptable, play
 from launcher.signals import Signals
 from launcher.sources import Unavailable
@@ -39,6 +40,8 @@ async def _run(launch: Launch, as_json: bool) -> int:
             return await _dry_run(launch, as_json)
         async with open_attempt(launch, say) as attempt:
             await attempt.begin()
+            if launch.config.dashboard:
+                show_dashboard_link(attempt.folder)
             signals.stop = attempt.orchestrator.stop
             progress = Progress(attempt.tally.at_step(None), attempt.orchestrator.admission.in_flight)
             async with show_progress(progress, launch.config.log.interval):
