@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from fractions import Fraction
 
 from evalstream.graders.answers import (
@@ -28,21 +29,25 @@ _NUMBER = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
-_RESPELLINGS = [
+_RESPELLINGS: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
     (re.compile(r"[−–]"), "-"),
     (re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,|[\u00a0\u2009\u202f'’])(?=\d{3}(?!\d))"), ","),
+    (re.compile(r"(?<![\d.,/])[1-9]\d{0,2}(?: \d{3}(?![\d/-])){1,100}"), lambda found: found[0].replace(" ", ",")),
     (re.compile(r"\\[dt]?frac\s?(?:\{(-?\d+)\}|(\d))\s?(?:\{(\d+)\}|(\d))"), r" \1\2/\3\4"),
-    (re.compile(r"- (?=\d+/\d)"), "-"),
+    (re.compile(r"-(?: (?=\d+/\d)|\*\*)"), "-"),
     (re.compile(r"\^\{?\\circ\}?|\\[ ,;!()\[\]]|\*\*|__|`"), " "),
     (re.compile(r"(?<=[a-zA-Z]) ?(?:\^\{?[23]\}?|[²³])"), ""),  # the power of a unit, as in m^2
     (re.compile(r"\\(?=[$%])"), ""),
     (re.compile(r"(?<=[^\W\d])\.(?=\d)|\.{2,}"), ". "),
 ]
-_HEDGE = re.compile(r"[^\d.,;]{0,20}?,? ?\(?\b(?:or|to)\b(?: (?:maybe|possibly|perhaps))? *[-$€£¥₹]*\d|[-/]\$?\d")
-_FORMULA = re.compile(r"[\\^√π!]|\bpi\b")
+_LONGEST_SENTENCE = 2000
+_ASIDE = re.compile(r"(?<=[\w%]) \([^()]*\)")
+_HEDGE = re.compile(r"(?: [a-z]+)?[$,]* \(?or (?:(?:maybe|possibly|perhaps) )?\$?")
+_FORMULA = re.compile(r"[\\^√π!]|\b(?:pi|[einxyz])\b")
 # What may stand beside a gold number: not "(5)" or "5-" for minus five, "2 million", or a fraction turned date.
 _UNITS = re.compile(r"(?!.*\b(?:k|thousand|[mb]illion)\b)[\w\s$€£¥₹%°./+']*", re.IGNORECASE | re.DOTALL)
-_CONTINUED = re.compile(r"\^|\s?(?:\\(?:sqrt|pi)|[√π])|,\d|\.\d| ?[-+*×] ?\d")
+_FORMULA_BEFORE = re.compile(r"(?:\^\{?|\\sqrt ?\{?|sqrt\(|√|\d[,.])$")
+_FORMULA_AFTER = re.compile(r"\^|\s?(?:\\(?:sqrt|pi)|[√π])|,\d|\.\d| ?[-+*×] ?\d| to \d")
 
 
 def numeric(reply: str, gold: Gold, *, tolerance: float = 0.0) -> Score:
@@ -61,13 +66,28 @@ def numeric(reply: str, gold: Gold, *, tolerance: float = 0.0) -> Score:
 def _final_number(text: str) -> re.Match[str] | None:
     if (box := boxed(text)) is not None:
         return _only_number(_respelt(box).rpartition("=")[2])
-    if (line := labelled(text)) is not None:
-        sentence = re.split(r"(?<=[^\s.])\. ", _respelt(line), maxsplit=1)[0]
-        found = _NUMBER.search(sentence, sentence.rfind("=") + 1 if "(" not in sentence else 0)
-        if found:
-            unclear = _HEDGE.match(sentence, found.end()) or _CONTINUED.match(sentence, found.end())
-            return None if unclear else found
-    return last(_NUMBER.finditer(_respelt(text)))
+    sentence = re.split(r"(?<=[^\s.])\.\s+(?=\D)", (labelled(text) or "")[:_LONGEST_SENTENCE], maxsplit=1)[0]
+    for emphasised in reversed(re.findall(r"(?<= )\*\*([^*]+)\*\*", sentence) if " or " not in sentence else []):
+        if found := _only_number(_respelt(emphasised)):
+            return found
+    sentence = _ASIDE.sub("", _respelt(sentence)).rpartition("=")[2]
+    if numbers := list(_NUMBER.finditer(sentence)):
+        # "about 18, for 9 eggs" leads with its answer, where "she sells 9 eggs for $18" ends with it.
+        return _unless_unclear(numbers[0 if len(sentence[: numbers[0].start()].split()) <= 1 else -1])
+    found = last(_NUMBER.finditer(_respelt(text)))
+    return found and _unless_unclear(found)
+
+
+def _unless_unclear(found: re.Match[str]) -> re.Match[str] | None:
+    """A number is no answer if it is part of a formula, or one of two that are offered."""
+    text, start, end = found.string, found.start(), found.end()
+    if _FORMULA_BEFORE.search(text[max(0, start - 10) : start]) or _FORMULA_AFTER.match(text, end):
+        return None
+    before = last(_NUMBER.finditer(text, max(0, start - 60), start))
+    for first, second in ((before, found), (found, _NUMBER.search(text, end, end + 60))):
+        if first and second and _HEDGE.fullmatch(text, first.end(), second.start()) and _value(first) != _value(second):
+            return None
+    return found
 
 
 def _only_number(text: str) -> re.Match[str] | None:

@@ -15,6 +15,10 @@ LETTERS = string.ascii_uppercase
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 _COMMA_DECIMAL = re.compile(r"(\D*)(\d{1,3}(?:[. \u00a0\u202f]\d{3})+|\d+)(?:,(\d+))?(\D*)")
+_NUMERAL = r"(?:\d{1,3}(?:[,. '’\u00a0\u202f]\d{3})+|\d+)(?:[.,]\d+)?|\.\d+"
+# With minus signs as accountants write them, so that numeric refuses those and exact does not take them for text.
+_NUMBER = re.compile(rf"[-+−–(]?[$€£¥₹]?-?(?:{_NUMERAL})(?:[eE][-+]?\d+|/\d+)?\s?[%€]?[-)]?")
+_NO_VALUE = re.compile(r"nan|-?inf|n/a|<na>|#(?:n/a|div/0!|value!|ref!|name\?|num!|null!)", re.IGNORECASE)
 _EITHER_WAY = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
 
 
@@ -83,6 +87,13 @@ def as_letter(row: Row, gold: str, choices: list[str], form: AnswerFormat | None
             "index0 (the first choice is 0) or index1 (it is 1)."
         )
     return LETTERS[next(iter(readings.values()))]
+
+
+def is_number(row: Row, gold: str) -> bool:
+    """Or a worked solution in GSM8K's format, which ends with one."""
+    if _NO_VALUE.fullmatch(gold):
+        raise row.error(f"the answer {gold!r} marks a missing value. If it is meant, set env.taskset.grader to exact.")
+    return bool(_NUMBER.fullmatch(gold.rpartition("####")[2].strip()))
 
 
 def with_decimal_point(row: Row, gold: str, decimal: str | None) -> str:

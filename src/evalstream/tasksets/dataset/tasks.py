@@ -15,7 +15,6 @@ from evalstream.tasksets.dataset.template import columns_of, fill
 
 _PICK_A_LETTER = 'End your reply with "Answer:" and the letter of your choice.'
 _AGREEMENT = "The response's final answer means the same as the reference. Wording and style do not matter."
-_PLAIN_NUMBER = re.compile(r"[-+−]?[$€£]?-?(?:\d[\d,]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)? ?[%€]?")
 
 
 class Task(dict[str, Any]):
@@ -116,16 +115,11 @@ def _grading(options: DatasetOptions, row: Row, choices: list[str] | None) -> di
         letters = [cells.as_letter(row, gold, choices, options.answer_format) for gold in golds]
         return {"grader": "multiple_choice", "answers": letters, "choices": choices}
     if grader == "auto":
-        grader = "numeric" if all(map(_is_number, golds)) else "exact"
+        grader = "numeric" if all(cells.is_number(row, gold) for gold in golds) else "exact"
     if grader == "numeric" or (grader == "maths" and options.decimal):
         golds = [cells.with_decimal_point(row, gold, options.decimal) for gold in golds]
     _check_golds(row, grader, golds)
     return {"grader": grader, "answers": golds}
-
-
-def _is_number(gold: str) -> bool:
-    """Or a worked solution in GSM8K's format, which ends with one."""
-    return bool(_PLAIN_NUMBER.fullmatch(gold.rpartition("####")[2].strip()))
 
 
 def _check_golds(row: Row, grader: str, golds: list[str]) -> None:

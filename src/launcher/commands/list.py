@@ -1,0 +1,69 @@
+"""`evalstream list`: the tasksets that have a name, with their options."""
+
+import argparse
+import contextlib
+import inspect
+import json
+import sys
+from typing import Any
+
+from evalstream.encoding import plain
+from evalstream.errors import ConfigError
+from evalstream.loading import load_taskset, registered
+from evalstream.options import attribute_docs, is_operational
+from evalstream.taskset import option_types
+from launcher.config.help import section, taskset_section
+from launcher.console.text import inert
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "evalstream list", description="List the built-in and installed tasksets, or describe some in full."
+    )
+    parser.add_argument("tasksets", nargs="*", metavar="TASKSET", help="a name, file.py or package.module:Class")
+    parser.add_argument("--json", action="store_true", help="print every option's default and description as JSON")
+    arguments = parser.parse_args(argv)
+    # What a taskset prints on import must not land in the listing.
+    with contextlib.redirect_stdout(sys.stderr):
+        found = {name: _describe(name) for name in arguments.tasksets or sorted(registered())}
+        for name in arguments.tasksets:
+            if "error" in found[name]:
+                raise ConfigError(found[name]["error"])
+        if arguments.json:
+            text = json.dumps(found, indent=2)
+        elif arguments.tasksets:
+            text = "\n\n".join(map(taskset_section, found))
+        else:
+            text = _overview(found)
+    print(inert(text))
+    return 0
+
+
+def _describe(name: str) -> dict[str, Any]:
+    try:
+        kind = load_taskset(name)
+        docs = attribute_docs(kind)
+        options = {
+            option: {
+                "required": not hasattr(kind, option),
+                "default": plain(getattr(kind, option, None), lenient=True),
+                "operational": is_operational(hint),
+                "about": docs.get(option, ""),
+            }
+            for option, hint in option_types(kind).items()
+        }
+    except ConfigError as error:
+        return {"error": str(error)}
+    except (Exception, SystemExit) as error:
+        return {"error": f"{name} failed on import: {type(error).__name__}: {error}"}
+    about = " ".join(inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0].split())
+    return {"about": about, "seats": dict(kind.seats), "options": options}
+
+
+def _overview(found: dict[str, dict[str, Any]]) -> str:
+    rows = []
+    for name, taskset in found.items():
+        rows.append((name, f"Unavailable: {taskset['error']}" if "error" in taskset else taskset["about"]))
+        if taskset.get("options"):
+            rows.append(("", f"Options: {', '.join(taskset['options'])}"))
+    return f"{section('Tasksets', rows)}\n\n`evalstream list TASKSET` explains a taskset's options."
