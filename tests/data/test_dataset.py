@@ -56,7 +56,9 @@ def test_the_grader_follows_each_gold_answer_unless_one_is_named(dataset):
     rows = [{"question": "q", "answer": answer} for answer in (0, "$1,250", "x\n#### 4", "Paris", "1,2,3", ["a", "b"])]
     assert [grader for grader, *_ in golds(dataset(rows))] == ["numeric"] * 3 + ["exact"] * 3
     assert golds(dataset([{"question": "q", "answer": "007"}], grader="exact")) == [("exact", "007")]
-    assert golds(dataset([{"question": "q", "a": {"text": ["x", "y"]}}], answer_field="a.text")) == [("exact", "x", "y")]
+    assert golds(dataset([{"question": "q", "a": {"text": ["x", "y"]}}], answer_field="a.text")) == [
+        ("exact", "x", "y")
+    ]
 
 
 def test_decimal_commas_are_read_where_they_are_certain(dataset):
@@ -76,7 +78,9 @@ def test_choices_come_from_a_list_or_from_columns_and_the_gold_answer_in_any_for
     assert golds(columns) == [("multiple_choice", "B")]
     assert plan(columns) == one("b") == one("Blue") == one(1, answer_format="index0") == one(2, answer_format="index1")
     assert plan(dataset("question,c,answer\nSky?,\"['red', 'blue']\",B\n", choices_field="c")) == one("B")
-    placed = dataset("question,A,B,answer\nSky?,x,y,B\n", choices_field=["A", "B"], prompt_template="{choices}\n{question}")
+    placed = dataset(
+        "question,A,B,answer\nSky?,x,y,B\n", choices_field=["A", "B"], prompt_template="{choices}\n{question}"
+    )
     assert prompts(placed) == ["A. x\nB. y\nSky?"]
 
 
@@ -168,7 +172,11 @@ def test_a_chain_is_one_conversation_of_the_latest_exchanges(ws):
     ws.write("rows.jsonl", "\n".join([row("a", "a1"), row("b", "b1"), row("a", "a2"), row("a", "a3")]))
     ws.model.script = lambda request: f"<think>hm</think>got {request.last}"
     options = {"path": "rows.jsonl", "messages_field": "messages", "chain_field": "chain", "chain_memory": 1}
-    ws.eval("dataset", *(f"--env.taskset.{name}={value}" for name, value in options.items()), "--env.taskset.grader=contains")
+    ws.eval(
+        "dataset",
+        *(f"--env.taskset.{name}={value}" for name, value in options.items()),
+        "--env.taskset.grader=contains",
+    )
     assert sorted([message["content"] for message in request.messages] for request in ws.model.requests) == [
         ["Count", "a1"],
         ["Count", "a1", "got a1", "a2"],

@@ -205,7 +205,18 @@ def test_an_unreadable_gold_answer_is_an_error_whatever_the_reply(grade, gold):
             grade(reply, gold)
 
 
-PIECES = [*"0129.,-/{}$ \n^eA(ß½²٣", "\\boxed{", "\\frac", "Answer:", "**", " or ", "<think>", "</think>", "\ud800", "\0"]
+PIECES = [
+    *"0129.,-/{}$ \n^eA(ß½²٣",
+    "\\boxed{",
+    "\\frac",
+    "Answer:",
+    "**",
+    " or ",
+    "<think>",
+    "</think>",
+    "\ud800",
+    "\0",
+]
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))

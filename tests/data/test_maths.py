@@ -7,9 +7,7 @@ import pytest
 from evalstream import graders
 from evalstream.graders.checker import CheckerError, check
 
-pytestmark = pytest.mark.skipif(
-    not find_spec("math_verify"), reason="needs the `math` extra"
-)
+pytestmark = pytest.mark.skipif(not find_spec("math_verify"), reason="needs the `math` extra")
 
 CASES = [
     ("073", r"\boxed{73}", 1),

@@ -46,6 +46,9 @@ class CompetitionMath(Taskset):
         with episode.phase("scoring"):
             return await graders.maths(reply, task["answer"])
 
+    async def solve(self, task: dict[str, Any], episode: Episode) -> str:
+        return f"\\boxed{{{task['answer']}}}"
+
     def _rows(self) -> Iterator[Row]:
         if self.path:
             return read_file(self.path, ["problem", "answer"])

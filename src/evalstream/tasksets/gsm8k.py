@@ -48,6 +48,9 @@ class GSM8K(Taskset):
         reply = await episode.chat().say(f"{task['question']}\n\n{self.instruction}".strip())
         return numeric(reply, task["answer"])
 
+    async def solve(self, task: dict[str, str], episode: Episode) -> str:
+        return f"Answer: {task['answer']}"
+
     def _download(self) -> Path:
         try:
             return download(f"{self.url.rstrip('/')}/{self.split}.jsonl", self.checksums[self.split])

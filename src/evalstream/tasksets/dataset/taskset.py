@@ -52,6 +52,10 @@ class Dataset(DatasetOptions):
         score = await self._grade(task, reply, [*history, question], episode)
         return dataclasses.replace(score, info={**score.info, "reply": reply}) if self.chain_field else score
 
+    async def solve(self, task: Task, episode: Episode) -> str:
+        gold: str = next(iter(task["answers"]), "")
+        return f"\\boxed{{{gold}}}" if task["grader"] == "maths" else gold
+
     async def _grade(self, task: Task, reply: str, asked: list[dict[str, Any]], episode: Episode) -> Score:
         golds = task["answers"]
         match task["grader"]:

@@ -79,6 +79,9 @@ class ReasoningGym(Taskset):
             info=info,
         )
 
+    async def solve(self, task: Puzzle, episode: Episode) -> str:
+        return f"<answer>{task['answer']}</answer>"
+
     def _generator(self, family: str, kind: Any, config: Any) -> Any:
         settings = self.settings.get(family, {})
         valid = {field.name for field in dataclasses.fields(config)} - {"seed", "size"}

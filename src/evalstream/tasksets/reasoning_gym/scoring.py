@@ -36,7 +36,9 @@ def score(family: str, settings: dict[str, Any], pickled: str, answer: str) -> f
 
 def is_formula(answer: str) -> bool:
     """Numbers, variables, operators and elementary functions: no string, attribute or other name."""
-    return bool(_FORMULA.fullmatch(answer)) and all(map(_FUNCTION.fullmatch, re.findall("[A-Za-z][A-Za-z0-9]*", answer)))
+    return bool(_FORMULA.fullmatch(answer)) and all(
+        map(_FUNCTION.fullmatch, re.findall("[A-Za-z][A-Za-z0-9]*", answer))
+    )
 
 
 def is_data(answer: str) -> bool:
