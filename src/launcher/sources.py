@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import functools
-import itertools
 import os
+import secrets
 import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from evalstream.config.serve import usable_cores
@@ -30,6 +32,20 @@ class Unavailable(Exception):
     """Something that the run needs is down. The same command may work later, so the exit status is 1."""
 
 
+@dataclass
+class _Served:
+    """One source's env-servers."""
+
+    secret: str
+    log: ChildLog
+    servers: list[EnvServer] = field(default_factory=list)
+    as_configured: Callable[[Description], Description] = lambda description: description
+
+    @property
+    def ours(self) -> list[EnvServer]:
+        return [server for server in self.servers if server.is_ours]
+
+
 class Sources:
     def __init__(self, launch: Launch) -> None:
         variables, values = find_secrets(launch.config, os.environ)
@@ -39,23 +55,27 @@ class Sources:
         }
         """Ours, less every key: what children get."""
         self._launch = launch
-        self._secret = load_secret()
-        self._servers: list[list[EnvServer]] = [[] for _ in launch.config.source]
-        self._logs = [ChildLog(self.redact) for _ in launch.config.source]
+        secret = load_secret()
+        self._served = [_Served(secret, ChildLog(self.redact)) for _ in launch.config.source]
         self._links: list[Link] = []
 
     def start(self) -> None:
-        for index, source in enumerate(self._launch.config.source):
+        for index, (source, served) in enumerate(zip(self._launch.config.source, self._served, strict=True)):
+            if source.serve.ray:
+                self._place(index)
+                continue
             workers = source.serve.pool.workers(usable_cores())
             for address in source.serve.addresses or [_ANY_PORT]:
                 if address == _ANY_PORT or is_free_loopback(address):
-                    spec = ServerSpec(self._launch.spec(index), self._secret, address, unconfined=True, workers=workers)
-                    self._servers[index].append(Spawned(spec, self.environment, self._logs[index]))
+                    spec = ServerSpec(
+                        self._launch.spec(index), served.secret, address, unconfined=True, workers=workers
+                    )
+                    served.servers.append(Spawned(spec, self.environment, served.log))
                 else:
-                    self._servers[index].append(EnvServer(address))
+                    served.servers.append(EnvServer(address))
 
     async def survey(self) -> list[Source]:
-        tasks = [asyncio.ensure_future(self._survey(index)) for index in range(len(self._servers))]
+        tasks = [asyncio.ensure_future(self._survey(index)) for index in range(len(self._served))]
         try:
             return await asyncio.gather(*tasks)
         finally:
@@ -64,36 +84,54 @@ class Sources:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     def publish(self, folder: RunFolder, attempt: int) -> None:
-        for source, servers, log in zip(self._launch.config.source, self._servers, self._logs, strict=True):
-            write = functools.partial(_write_addresses, folder.address(attempt, source.name), servers)
+        for source, served in zip(self._launch.config.source, self._served, strict=True):
+            write = functools.partial(_write_addresses, folder.address(attempt, source.name), served.servers)
             write()
-            for server in servers:
+            for server in served.ours:
                 server.on_moved = write
-            if any(server.is_ours for server in servers):
-                log.save_to(folder.env_log(attempt, source.name))
+            if served.ours:
+                served.log.save_to(folder.env_log(attempt, source.name))
 
     def close(self) -> None:
         for link in self._links:
             link.close()
-        for server in itertools.chain(*self._servers):
+        ours = [server for served in self._served for server in served.ours]
+        for server in ours:
             server.ask_to_end()
-        for server in itertools.chain(*self._servers):
+        for server in ours:
             server.end()
 
+    def _place(self, index: int) -> None:
+        from launcher.cluster.replicas import Cluster, Replica
+        from launcher.cluster.shipment import pack
+
+        source, served, spec = self._launch.config.source[index], self._served[index], self._launch.spec(index)
+        assert source.serve.ray
+        served.secret = secrets.token_urlsafe(32)  # the user's own key opens other servers too, so it stays here
+        try:
+            shipment = pack(spec, source.serve.ray, self.redact.is_key)
+            cluster = Cluster(source.name, source.serve, shipment, served.secret, self.environment, served.log)
+        except ConfigError as error:
+            raise self._launch.source_error(index, str(error), error.key) from None
+        served.servers += [Replica(cluster, number) for number in range(source.serve.ray.replicas)]
+        served.as_configured = functools.partial(shipment.as_configured, spec=spec)
+
     async def _survey(self, index: int) -> Source:
-        config, servers = self._launch.config, self._servers[index]
+        config, served = self._launch.config, self._served[index]
         own = config.source[index]
         seats: dict[str, Seat] = {}
 
         def request(description: Description, address: str) -> tuple[int, int | None, bytes]:
-            if any(server.address == address and not server.is_ours for server in servers):
+            if any(server.address == address and not server.is_ours for server in served.servers):
                 _check_same_taskset(self._launch.spec(index), description, address)
             if not seats:
                 seats.update(resolve_seats(config, own, description.seats, os.environ))
             shuffle_seed = config.seed if config.of(own, "shuffle") else None
             return config.of(own, "num_examples"), shuffle_seed, encode_rules(seats)
 
-        link = Link(own.name, servers, request, self._secret, own.serve.startup_timeout, own.serve.reconnect_timeout)
+        link = Link(
+            own.name, served.servers, request, served.secret, own.serve.startup_timeout, own.serve.reconnect_timeout
+        )
         self._links.append(link)
         try:
             await link.connect()
@@ -104,11 +142,13 @@ class Sources:
             raise self._explain(index, error) from None
         if not link.tasks:
             raise ConfigError(f"{own.name}: the taskset has no tasks")
-        return Source(own, link, link.description, seats, link.tasks, config.of(own, "group_size"))
+        return Source(
+            own, link, served.as_configured(link.description), seats, link.tasks, config.of(own, "group_size")
+        )
 
     def _explain(self, index: int, error: LinkError) -> Exception:
         name, refusal = self._launch.config.source[index].name, error.refusal
-        ours = [server for server in self._servers[index] if server.is_ours]
+        ours = self._served[index].ours
         if isinstance(error, Unreachable) or (isinstance(error, Died) and not ours):
             return Unavailable(f"{name}: {error}")
         if refusal is not None and not refusal.traceback:
@@ -119,7 +159,8 @@ class Sources:
                 server.end()
             descriptor, path = tempfile.mkstemp(prefix=f"evalstream-{safe_name(name)}-", suffix=".log")
             os.close(descriptor)
-            self._logs[index].save_to(Path(path))  # there is no run folder yet, and a run that cannot start leaves none
+            # There is no run folder yet, and a run that cannot start leaves none.
+            self._served[index].log.save_to(Path(path))
             message += f"\nIts log is {path}"
         return ConfigError(message)
 

@@ -60,10 +60,37 @@ class PoolConfig(Table):
         return (most if self.type == "static" else 1), most
 
 
+class RayConfig(Table):
+    address: str = Field(default="auto", min_length=1)
+    """The Ray cluster to place the env-servers on, as host:port. `auto` is $RAY_ADDRESS, or this machine's."""
+    replicas: int = Field(default=1, ge=1, le=1024)
+    """How many env-servers, spread over its nodes."""
+    num_cpus: float = Field(default=1, ge=0)
+    """CPUs that each reserves, and so the default size of its pool."""
+    num_gpus: float = Field(default=0, ge=0)
+    """GPUs that each reserves."""
+    memory_mb: int | None = Field(default=None, ge=1)
+    """Memory that each reserves."""
+    resources: dict[str, Annotated[float, Field(gt=0)]] = {}
+    """Custom resources that each reserves."""
+    runtime_env: dict[str, Any] = {}
+    """Ray's runtime environment for them, such as {pip = ["sympy"]}."""
+    include: list[Path] = []
+    """Further files and folders to ship with the taskset's code."""
+    ship_data: bool = True
+    """Ship the local files and folders that the taskset's options name. Switch it off on a shared file system."""
+
+    def needs(self) -> dict[str, Any]:
+        """In the words of Ray's actor options."""
+        others = {"num_gpus": self.num_gpus, "memory": (self.memory_mb or 0) << 20, "resources": self.resources}
+        return {"num_cpus": self.num_cpus, **{name: amount for name, amount in others.items() if amount}}
+
+
 class ServeConfig(Table):
     address: Address | list[Address] | None = None
     """Use the env-server there, or share episodes among several. On a free loopback port, one is spawned."""
     pool: PoolConfig = Field(default_factory=PoolConfig)
+    ray: RayConfig | None = None
     startup_timeout: float = Field(default=1800, gt=0)
     """Seconds for the env-server to load its taskset and tasks."""
     reconnect_timeout: float = Field(default=120, gt=0)
@@ -75,6 +102,12 @@ class ServeConfig(Table):
         if isinstance(address, list) and not 0 < len(set(address)) == len(address):
             raise ValueError("should list at least one address, and each only once")
         return address
+
+    @model_validator(mode="after")
+    def _in_one_place(self) -> Self:
+        if self.address and self.ray:
+            raise ValueError("serve.address and serve.ray both say where the env-server is; choose one")
+        return self
 
     @property
     def addresses(self) -> list[str]:
