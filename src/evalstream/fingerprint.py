@@ -33,6 +33,13 @@ def code_hash(taskset: type[Taskset]) -> str:
     return digest(parts)
 
 
+def local_imports(path: Path, root: Path) -> set[Path]:
+    """A module's file, and those under `root` that it imports, however indirectly."""
+    seen: set[Path] = set()
+    list(_sources(path, root, None, seen))
+    return seen
+
+
 def _sources(path: Path, root: Path, package: str | None, seen: set[Path]) -> Iterator[str]:
     if path in seen or path.suffix != ".py" or not path.is_file() or path.is_relative_to(_LIBRARY):
         return
