@@ -1,0 +1,100 @@
+"""`sft`: fine-tune a model, and evaluate its checkpoints as it trains."""
+
+import asyncio
+import json
+from pathlib import Path
+
+from evalstream.summary import Summary
+from evalstream.training import numbered
+from launcher.config.saved import public_command
+from launcher.console.progress import show_warnings
+from launcher.console.text import command_line, inert, plural, say
+from launcher.sft import flags
+from launcher.sft.job import Job
+from launcher.sft.report import print_curve
+from launcher.sft.serving import divide_seats
+from launcher.sft.session import Session, open_session
+from launcher.signals import Signals
+from launcher.sources import Unavailable
+
+
+def main(argv: list[str]) -> int:
+    arguments = flags.parse(argv)
+    if arguments.take("help") or not argv:
+        from launcher.sft.help import print_help
+
+        print_help()
+        return 0 if argv else 2
+    as_json = bool(arguments.take("json"))
+    job = flags.load(arguments, ["sft", *argv])
+    show_warnings()
+    return asyncio.run(_run(job, as_json))
+
+
+async def _run(job: Job, as_json: bool) -> int:
+    signals, evals = Signals(), job.config.eval
+    try:
+        if evals.dry_run:
+            return await _dry_run(job, as_json)
+        job.check_installed()
+        async with open_session(job, say) as session:
+            signals.stop = session.stop
+            finished = session.trainer.status == "finished"
+            say("Training has already finished" if finished else f"The trainer's log: {session.trainer.log_path}")
+            summary = await session.run()
+    except (Unavailable, asyncio.CancelledError) as error:
+        say(f"error: {error}" if isinstance(error, Unavailable) else "Interrupted while starting.")
+        again = [] if evals.resume or evals.clean or evals.dry_run else ["--resume"]
+        same = public_command([*job.launch.command[1:], *again], job.redact)
+        say(f"Nothing was trained. To try again:\n{command_line('sft')} {same}")
+        return signals.status or 1
+    if as_json:
+        print(json.dumps(summary, indent=2), flush=True)
+    else:
+        print_curve(summary, list(evals.intervals))
+    _say_how_it_ended(session, summary)
+    return signals.status or (0 if session.report.is_acceptable() and not summary["stopped"] else 1)
+
+
+async def _dry_run(job: Job, as_json: bool) -> int:
+    from launcher.dry_run import dry_run, print_plan
+
+    config = job.config
+    sources = await dry_run(job.launch, lambda sources: divide_seats(sources, config.inference))
+    for name, every in config.eval.intervals.items():
+        sources[name]["interval"] = every
+    if config.trainer.command:
+        trainer = f"{public_command(config.trainer.command, job.redact)}, in {config.trainer.cwd}"
+    else:
+        steps = plural(config.trainer.max_steps, "step") if config.trainer.max_steps else "one pass"
+        trainer = f"TRL, on {config.model}, for {steps} over {plural(job.chats, 'chat')}"
+    if as_json:
+        print(json.dumps({"trainer": trainer, "reload": config.inference.reload, "sources": sources}, indent=2))
+    else:
+        first = "" if config.eval.skip_first_step else "at step 0, "
+        due = ", ".join(f"{name} every {plural(every, 'step')}" for name, every in config.eval.intervals.items())
+        print(inert(f"Trainer: {trainer}\nEvals: {first}{due}, and at the end; reloads by {config.inference.reload}\n"))
+        print_plan(sources)
+    return 2 if any("error" in source for source in sources.values()) else 0
+
+
+def _say_how_it_ended(session: Session, summary: Summary) -> None:
+    trainer, shelf = session.trainer, session.shelf
+    if shelf.is_final:
+        for step in sorted(numbered(shelf.directory, "step_").keys() - set(shelf.present)):
+            say(f"Step {step} was never marked STABLE, so it was not evaluated")
+    if shelf.present and (newest := shelf.known[shelf.present[-1]].path):
+        say(f"The last checkpoint: {_shown(newest)}")
+    if summary["status"] == "complete":
+        return
+    if trainer.failure:
+        say(f"error: {trainer.failure}. The end of {_shown(trainer.log_path)}:\n{trainer.log.tail()}")
+    elif summary["stopped"]:
+        say(f"Stopped: {summary['stopped']}")
+    if owed := [str(due.step) for due in shelf.pending()]:
+        say(f"Evals are owed at step{'s' if len(owed) > 1 else ''} {', '.join(owed)}.")
+    say(f"To resume:\n{command_line('sft', '--resume', _shown(session.attempt.folder.path))}")
+
+
+def _shown(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

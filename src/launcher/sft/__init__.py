@@ -1,0 +1,1 @@
+"""`sft`: a trainer, an inference server and the online evals between them."""

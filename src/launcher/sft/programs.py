@@ -1,0 +1,38 @@
+"""Starting a trainer or a server of the user's."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from evalstream.processes import python_command
+from launcher.children import Child, ChildLog
+from launcher.sft.warden import PATIENCE_SECONDS
+
+
+def start(
+    command: Sequence[str], cwd: Path | None, log: ChildLog, environment: Mapping[str, str], text: str = ""
+) -> Child:
+    """`text` goes to the program's stdin."""
+    brief = {"command": list(command), "cwd": cwd and str(cwd), "input": text}
+    environment = {"PYTHONUNBUFFERED": "1", **environment, "PATH": _search_path()}
+    return Child(python_command("launcher.sft.warden"), log, environment, json.dumps(brief).encode())
+
+
+def end(child: Child) -> None:
+    child.end(PATIENCE_SECONDS + 2)
+
+
+def why_unrunnable(program: str, cwd: Path) -> str | None:
+    if not cwd.is_dir():
+        return f"it is to run in {cwd}, which is not a folder"
+    if os.sep not in program:
+        return None if shutil.which(program, path=_search_path()) else f"there is no program {program!r} on the PATH"
+    return None if shutil.which(cwd / program) else f"{cwd / program} is not an executable file"
+
+
+def _search_path() -> str:
+    """Our own environment's scripts come last, so that `python` is found though it has not been activated."""
+    return os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])

@@ -1,0 +1,179 @@
+"""One launch of `sft`: the servers, the trainer and the epochs, started and ended together."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import httpx
+
+from evalstream.encoding import digest, loads
+from evalstream.errors import ConfigError
+from evalstream.folder import RunFolder, find_runs
+from evalstream.plan import Plan
+from evalstream.summary import Summary
+from launcher.attempt import Attempt, open_attempt
+from launcher.children import ChildLog
+from launcher.claim import named_folder
+from launcher.sft.job import Job
+from launcher.sft.report import Report
+from launcher.sft.saved import read_record, save_config, trainer_changes
+from launcher.sft.serving import Commanded, Running, divide_seats
+from launcher.sft.trainer import Trainer
+from launcher.sources import Unavailable
+from orchestrator.client.faults import Fault
+from orchestrator.online.epochs import Epochs
+from orchestrator.online.policy import Hosting, Policy
+from orchestrator.online.routes import ReloadError, Server, open_http
+from orchestrator.online.schedule import Schedule
+from orchestrator.online.shelf import Shelf
+from orchestrator.seats import Seat, request_headers
+from orchestrator.writer import StreamError
+
+
+class Session:
+    """Made by `open_session`."""
+
+    def __init__(self, job: Job, attempt: Attempt, policy: Policy, changes: list[str]) -> None:
+        config, evals = job.config, job.config.eval
+        self.attempt = attempt
+        self.trainer = Trainer(config, attempt.folder, attempt.number, ChildLog(job.redact))
+        schedule = Schedule(evals.intervals, evals.skip_first_step)
+        first = digest(config.model or attempt.sources[0].primary.model)
+        self.shelf = Shelf(self.trainer.checkpoints, schedule, attempt.tally, first, config.trainer.keep_checkpoints)
+        self.report = Report(attempt, self.trainer, self.shelf, job.redact, changes)
+        self._job = job
+        self._epochs = Epochs(
+            evals, attempt.sources, attempt.orchestrator, attempt.ledger, self.shelf, policy, self.report
+        )
+        self._training: asyncio.Task[None] | None = None
+
+    async def run(self) -> Summary:
+        self.report.write()  # if we are killed, an older summary must not go on saying "complete"
+        training = self._training = asyncio.create_task(self._train())
+        reason: str | None = "cancelled"
+        try:
+            await self._epochs.run(lambda: self.trainer.status in ("finished", "failed"))
+            reason = self._epochs.halted or self.trainer.failure or self.attempt.orchestrator.stopped
+        except StreamError as error:  # the disk is full, or the folder is another's now
+            reason = str(error)
+        finally:
+            self._end_training()
+            await asyncio.wait([training])
+            self.attempt.finish(reason)
+            summary = self.report.write()
+        return summary
+
+    def stop(self, reason: str, grace: float) -> None:
+        self._epochs.halt(reason, grace)
+        self._end_training()
+
+    async def _train(self) -> None:
+        await self.trainer.run(self._job.environment, self.report.trained)
+        if self.trainer.failure:
+            self.attempt.notify(f"Training is over, as {self.trainer.failure}. What it published is evaluated first.")
+
+    def _end_training(self) -> None:
+        training, self._training = self._training, None
+        if training is not None:
+            training.cancel()
+
+
+@contextlib.asynccontextmanager
+async def open_session(job: Job, notify: Callable[[str], None]) -> AsyncIterator[Session]:
+    """Raises ConfigError or Unavailable, before anything is trained."""
+    _recall(job)
+    async with open_http() as http, open_attempt(job.launch, notify, online=True) as attempt:
+        changes = _check_trainer(job, attempt)
+        policy = await _connect(job, attempt, http)
+        try:
+            save_config(job.config, job.identity, changes, attempt.folder, attempt.number, job.redact)
+        except OSError as error:
+            raise Unavailable(f"cannot write to {attempt.folder.path}: {error}") from None
+        yield Session(job, attempt, policy, changes)
+
+
+def _recall(job: Job) -> None:
+    """Find the run that a bare --resume means, and the name that its model had."""
+    evals = job.config.eval
+    if evals.resume and named_folder(evals) is None:
+        twins = (folder.path for folder in find_runs(evals.output_dir) if _is_unfinished_twin(job, folder))
+        evals.resume = next(twins, False)
+    if evals.resume and not evals.model and (folder := named_folder(evals)):
+        with contextlib.suppress(ConfigError, StopIteration):
+            # After a reload a server may list a checkpoint in its place, or beside it.
+            seats = (seat for source in Plan.load(folder.plan).sources.values() for seat in source.seats.values())
+            evals.model = next(seat.model for seat in seats if seat.role == "policy")
+
+
+def _is_unfinished_twin(job: Job, folder: RunFolder) -> bool:
+    try:
+        record, plan = read_record(folder), Plan.load(folder.plan)
+        summary: Any = loads(folder.summary().read_bytes()) if folder.summary().exists() else {}
+    except (ConfigError, OSError, ValueError):
+        return False
+    if record is None or plan.sources.keys() != job.config.eval.intervals.keys() or summary.get("status") == "complete":
+        return False
+    command = [job.redact(word) for word in job.config.trainer.command or ()]
+    return record["identity"] == job.identity and (record["config"].get("trainer", {}).get("command") or []) == command
+
+
+def _check_trainer(job: Job, attempt: Attempt) -> list[str]:
+    """The changes that this run has let through, this attempt's among them."""
+    if (record := read_record(attempt.folder)) is None:
+        return []
+    trained = any(attempt.tally.epochs) or any(attempt.folder.path.glob("checkpoints/step_*"))
+    changes = trainer_changes(job.identity, record["identity"]) if trained else []
+    if changes and not job.config.eval.allow_changes:
+        raise ConfigError(
+            f"cannot resume {attempt.folder.path}, as its checkpoints would no longer be of one training:\n  "
+            + "\n  ".join(changes)
+            + "\nChoose another --run.name, or go on from them regardless with --allow-changes."
+        )
+    return [*record["changes"], *changes]
+
+
+async def _connect(job: Job, attempt: Attempt, http: httpx.AsyncClient) -> Policy:
+    from launcher.models import Models
+
+    inference, logs = job.config.inference, attempt.folder.logs(attempt.number)
+    following, fixed = divide_seats(attempt.sources, inference)
+    first, reloaded = following[0], any(attempt.tally.epochs)
+    if reloaded and inference.reload == "sglang":  # SGLang may now list the model under a checkpoint's path
+        for seat in following:
+            seat.client = seat.client.model_copy(update={"skip_model_check": True})
+    hosting: Hosting | None = None
+    try:
+        if inference.command:
+            hosting = await _start_command(job, attempt, http, first)
+        # These get embedded servers of their own, which no checkpoint reaches.
+        await Models(attempt.stack, job.redact, job.environment).connect(fixed, logs / "fixed")
+    except (ReloadError, Fault) as error:
+        raise Unavailable(job.redact(str(error))) from None
+    await attempt.begin(following, check_root=False)
+    if problem := attempt.orchestrator.stopped:
+        attempt.finish(problem)
+        raise Unavailable(problem.replace("--client.", "--eval.client."))
+    callers = [seat.caller for seat in following if seat.caller]
+    if hosting is None:
+        servers = [_server(job, http, first, url) for url in first.client.urls or [callers[0].hosts[0].name]]
+        hosting = Running(servers, inference.reconnect_timeout, untouched=first.is_embedded)
+    return Policy(hosting, inference.reload, callers, job.config.model, reloaded_before=reloaded)
+
+
+async def _start_command(job: Job, attempt: Attempt, http: httpx.AsyncClient, seat: Seat) -> Commanded:
+    [url], child_log = seat.client.urls, ChildLog(job.redact)
+    child_log.save_to(attempt.folder.logs(attempt.number) / "inference.log")
+    # The server may need the key that it is to ask for, as vLLM does.
+    keys = {name: os.environ[name] for name in (seat.client.api_key_var, "HF_TOKEN") if name and name in os.environ}
+    hosting = Commanded(job.config.inference, url, _server(job, http, seat, url), child_log, job.environment | keys)
+    attempt.stack.callback(hosting.close)
+    attempt.notify(f"Starting inference.command; its log is {child_log.path}")
+    await hosting.ensure_up()
+    return hosting
+
+
+def _server(job: Job, http: httpx.AsyncClient, seat: Seat, url: str) -> Server:
+    headers = {} if seat.is_embedded else request_headers(seat.client, url, os.environ)
+    return Server(http, url, headers, job.config.inference.timeout)

@@ -1,0 +1,1 @@
+"""Online evals: the orchestrator, run once for each checkpoint that a trainer publishes."""

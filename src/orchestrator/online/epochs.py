@@ -1,0 +1,182 @@
+"""Evaluates each checkpoint that is due, one at a time, until the trainer has ended and none is left."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Literal, Protocol
+
+from evalstream.config.sft import OnlineEvalConfig
+from evalstream.records import Epoch
+from orchestrator.brake import GRACE_SECONDS
+from orchestrator.engine import Orchestrator
+from orchestrator.flight import now
+from orchestrator.ledger import Ledger
+from orchestrator.online.policy import Policy
+from orchestrator.online.routes import ReloadError
+from orchestrator.online.schedule import Due
+from orchestrator.online.shelf import Shelf
+from orchestrator.source import Source
+from orchestrator.writer import StreamError
+
+log = logging.getLogger("evalstream")
+
+EpochStatus = Literal["started", "complete", "incomplete", "cancelled", "skipped", "failed"]
+
+_POLL_SECONDS = 0.1
+_FRUITLESS_RELOADS = 3  # in a row, each followed by a restart before any reply
+
+
+class Audience(Protocol):
+    def redact(self, text: str) -> str: ...
+
+    def playing(self, step: int) -> AbstractAsyncContextManager[None]: ...
+
+    def recorded(self, epoch: Epoch) -> None: ...
+
+
+class Epochs:
+    def __init__(
+        self,
+        config: OnlineEvalConfig,
+        sources: Sequence[Source],
+        orchestrator: Orchestrator,
+        ledger: Ledger,
+        shelf: Shelf,
+        policy: Policy,
+        audience: Audience,
+    ) -> None:
+        self.halted: str | None = None
+        self._config = config
+        self._sources = sources
+        self._orchestrator = orchestrator
+        self._ledger = ledger
+        self._shelf = shelf
+        self._policy = policy
+        self._audience = audience
+        self._tried: set[Due] = set()
+        """An epoch that falls short waits for a resume."""
+        self._overtaken: str | None = None
+        self._evaluating = False
+        self._given_up: set[str] = set()
+
+    async def run(self, trainer_ended: Callable[[], bool]) -> None:
+        """Raises StreamError. Any other failure is its epoch's alone."""
+        due: Due | None = None
+        playing: asyncio.Task[None] | None = None
+        try:
+            while playing or not self.halted:
+                await self._shelf.look(final=trainer_ended())
+                if playing is not None and playing.done():
+                    playing.result()
+                    playing = None
+                if playing is None:
+                    if due := self._next():
+                        playing = asyncio.create_task(self._epoch(due))
+                    elif self._shelf.is_final:
+                        await self._shelf.prune(spared=None)
+                        return
+                elif due is not None:
+                    self._steer(due, playing)
+                await self._shelf.prune(spared=due.step if due else None)
+                await (asyncio.wait([playing], timeout=_POLL_SECONDS) if playing else asyncio.sleep(_POLL_SECONDS))
+        finally:
+            if playing is not None:
+                playing.cancel()
+                await asyncio.gather(playing, return_exceptions=True)
+
+    def halt(self, reason: str, grace: float) -> None:
+        self.halted = self.halted or reason
+        self._orchestrator.stop(reason, grace)
+
+    def _queue(self) -> list[Due]:
+        return [due for due in self._shelf.pending() if due not in self._tried]
+
+    def _next(self) -> Due | None:
+        while self._orchestrator.stopped is None and (queue := self._queue()):
+            due, newest = queue[0], queue[-1]
+            self._tried.add(due)
+            if not self._shelf.known[due.step].is_intact():
+                self._drop(due, "its checkpoint was removed before it could be evaluated")
+            elif self._config.cancel_on_new_checkpoint and due != newest:
+                self._drop(due, f"step {newest.step} was already due")
+            else:
+                return due
+        return None
+
+    def _steer(self, due: Due, playing: asyncio.Task[None]) -> None:
+        if self.halted and not self._evaluating:  # it is waiting for a server, with no call to lose
+            playing.cancel()
+        later = [other.step for other in self._queue() if other.step > due.step]
+        if self._shelf.known[due.step].weights != due.weights:
+            self._overtaken = "the step was published again, with other weights"
+        elif later and self._config.cancel_on_new_checkpoint:
+            self._overtaken = f"step {later[-1]} became due"
+        if self._overtaken:
+            self._orchestrator.interrupt(self._overtaken, GRACE_SECONDS)
+
+    async def _epoch(self, due: Due) -> None:
+        self._overtaken = None
+        self._record(due, "started")
+        status: EpochStatus = "incomplete"
+        try:
+            reason = await self._play(due)
+        except asyncio.CancelledError:
+            reason = self.halted or "interrupted"
+        except StreamError:
+            raise
+        except ReloadError as error:
+            status, reason = "failed", str(error)
+        except Exception as error:
+            log.error("Internal error at step %d", due.step, exc_info=error)
+            status, reason = "failed", f"internal error: {error!r}"
+        if not any(sheet.owed for sheet in self._ledger.tally.at_step(due.step).values()):
+            status, reason = "complete", None
+        elif self._overtaken and status != "failed":
+            status, reason = "cancelled", self._overtaken
+        self._record(due, status, reason)
+
+    async def _play(self, due: Due) -> str | None:
+        checkpoint, spend, fruitless = self._shelf.known[due.step], self._ledger.tally.spend, 0
+        while True:
+            calls = spend.calls
+            async with self._policy.holding(checkpoint, lambda doubt: self._orchestrator.interrupt(doubt, 0)) as watch:
+                reachable = await self._reachable(due)
+                reason = None if watch.doubt or self._overtaken else await self._evaluate(due, reachable)
+            if watch.doubt is None or self._overtaken or self._orchestrator.stopped:
+                lost = ", ".join(name for name in due.sources if name not in reachable)
+                return reason or (f"lost the env-server of {lost}" if lost else None)
+            fruitless = 1 if spend.calls > calls else fruitless + 1
+            if fruitless > _FRUITLESS_RELOADS:
+                raise ReloadError(f"the server keeps failing: {watch.doubt}")
+            log.warning("Step %d: %s; loading its weights again", due.step, self._audience.redact(watch.doubt))
+
+    async def _evaluate(self, due: Due, only: list[str]) -> str | None:
+        self._evaluating = True
+        try:
+            async with self._audience.playing(due.step):
+                return await self._orchestrator.evaluate(due.step, due.weights, only)
+        finally:
+            self._evaluating = False
+
+    async def _reachable(self, due: Due) -> list[str]:
+        """A link that gave up during an earlier epoch would keep this one waiting for ever."""
+        sources = [source for source in self._sources if source.name in due.sources]
+        started = time.monotonic()
+        for source in sources:
+            deadline = started + source.config.serve.reconnect_timeout
+            while not source.link.is_up and source.name not in self._given_up and time.monotonic() < deadline:
+                await asyncio.sleep(_POLL_SECONDS)
+        self._given_up |= {source.name for source in sources if not source.link.is_up}
+        return [source.name for source in sources if source.link.is_up]
+
+    def _drop(self, due: Due, reason: str) -> None:
+        before = self._ledger.tally.epochs.get(due.step)
+        self._record(due, "cancelled" if before and before.weights == due.weights else "skipped", reason)
+
+    def _record(self, due: Due, status: EpochStatus, reason: str | None = None) -> None:
+        epoch = Epoch(now(), due.step, due.weights, list(due.sources), status, reason and self._audience.redact(reason))
+        self._ledger.append(epoch)
+        log.info("Step %d (weights %s): %s%s", due.step, due.weights, status, f": {epoch.reason}" if reason else "")
+        self._audience.recorded(epoch)

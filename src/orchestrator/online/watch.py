@@ -1,0 +1,98 @@
+"""Notices a server that restarts during an epoch, as it comes back with the weights that it started on."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+
+from evalstream.config.sft import Route
+from orchestrator.brake import Stopped
+from orchestrator.client.faults import Fault
+from orchestrator.online.routes import ReloadError, Server, Silent
+
+_BEAT_SECONDS = 1.0  # far less than any real server takes to restart
+_SPACING_SECONDS = 0.05  # replies that arrive within this share one check
+_SIGNS_OF_RESTART = (404, 502, 503, 504)  # 404: it has forgotten the adapter
+
+
+class Watch:
+    """Where a server has a witness, no reply is recorded until a check that began after it has passed.
+
+    Where it has none, a missed heartbeat or a broken call is taken for a restart.
+    """
+
+    def __init__(self, servers: Sequence[Server], route: Route) -> None:
+        self.doubt: str | None = None
+        self._servers = servers
+        self._route = route
+        self._witnesses: dict[Server, tuple[Callable[[], Awaitable[str | None]], str | None]] = {}
+        self._waiting: list[asyncio.Future[None]] = []
+        self._wanted = asyncio.Event()
+        self._on_doubt: Callable[[str], None] = lambda reason: None
+
+    async def take_note(self) -> None:
+        """Remember what each server says of itself now. Raises ReloadError."""
+        for server in self._servers:
+            if witness := await server.find_witness(self._route):
+                self._witnesses[server] = witness, await witness()
+
+    @contextlib.asynccontextmanager
+    async def kept(self, on_doubt: Callable[[str], None]) -> AsyncIterator[None]:
+        self._on_doubt = on_doubt
+        beating = asyncio.create_task(self._beat())
+        try:
+            yield
+        finally:
+            beating.cancel()
+            await asyncio.gather(beating, return_exceptions=True)
+
+    async def vouch(self) -> None:
+        """Raises Stopped, which leaves the episode owed, unless the reply just received can be trusted."""
+        if self._witnesses and self.doubt is None:
+            self._waiting.append(checked := asyncio.get_running_loop().create_future())
+            self._wanted.set()
+            await checked
+        if self.doubt is not None:
+            raise Stopped
+
+    def observe(self, fault: Fault | None) -> None:
+        broken = fault is not None and (fault.cause == "network" or fault.status in _SIGNS_OF_RESTART)
+        if broken and len(self._witnesses) < len(self._servers):
+            self._distrust(f"a call failed as it would if the server had restarted ({fault})")
+
+    async def _beat(self) -> None:
+        while self.doubt is None:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_BEAT_SECONDS):
+                    await self._wanted.wait()
+            self._wanted.clear()
+            covered = len(self._waiting)
+            try:
+                for server in self._servers:
+                    await self._check(server)
+            except Silent:
+                continue
+            except ReloadError as error:
+                self._distrust(str(error))
+            else:
+                self._release(covered)
+                await asyncio.sleep(_SPACING_SECONDS)
+
+    async def _check(self, server: Server) -> None:
+        if server not in self._witnesses:
+            await server.ping()
+            return
+        witness, noted = self._witnesses[server]
+        if (said := await witness()) != noted:
+            raise ReloadError(f"{server.name} has restarted, or been reloaded by another: {noted} is now {said}")
+
+    def _distrust(self, reason: str) -> None:
+        if self.doubt is None:
+            self.doubt = reason
+            self._on_doubt(reason)
+            self._release(len(self._waiting))
+
+    def _release(self, count: int) -> None:
+        released, self._waiting = self._waiting[:count], self._waiting[count:]
+        for checked in released:
+            if not checked.done():
+                checked.set_result(None)
