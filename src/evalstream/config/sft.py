@@ -24,7 +24,7 @@ _SET_ELSEWHERE = {
 }
 
 
-def _words(command: Any) -> Any:
+def words(command: Any) -> Any:
     if isinstance(command, list):
         return [str(word) if type(word) in (int, float) else word for word in command]
     return shlex.split(command) if isinstance(command, str) else command
@@ -37,7 +37,7 @@ def _check_command(command: list[str] | str) -> list[str]:
 
 
 # Text is allowed so that a flag's value stays text; it is always a list once it has been read.
-Command = Annotated[list[str] | str, BeforeValidator(_words), AfterValidator(_check_command)]
+Command = Annotated[list[str] | str, BeforeValidator(words), AfterValidator(_check_command)]
 
 
 class TrainerConfig(Table):

@@ -53,7 +53,7 @@ async def _run(job: Job, as_json: bool) -> int:
     else:
         print_curve(summary, list(evals.intervals))
     _say_how_it_ended(session, summary)
-    return signals.status or (0 if session.report.is_acceptable() and not summary["stopped"] else 1)
+    return signals.status or (1 if summary["stopped"] else 0)
 
 
 async def _dry_run(job: Job, as_json: bool) -> int:
@@ -91,8 +91,6 @@ def _say_how_it_ended(session: Session, summary: Summary) -> None:
         say(f"error: {trainer.failure}. The end of {_shown(trainer.log_path)}:\n{trainer.log.tail()}")
     elif summary["stopped"]:
         say(f"Stopped: {summary['stopped']}")
-    if owed := [str(due.step) for due in shelf.pending()]:
-        say(f"Evals are owed at step{'s' if len(owed) > 1 else ''} {', '.join(owed)}.")
     say(f"To resume:\n{command_line('sft', '--resume', _shown(session.attempt.folder.path))}")
 
 

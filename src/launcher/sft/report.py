@@ -87,9 +87,9 @@ class Report:
         return summary
 
     def is_acceptable(self) -> bool:
-        """Training is over, and no epoch owes more than `max_error_rate` allows."""
+        """No epoch owes more than `max_error_rate` allows."""
         epochs, rate = self._attempt.tally.epochs, self._attempt.config.max_error_rate
-        return self._trainer.status == "finished" and all(
+        return all(
             due.step in epochs
             and (epochs[due.step].weights, epochs[due.step].status) == (due.weights, "incomplete")
             and is_acceptable(self._summary(due.step), rate)
@@ -145,5 +145,5 @@ def _loss(loss: float | None) -> str:
 
 def _losses_so_far(attempt: Attempt) -> Iterator[tuple[int, float | None]]:
     with contextlib.suppress(OSError), attempt.folder.metrics.open("rb") as file:
-        rows = (read_row(line) for line in file if line.startswith(b'{"kind":"train"'))
+        rows = (read_row(line) for line in file if b'"kind":"train"' in line)
         yield from ((row["step"], row["loss"]) for row in rows if row and "loss" in row)

@@ -9,7 +9,7 @@ from typing import Any
 
 import tomli_w
 
-from evalstream.config.sft import PORT, SftConfig
+from evalstream.config.sft import PORT, SftConfig, words
 from evalstream.encoding import loads, plain
 from evalstream.errors import ConfigError
 from evalstream.files import write_atomic, write_json
@@ -35,8 +35,8 @@ def find_own_secrets(config: SftConfig) -> list[str]:
 
 
 def _secrets_in(command: Sequence[str] | None) -> Iterator[str]:
-    words = [piece.strip("'\"") for word in command or () for piece in word.split()]  # also inside `sh -c "..."`
-    for word, following in zip(words, [*words[1:], ""], strict=False):
+    pieces = [piece.strip("'\"") for word in command or () for piece in word.split()]  # also inside `sh -c "..."`
+    for word, following in zip(pieces, [*pieces[1:], ""], strict=False):
         name, equals, value = word.partition("=")
         value = value.strip("'\"") if equals else following if name.startswith("-") else ""
         if _SECRET_NAME.fullmatch(name) and not value.startswith(("-", "$")):
@@ -78,8 +78,8 @@ def load_config(folder: RunFolder) -> tuple[dict[str, Any], Origin, list[Path]]:
     own = record["config"]
     for file in reversed(files):
         for table, key in list(_concealed(own)):
-            with contextlib.suppress(ConfigError, KeyError, TypeError):
-                own[table][key] = read_toml(file)[table][key]
+            with contextlib.suppress(ConfigError, KeyError, TypeError, ValueError):
+                own[table][key] = _revealed(own[table][key], read_toml(file)[table][key])
     _forget_port(own, evals)
     return own | {"eval": evals}, origin, files
 
@@ -101,6 +101,15 @@ def _concealed(data: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for table in _TABLES:
         values = data[table].items() if isinstance(data.get(table), dict) else ()
         yield from ((table, key) for key, value in values if key in ("command", "args") and REDACTED in str(value))
+
+
+def _revealed(saved: Any, original: Any) -> Any:
+    """The file's value, if it is the one that was saved and not one that a flag or an edit has replaced."""
+    if isinstance(saved, dict):
+        return {key: _revealed(value, original[key]) if key in original else value for key, value in saved.items()}
+    original = words(original) if isinstance(saved, list) else original
+    pattern = ".+".join(map(re.escape, repr(saved).split(REDACTED)))
+    return original if re.fullmatch(pattern, repr(original)) else saved
 
 
 def _hidden(value: Any, redact: Redactor) -> Any:

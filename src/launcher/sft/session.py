@@ -55,7 +55,7 @@ class Session:
         reason: str | None = "cancelled"
         try:
             await self._epochs.run(lambda: self.trainer.status in ("finished", "failed"))
-            reason = self._epochs.halted or self.trainer.failure or self.attempt.orchestrator.stopped
+            reason = self._epochs.halted or self.trainer.failure or self._shortfall()
         except StreamError as error:  # the disk is full, or the folder is another's now
             reason = str(error)
         finally:
@@ -68,6 +68,12 @@ class Session:
     def stop(self, reason: str, grace: float) -> None:
         self._epochs.halt(reason, grace)
         self._end_training()
+
+    def _shortfall(self) -> str | None:
+        if self.report.is_acceptable():
+            return None
+        steps = [str(due.step) for due in self.shelf.pending()]
+        return self.attempt.orchestrator.stopped or f"evals are owed at step{'s' * (len(steps) > 1)} {', '.join(steps)}"
 
     async def _train(self) -> None:
         await self.trainer.run(self._job.environment, self.report.trained)

@@ -1,0 +1,169 @@
+import asyncio
+import json
+import shutil
+import signal
+import threading
+
+from rig.model import failure, never
+from rig.workspace import wait_until
+
+
+async def once(event, answer):
+    while not event.is_set():
+        await asyncio.sleep(0.01)
+    return answer
+
+
+def test_checkpoints_are_scored_under_their_own_steps_and_only_once_complete(ws, training, server):
+    script = """
+        echo '{"step": 9, "loss": 2.5, "note": "x"}' >> "$EVALSTREAM_METRICS"
+        echo 'loss went down' >> "$EVALSTREAM_METRICS"
+        echo '{"step": 23, "loss": NaN}' >> "$EVALSTREAM_METRICS"
+        echo "intervals $EVALSTREAM_INTERVALS"
+        publish 9; publish 11
+    """
+    training.configure(script, sources=[{}, {"name": "b", "interval": 50}])
+    running = training.start()
+    training.wait_for(11)
+    training.publish(20, stable=False)
+    training.publish(23)
+    training.wait_for(23)
+    assert 20 not in training.statuses()
+    training.publish(20)
+    training.wait_for(20)
+    training.publish(22, stable=False)
+    training.end()
+    done = running.wait(0)
+
+    assert training.curve("a") == {0: 0, 11: 11, 20: 20, 23: 23}
+    assert training.curve("b") == {0: 0, 23: 23}
+    assert all(episode["answer"] == str(episode["step"]) for episode in ws.episodes())
+    assert len(ws.model.requests) == 12 and not server.overlapped
+    assert training.step_summary(11)["sources"]["a"]["reward"]["mean"] == 0.11
+    assert training.kept() == [20, 22, 23]
+    summary = ws.summary()
+    assert (summary["status"], summary["step"], summary["trainer"]["status"]) == ("complete", 23, "finished")
+    assert "Step 22 was never marked STABLE" in done.err and "Ignoring lines" in done.err and "0.230 [" in done.out
+    rows = map(json.loads, (ws.folder() / "metrics.jsonl").read_text().splitlines())
+    assert [(row["step"], row["loss"]) for row in rows if row["kind"] == "train"] == [(9, 2.5), (23, None)]
+    logs = ws.folder() / "logs" / "attempt_1"
+    assert "intervals 10,50" in (logs / "trainer.log").read_text()
+    assert "Step 11" in (logs / "eval.log").read_text()
+
+    refusal = ws.command("eval", "--resume", ws.folder(), status=2)
+    assert "sft --resume" in refusal.err
+
+
+def test_a_slow_eval_holds_up_neither_the_trainer_nor_loses_a_checkpoint(ws, training, server):
+    release = threading.Event()
+    server.before_reply = lambda request: once(release, "0") if server.weights == "0" else None
+    training.configure("for n in 5 10 20 30 40; do publish $n; done; exit 0", trainer={"keep_checkpoints": 1})
+    running = training.start()
+    wait_until(lambda: (ws.folder() / "trainer" / "FINISHED").exists() and training.kept() == [10, 20, 30, 40])
+    shutil.rmtree(training.checkpoints / "step_20")
+    release.set()
+    running.wait(0)
+    assert training.curve() == {0: 0, 10: 10, 30: 30, 40: 40}
+    assert training.step_summary(20)["epoch"]["status"] == "skipped"
+    assert "removed" in training.step_summary(20)["stopped"]
+    assert training.kept() == [40]
+
+
+def test_a_new_checkpoint_can_cancel_an_epoch_whose_calls_drain_first(ws, training, server):
+    release = threading.Event()
+    server.before_reply = lambda request: once(release, "10") if server.weights == "10" else None
+    settings = {"cancel_on_new_checkpoint": True, "skip_first_step": True, "concurrency": {"max_inflight": 1}}
+    training.configure("publish 10", eval=settings, trainer={"keep_checkpoints": 3})
+    running = training.start()
+    wait_until(lambda: ws.model.in_flight)
+    for step in (15, 20, 30, 31, 32):
+        training.publish(step)
+    wait_until(lambda: 15 not in training.kept())  # so it has seen step 30
+    release.set()
+    training.wait_for(30)
+    training.end()
+    done = running.wait(0)
+    assert training.statuses() == {10: "cancelled", 20: "skipped", 30: "complete", 32: "complete"}
+    assert [turn["step"] for turn in ws.records("turn")] == [10, 30, 30, 32, 32] and not server.overlapped
+    assert training.step_summary(10)["status"] == "incomplete"
+    assert "cancelled" in done.out and "skipped" in done.out
+
+
+def test_failed_evals_do_not_stop_training_and_a_resume_mends_them(ws, training, server):
+    server.refused = {"10"}
+    server.before_reply = lambda request: failure(400, "bad prompt") if server.weights == "20" else None
+    training.configure("publish 10; publish 20", trainer={"keep_checkpoints": 1})
+    running = training.start()
+    training.wait_for(20, "incomplete")
+    training.publish(30)
+    training.end()
+    done = running.wait(1)
+    assert training.statuses() == {0: "complete", 10: "failed", 20: "incomplete", 30: "complete"}
+    assert training.curve() == {0: 0, 30: 30} and training.kept() == [10, 20, 30]
+    assert "out of memory" in done.err and "bad prompt" in done.err and "owed at steps 10, 20" in done.err
+    assert done.err.splitlines()[-1] == "evalstream sft --resume outputs/run"
+
+    server.refused, server.before_reply = set(), lambda request: None
+    ws.model.listing = [{"id": server.path}]  # as SGLang has it after a reload
+    training.run("--resume")
+    assert training.curve() == {0: 0, 10: 10, 20: 20, 30: 30} and training.kept() == [30]
+    assert training.starts() == 1
+
+
+def test_a_failed_trainer_ends_the_run_with_its_log_once_its_checkpoints_are_evaluated(ws, training):
+    training.configure("publish 10; publish 13; printf 'CUDA \\033[2Jout of memory\\n' >&2; exit 3")
+    done = training.run(status=1)
+    assert training.curve() == {0: 0, 10: 10, 13: 13}
+    assert "the trainer exited with status 3" in done.err and "CUDA \\x1b[2Jout of memory" in done.err
+    assert (ws.summary()["status"], ws.summary()["trainer"]["status"]) == ("incomplete", "failed")
+
+
+def test_a_resume_replays_an_interrupted_epoch_but_nothing_of_weights_that_were_lost(ws, training, server):
+    def hang_at(weights):
+        server.before_reply = lambda request: never() if server.weights == weights and request.turn else None
+
+    def is_stuck_at(step):
+        return sum(turn["step"] == step for turn in ws.records("turn")) == 2 and ws.model.in_flight == 2
+
+    hang_at("10")
+    training.configure("publish 10; publish 20; setsid sleep 600 &", sources=[{"env": {"taskset": {"turns": 2}}}])
+    running = training.start()
+    wait_until(lambda: is_stuck_at(10))
+    running.signal(signal.SIGKILL)
+    wait_until(lambda: not ws.survivors())
+
+    hang_at("20")
+    ws.write("script.sh", "")
+    running = ws.spawn("sft", "--resume", ws.folder())
+    wait_until(lambda: is_stuck_at(20))
+    running.signal(signal.SIGTERM)
+    wait_until(lambda: "SIGTERM" in running.err)
+    running.signal(signal.SIGTERM)
+    assert "sft --resume" in running.wait(143).err.splitlines()[-1]
+    assert not ws.survivors()
+    assert training.statuses() == {0: "complete", 10: "complete", 20: "incomplete"}
+    assert sum(turn["step"] == 10 for turn in ws.records("turn")) == 4
+
+    hang_at(None)
+    training.publish(10, weights=11)
+    training.publish(20, weights=21)
+    training.end()
+    ws.command("sft", "@", "sft.toml", "--no-run.name", "--resume")
+    assert training.curve() == {0: 0, 10: 11, 20: 21}
+    assert {episode["answer"] for episode in ws.episodes()} == {"0,0", "11,11", "21,21"}
+    assert training.starts() == 3
+
+
+def test_a_source_whose_env_server_is_lost_for_good_does_not_hang_later_epochs(ws, training):
+    other = ws.spawn("env-server", "own.py", "--address_file", "b.address")
+    address = wait_until(lambda: (ws.path / "b.address").exists() and (ws.path / "b.address").read_text())
+    training.configure(sources=[{}, {"name": "b", "serve": {"address": address, "reconnect_timeout": 0.3}}])
+    running = training.start()
+    training.wait_for(0)
+    other.signal(signal.SIGKILL)
+    wait_until(lambda: "Lost the env-server" in running.err)
+    training.publish(10)
+    training.publish(20)
+    training.end()
+    assert "env-server of b" in running.wait(1).err
+    assert training.curve("a")[20] == 20 and training.curve("b") == {0: 0}

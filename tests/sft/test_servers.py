@@ -1,0 +1,199 @@
+import asyncio
+import contextlib
+import sys
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from aiohttp import web
+
+from orchestrator.brake import Stopped
+from orchestrator.client.endpoint import Endpoint
+from orchestrator.online.checkpoints import Checkpoint, scan
+from orchestrator.online.policy import Policy
+from orchestrator.online.routes import ReloadError, Server, open_http
+from rig.model import failure
+from rig.workspace import wait_until
+
+SERVER = """
+import json, pathlib, sys
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+class Handler(BaseHTTPRequestHandler):
+    weights = "0"
+
+    def do_GET(self):
+        self.answer({"data": [{"id": "served"}]})
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if "model_path" in body:
+            Handler.weights = pathlib.Path(body["model_path"], "weights").read_text().strip()
+        self.answer({"success": True, "choices": [{"message": {"role": "assistant", "content": self.weights}}]})
+
+    def answer(self, body):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+print("arguments:", *sys.argv)
+ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+"""
+
+
+@pytest.fixture
+def hold(training, server):
+    """Runs `inside(caller, watch)` while a policy at the scripted servers holds a checkpoint."""
+    training.publish(10)
+
+    def hold(route, inside=None, step=10, urls=(server.model.url,), start=None, reloaded=False):
+        async def main():
+            async with open_http() as http:
+                servers = [Server(http, url, {}, 60) for url in urls]
+                hosting = SimpleNamespace(servers=servers, untouched=False, ensure_up=lambda: asyncio.sleep(0))
+                config = SimpleNamespace(skip_model_check=False)
+                caller = SimpleNamespace(model="scripted", endpoint=Endpoint("x"), config=config)
+                checkpoint = scan(training.checkpoints)[step] if step else Checkpoint(0, "first", None)
+                policy = Policy(hosting, route, [caller], start, reloaded_before=reloaded)
+                async with policy.holding(checkpoint, lambda doubt: None) as watch:
+                    return inside and await inside(caller, watch)
+
+        return asyncio.run(main())
+
+    return hold
+
+
+@pytest.mark.parametrize(
+    ("route", "posts"),
+    [
+        ("vllm", ["/collective_rpc", "/reset_prefix_cache"]),
+        ("prime-rl", ["/pause", "/update_weights", "/resume"]),
+        ("lora", ["/v1/load_lora_adapter", "/v1/unload_lora_adapter"]),
+        ("model-path", []),
+    ],
+)
+def test_each_route_moves_the_weights(training, server, route, posts):
+    training.configure("publish 10; publish 20; exit 0", route)
+    training.run()
+    assert training.curve() == {0: 0, 10: 10, 20: 20}
+    assert server.posts == posts * 2 and not server.overlapped and not server.adapters
+
+
+@pytest.mark.parametrize("witness", [True, False])
+def test_a_server_that_restarts_in_an_epoch_is_reloaded_and_its_first_weights_are_never_scored(
+    ws, training, server, witness
+):
+    def restart_once(request):
+        if request.number == 2:
+            server.restart()
+            if not witness:  # with one, even a restart that breaks no call is noticed
+                request.raw.transport.abort()
+
+    server.before_reply = restart_once
+    settings = {"skip_first_step": True, "concurrency": {"max_inflight": 1}}
+    sources = [{"env": {"taskset": {"turns": 3}}}]
+    training.configure("publish 10; exit 0", witness=witness, eval=settings, sources=sources)
+    assert "loading its weights again" in training.run().err
+    assert {episode["answer"] for episode in ws.episodes()} == {"10,10,10"}
+    assert len(ws.model.requests) == 7 and len(server.posts) == 2
+
+
+def test_a_restart_shows_in_the_start_time_that_vllm_reports(hold, server):
+    times = ["1.7e+09"]
+    server.speak("vllm")
+    server.model.routes["/metrics"] = lambda raw: web.Response(text=f"process_start_time_seconds {times[-1]}\n")
+
+    async def inside(caller, watch):
+        await caller.vouch()
+        times.append("1.8e+09")
+        with pytest.raises(Stopped):
+            await caller.vouch()
+        return watch.doubt
+
+    assert "has restarted" in hold("vllm", inside)
+
+
+def test_a_server_that_goes_down_between_calls_is_no_longer_trusted(hold, server):
+    async def inside(caller, watch):
+        await caller.vouch()
+        server.model.close()
+        await asyncio.to_thread(wait_until, lambda: watch.doubt)
+        with pytest.raises(Stopped):
+            await caller.vouch()
+
+    server.speak("vllm")
+    hold("vllm", inside)
+
+
+@pytest.mark.parametrize(
+    ("route", "path", "answer", "said"),
+    [
+        ("sglang", "/update_weights_from_disk", lambda: web.Response(text="<html>"), "<html>"),
+        ("sglang", "/update_weights_from_disk", lambda: {"success": True}, "says that it holds base"),
+        ("vllm", "/collective_rpc", lambda: failure(404, "Not Found"), "VLLM_SERVER_DEV_MODE"),
+        ("vllm", "/reset_prefix_cache", lambda: {"success": False}, "reset_prefix_cache"),
+        ("prime-rl", "/update_weights", lambda: {"status": "error", "message": "no such file"}, "no such file"),
+        ("lora", "/v1/load_lora_adapter", lambda: failure(400, "rank too high"), "rank too high"),
+        ("lora", "/v1/chat/completions", lambda: "0", "answers to any model name"),
+        ("model-path", "/v1/chat/completions", lambda: "0", "answers to any model name"),
+    ],
+)
+def test_a_reload_that_cannot_be_shown_to_have_worked_fails(hold, server, route, path, answer, said):
+    server.speak(route)
+    server.model.routes[path] = lambda raw: answer()
+    with pytest.raises(ReloadError, match=said):
+        hold(route)
+    assert route != "prime-rl" or server.posts[-1] == "/resume"
+
+
+def test_every_replica_must_take_the_checkpoint(hold, server, models):
+    other = type(server)(models())
+    for replica in (server, other):
+        replica.speak("sglang")
+    hold("sglang", urls=[server.model.url, other.model.url])
+    assert server.weights == other.weights == "10"
+    other.refused = {"10"}
+    with pytest.raises(ReloadError, match="out of memory"):
+        hold("sglang", urls=[server.model.url, other.model.url])
+
+
+@pytest.mark.parametrize("route", ["sglang", "vllm"])
+def test_a_server_left_on_a_checkpoint_is_not_scored_as_step_0(ws, hold, server, route):
+    server.speak(route)
+    hold(route)
+    with pytest.raises(ReloadError, match="may still hold a checkpoint"):
+        hold(route, step=0, reloaded=route == "vllm")  # SGLang says so itself, even after another run
+    ws.write("base/weights", "0")
+    hold(route, step=0, start=str(ws.path / "base"))
+    assert server.weights == "0"
+
+
+def test_a_server_of_the_users_is_started_restarted_and_ended_and_no_key_is_saved(ws, training):
+    ws.write("server.py", SERVER)
+    ws.write("trainer.sh", "env\n" + (ws.path / "trainer.sh").read_text())
+    keys = ["sk-in-a-variable", "sk-in-a-header", "sk-in-a-command", "hf_in_a_flag"]
+    command = [sys.executable, "server.py", "{port}", "--api-key", keys[2]]
+    client = {"api_key_var": "SERVER_KEY", "headers": {"X-Key": keys[1]}}
+    training.configure("publish 10", model="served", inference={"command": command}, eval={"client": client})
+    ws.write("sft.toml", (ws.path / "sft.toml").read_text().replace(f'base_url = "{ws.model.url}"', ""))
+    trainer = ["--trainer.command", f"sh trainer.sh --hub_token={keys[3]}"]
+    running = training.start(*trainer, env={"SERVER_KEY": keys[0]})
+    training.wait_for(10)
+    [process] = running.descendants("server.py")
+    process.kill()
+    with contextlib.suppress(psutil.Error):
+        process.wait(60)
+    training.publish(20)
+    training.end()
+    done = running.wait(0)
+    assert training.curve() == {0: 0, 10: 10, 20: 20} and "starting it again" in done.err
+    assert not ws.survivors()
+    saved = "".join(path.read_text() for path in ws.folder().rglob("*") if path.is_file())
+    assert "arguments: server.py" in saved and "EVALSTREAM_CHECKPOINTS=" in saved and "SERVER_KEY=" not in saved
+    assert not [key for key in keys if key in saved + done.out + done.err]
+
+    # The file gives back its keys; the one that came from a flag is asked for.
+    assert "give it again with --trainer.command" in ws.command("sft", "--resume", ws.folder(), status=2).err
+    ws.write("server.py", f"import sys; sys.exit('no GPU, and the key is ' + str('{keys[2]}' in sys.argv))")
+    failed = ws.command("sft", "--resume", ws.folder(), *trainer, status=1)
+    assert "exited with status 1 before it was ready" in failed.err and "the key is True" in failed.err
