@@ -88,7 +88,7 @@ class Calls:
         changed_tools = None if tools == trace.tools else tools
         ask = Ask(
             self._dispatch, call, trace.seat, trace.number, trace.call, keep, prompt[keep:], changed_tools,
-            self._seconds_left(trace.seat),
+            self._seconds_left(trace.seat), trace.by_policy,
         )  # fmt: skip
         paused_at, seconds = self._clock.pause(), 0.0
         try:
