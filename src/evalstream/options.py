@@ -1,6 +1,7 @@
 """A taskset's options: checking them, and describing the taskset that they configure."""
 
 import ast
+import functools
 import inspect
 import textwrap
 import typing
@@ -73,9 +74,11 @@ def is_operational(hint: Any) -> bool:
     return holds_path(hint) or OPERATIONAL in getattr(hint, "__metadata__", ())
 
 
+@functools.cache
 def attribute_docs(kind: type) -> dict[str, str]:
     """The strings that stand under the annotated attributes of a class and its bases."""
-    return dict(pair for base in reversed(kind.__mro__[:-1]) for pair in _own_attribute_docs(base))
+    bases = [base for base in reversed(kind.__mro__[:-1]) if not base.__module__.startswith("pydantic")]
+    return dict(pair for base in bases for pair in _own_attribute_docs(base))
 
 
 def _own_attribute_docs(kind: type) -> Iterator[tuple[str, str]]:
