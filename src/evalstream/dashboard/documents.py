@@ -1,5 +1,6 @@
 """A run's saved configs and logs. Only a file in the listing can be read, and the listing never leaves the run."""
 
+import functools
 import os
 import re
 from pathlib import Path
@@ -24,7 +25,10 @@ def documents(folder: RunFolder, kind: Kind, name: str | None, end: int | None) 
     if name is not None and name not in files:
         raise NotFound(f"This run has no file {name!r} among its {kind}.")
     name = next(iter(files), None) if name is None else name
-    return {"files": list(files), "file": name, **(_window(files[name], end) if name else {})}
+    if name is None:
+        return {"files": [], "file": None}
+    found = files[name].stat()
+    return {"files": list(files), "file": name, **_window(files[name], end, found.st_size, found.st_mtime_ns)}
 
 
 def _listing(folder: RunFolder, kind: Kind) -> dict[str, Path]:
@@ -41,10 +45,11 @@ def _listing(folder: RunFolder, kind: Kind) -> dict[str, Path]:
     return {scrub(path.relative_to(top).as_posix()): path for path in sorted(inside, key=order)}
 
 
-def _window(path: Path, end: int | None) -> dict[str, Any]:
+@functools.lru_cache(maxsize=8)
+def _window(path: Path, end: int | None, size: int, modified: int) -> dict[str, Any]:
+    """`modified` is there for the cache: a poll reads a file again only once it has changed."""
+    end = size if end is None else min(max(0, end), size)
     with path.open("rb") as file:
-        size = file.seek(0, os.SEEK_END)
-        end = size if end is None else min(max(0, end), size)
         start = file.seek(max(0, end - WINDOW))
         data = file.read(end - start)
     if start and (cut := data.find(b"\n", 0, -1) + 1):

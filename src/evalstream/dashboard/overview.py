@@ -1,5 +1,6 @@
 """A run's heading, and its overview: each source's figures and plots, and the curves of an online run."""
 
+import shlex
 from collections import Counter
 from functools import partial
 from typing import Any
@@ -25,10 +26,15 @@ def heading(watch: Watch) -> dict[str, Any]:
         "started": tally.attempts[0].at if tally.attempts else None,
         "attempts": len(tally.attempts),
         "stopped": tally.end.reason if tally.end and status == "interrupted" else None,
+        "resume": _resume_command(watch) if status == "interrupted" and not tally.plan.online else None,
         "changes": [change for attempt in tally.attempts for change in attempt.changes],
         "damaged": {"count": len(index.reader.damaged), "lines": index.reader.damaged[:20]},
         "links": watch.series.links(),
     }
+
+
+def _resume_command(watch: Watch) -> str:
+    return shlex.join(["evalstream", "eval", "--resume", str(watch.folder.path)])
 
 
 def overview(watch: Watch, step: int | None) -> dict[str, Any]:

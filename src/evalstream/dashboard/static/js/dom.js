@@ -3,10 +3,7 @@
 // Characters that would vanish, or reorder the text around them.
 const HIDDEN = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]/g;
 
-function spell(character) {
-  const code = character.charCodeAt(0);
-  return code < 32 ? String.fromCharCode(0x2400 + code) : `‹U+${code.toString(16).toUpperCase().padStart(4, "0")}›`;
-}
+const spell = (character) => `‹U+${character.charCodeAt(0).toString(16).toUpperCase().padStart(4, "0")}›`;
 
 function fill(element, classes, parts) {
   const given = parts[0]?.constructor === Object ? parts.shift() : {};

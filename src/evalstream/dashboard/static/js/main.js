@@ -102,7 +102,12 @@ document.addEventListener("input", ({ target }) => {
 
 addEventListener("popstate", ({ state }) => {
   clearTimeout(typing);
-  if (!location.hash) show({ arrived: true, scroll: state?.scroll ?? 0 });
+  show({ arrived: true, scroll: state?.scroll ?? 0 });
+});
+
+document.querySelector(".skip").addEventListener("click", (event) => {
+  event.preventDefault(); // a fragment would add a step to the history
+  main.focus();
 });
 
 listenForKeys(main);

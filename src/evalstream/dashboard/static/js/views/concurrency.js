@@ -8,7 +8,7 @@ import { fold, table } from "../parts.js";
 export function concurrency({ endpoint, changes, total }, until) {
   const [first, [lastAt, cap, reason]] = [changes[0][0], changes.at(-1)];
   const heading = h("header", h("h2", "Concurrency"), h("span.quiet", endpoint));
-  const caption = ["Cap on episodes in flight", h("span", `now ${whole(cap)}: ${reason}`)];
+  const caption = ["Cap on episodes in flight", h("span", `last set to ${whole(cap)} (${reason})`)];
   if (total === 1) return h("section.card.caps", { "data-key": endpoint }, heading, h("p.lone", `${cap}: ${reason}`));
 
   const end = Math.max(until ?? 0, lastAt, first + 1);

@@ -4,7 +4,7 @@ import { extent, frame, ticks } from "../charts/frame.js";
 import { h, s } from "../dom.js";
 import { brief, figure, interval, whole } from "../format.js";
 import { changed, link, runLink } from "../links.js";
-import { badge, fold, table } from "../parts.js";
+import { badge, chip, fold, table } from "../parts.js";
 
 const COLOURS = 6;
 
@@ -31,6 +31,7 @@ export function curves({ run, epochs, loss, step }) {
 }
 
 const sourceHeading = (name) => h("th", { scope: "col" }, name);
+const hasScores = (epoch) => epoch.sources.some((source) => source.scored);
 const resultOf = (epoch, name) => epoch.sources.find((source) => source.name === name);
 
 function scores(run, epochs, current, across, labels) {
@@ -101,12 +102,12 @@ function losses(loss, across, labels) {
 
 const epochRow = (run, epochs) => (epoch) => {
   const { step, status, reason, sources } = epoch;
-  const base = epochs.find((first) => first.sources.length)?.step;
+  const base = epochs.find((first) => hasScores(first))?.step;
   const cell = (result) =>
     h(
       "td",
-      result ? [figure(result.reward.mean), " ", h("span.quiet", interval(result.reward.ci95))] : "–",
-      result && isPartial(result) && h("span.quiet", ` ${whole(result.scored)} / ${whole(result.planned)}`),
+      result?.scored ? [figure(result.reward.mean), " ", h("span.quiet", interval(result.reward.ci95))] : "–",
+      result && isPartial(result) && chip(`${whole(result.scored)} / ${whole(result.planned)} scored`, "warn"),
     );
   const versus = link("/compare", { a: run.id, a_step: base, b: run.id, b_step: step });
   return h(
@@ -115,6 +116,6 @@ const epochRow = (run, epochs) => (epoch) => {
     h("td.number", sources.length ? h("a.row", { href: changed({ step }), "data-stay": true }, step) : step),
     h("td.prose", badge(status === "failed" ? "error" : status, status), " ", h("span.quiet", reason)),
     run.sources.map((name) => cell(resultOf(epoch, name))),
-    h("td", sources.length > 0 && step !== base && h("a", { href: versus }, `compare with ${base}`)),
+    h("td", hasScores(epoch) && step !== base && h("a", { href: versus }, `compare with ${base}`)),
   );
 };

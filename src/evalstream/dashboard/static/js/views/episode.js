@@ -39,7 +39,7 @@ export const episode = {
           { "aria-label": "Outcome" },
           h("div.label", source, step != null && ` at step ${step}`),
           h("h2.task", task),
-          h("div.verdict", badge(state), outcome?.reward != null && h("strong", brief(outcome.reward))),
+          h("div.verdict", badge(state), outcome?.reward != null && h("span.label", "reward ", h("strong", brief(outcome.reward)))),
           OWED[state] && notice("warn", OWED[state]),
           outcome ? result(outcome) : facts([["turns", whole(calls.filter((call) => call.reply).length)]]),
           data.tags.length > 0 && h("div.tags", data.tags.map((tag) => chip(tag))),
@@ -52,9 +52,9 @@ export const episode = {
   },
 };
 
-function result({ stop, answer, unparsed, diverged, turns, usage, timing, metrics, seats }) {
+function result({ status, stop, answer, unparsed, diverged, turns, usage, timing, metrics, seats }) {
   return facts([
-    ["stop", stop === "done" ? stop : chip(stop, "warn")],
+    status === "scored" && ["stop", stop === "done" ? stop : chip(stop, "warn")],
     answer != null && ["answer", h("code", answer)],
     unparsed && ["answer", chip("unparsed", "warn")],
     diverged && ["replay", chip("diverged", "warn")],

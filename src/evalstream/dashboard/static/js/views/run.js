@@ -35,10 +35,11 @@ export function runHeading(id, run, current, { up = current ? runLink(id) : "/",
   ];
 }
 
-function warnings({ stopped, changes, damaged }) {
+function warnings({ stopped, resume, changes, damaged }) {
   const lines = damaged.lines.join(", ") + (damaged.count > damaged.lines.length ? ", …" : "");
   return [
-    stopped && notice("warn", `Stopped: ${stopped}`),
+    (stopped || resume) &&
+      notice("warn", stopped && [`Stopped: ${stopped}`, h("br")], resume && ["Episodes are owed. To resume: ", h("code", resume)]),
     changes.length > 0 && notice("warn", `This run mixes results from before and after a change. ${changes.join("; ")}`),
     damaged.count > 0 &&
       notice("bad", `Skipped ${plural(damaged.count, "damaged line")} of traces.jsonl (${lines}). The rest counts.`),

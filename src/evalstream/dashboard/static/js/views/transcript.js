@@ -97,5 +97,5 @@ function toolArguments(given) {
 /** A request is announced once it has waited a second. */
 const pending = ({ seat, at }, live) =>
   live
-    ? entry("reply pending", seat, h("p.working", { role: "status" }, "Waiting for the reply: ", clock("elapsed", at - 1)))
+    ? entry("reply pending", seat, h("p.working", "Waiting for the reply", clock("elapsed", at - 1)))
     : entry("reply unanswered", seat, h("p.aside", "No reply came."));
