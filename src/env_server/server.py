@@ -7,6 +7,7 @@ import itertools
 import signal
 import sys
 from collections.abc import Callable
+from socket import gethostbyname
 
 import msgspec
 import zmq
@@ -34,7 +35,7 @@ class Server:
         socket = open_socket(self._context, zmq.ROUTER, spec.secret)
         socket.ipv6 = "[" in spec.address
         try:
-            socket.bind(spec.address.replace("//localhost:", "//127.0.0.1:"))
+            socket.bind(_numeric(spec.address))
         except zmq.ZMQError as error:
             self._gate.close()
             self._context.destroy(0)
@@ -120,6 +121,14 @@ class Server:
             for job in [job for job, owner in self._owners.items() if owner == client]:
                 del self._owners[job]
                 self.pool.submit(wire.Cancel(job))
+
+
+def _numeric(address: str) -> str:
+    """libzmq binds to an address or to an interface's name, but not to a host's."""
+    host, _, port = address.removeprefix("tcp://").rpartition(":")
+    with contextlib.suppress(OSError, UnicodeError):
+        host = host if host == "*" or "[" in host else gethostbyname(host)
+    return f"tcp://{host}:{port}"
 
 
 def run_server(spec: wire.ServerSpec, on_bound: Callable[[Server, asyncio.Event], None]) -> None:

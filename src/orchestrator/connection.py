@@ -19,6 +19,7 @@ from evalstream.wire.sockets import Watched, open_socket
 _FAILED_HANDSHAKES = 3
 _SILENT_SECONDS = 5.0  # an env-server's front process runs no taskset code, so it shakes hands at once
 _RETRY_SECONDS = 1.0
+_LAST_LOOK_SECONDS = 0.1  # if it was our own loop that stood still, the answer is waiting to be read
 _REFUSED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 _CONNECTING = zmq.EVENT_CONNECTED | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_HANDSHAKE_SUCCEEDED
 
@@ -85,7 +86,9 @@ class Connection:
 
     async def until(self, future: asyncio.Future[Any], seconds: float) -> bool:
         """Whether it was done in time. Raises if the connection ends."""
-        await asyncio.wait([future, self.ended], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        for timeout in (seconds, _LAST_LOOK_SECONDS):
+            if not (future.done() or self.ended.done()):
+                await asyncio.wait([future, self.ended], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
         if self.ended.done():
             raise self.ended.result()
         return future.done()
@@ -147,4 +150,7 @@ class Connection:
             # Another protocol either keeps silent, or answers in a way after which libzmq never tries again.
             seconds = _SILENT_SECONDS if event == zmq.EVENT_CONNECTED else _RETRY_SECONDS
             foreign = LinkError(f"what listens at {self.address} does not answer as an env-server")
-            self._silence = asyncio.get_running_loop().call_later(seconds, self._end, foreign)
+            self._after_silence(seconds, self._after_silence, _LAST_LOOK_SECONDS, self._end, foreign)
+
+    def _after_silence(self, seconds: float, action: Callable[..., None], *args: Any) -> None:
+        self._silence = asyncio.get_running_loop().call_later(seconds, action, *args)

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from evalstream.errors import ConfigError
 from evalstream.plan import PlannedTask
 from evalstream.wire import messages as wire
 from orchestrator.connection import Connection, Died, LinkError, Place, Unreachable
@@ -152,7 +151,7 @@ class Link:
     async def _join_late(self, replica: _Replica, first_try: asyncio.Task[None]) -> None:
         try:
             await first_try
-        except (LinkError, ConfigError):
+        except Exception:
             await self._keep(replica)
 
     async def _join(self, replica: _Replica, contact: float, surveyed: bool) -> None:
@@ -206,7 +205,7 @@ class Link:
                     return self._give_up(replica, ending)
             try:
                 await self._rejoin(replica)
-            except (LinkError, ConfigError) as error:
+            except Exception as error:  # whatever it is, the run must not wait for ever
                 return self._give_up(replica, error)
             log.info("An env-server of %s is up at %s", self.name, replica.connection and replica.connection.address)
             self.on_up()

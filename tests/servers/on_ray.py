@@ -17,7 +17,7 @@ from rig.workspace import Workspace, wait_until
 
 KEY = "sk-a-key-that-must-stay-with-the-launcher"
 TASKSET = """
-import json, psutil
+import evalstream, json, psutil
 from wording import prompt
 
 class Shipped(Taskset):
@@ -31,7 +31,8 @@ class Shipped(Taskset):
         replies = [await chat.say(prompt(task["i"], turn)) for turn in range(2)]
         raylet = next(parent.pid for parent in psutil.Process().parents() if parent.name() == "raylet")
         print("scored", task["i"])
-        seen = {"raylet": raylet, "file": __file__, "data": str(self.path), "environment": dict(os.environ)}
+        seen = {"raylet": raylet, "file": __file__, "data": str(self.path), "library": evalstream.__file__}
+        seen["environment"] = dict(os.environ)
         return Score(float(replies == ["ok", "ok"]), info=seen)
 """
 
@@ -69,6 +70,7 @@ def main(path):
         assert f"cannot join the Ray cluster at {nowhere}" in err, err
 
         options = {"num_cpus": 1, "node_ip_address": "127.0.0.1"}
+        os.environ["OPENAI_API_KEY"] = "the nodes' own"
         cluster = Cluster(initialize_head=True, head_node_args=options | {"include_dashboard": False})
         head, second = cluster.head_node, cluster.add_node(**options)
         ws.env |= {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
@@ -99,12 +101,12 @@ def main(path):
         assert prompts(model) == [f"{i}/{turn}" for i in range(8) for turn in range(2)]
         seen = [episode["info"] for episode in ws.episodes()]
         assert {each["raylet"] for each in seen} == {raylet_of(head), raylet_of(third)}
-        for copy in {each[name] for each in seen for name in ("file", "data")}:
-            assert not copy.startswith(str(path)) and not Path(copy).exists()
+        for copy in {each[name] for each in seen for name in ("file", "data", "library")}:
+            assert copy.startswith(os.environ["TMPDIR"]) and not Path(copy).exists()
         assert "] scored 7" in next(ws.folder().rglob("own.log")).read_text()
         assert str(path / "data/rows.jsonl") in (ws.folder() / "configs/attempt_1/eval.toml").read_text()
         assert not env_servers(head) and not env_servers(third) and not ws.survivors()
-        assert KEY not in str(seen)
+        assert KEY not in str(seen) and "OPENAI_API_KEY" not in str(seen)
         for file in Path(os.environ["RAY_TMPDIR"]).rglob("*"):
             assert not file.is_file() or KEY.encode() not in file.read_bytes(), file
 

@@ -8,9 +8,13 @@ import struct
 
 import pytest
 
+from evalstream.encoding import dumps
 from evalstream.limits import WIRE_BYTES
 from evalstream.wire import messages as wire
+from evalstream.wire import sockets
 from evalstream.wire.keys import key_pair
+from launcher.env_servers import EnvServer
+from orchestrator.link import Link
 from rig.model import never
 from rig.servers import client, exchange, free_address, port_of, prompts, serve
 from rig.tasksets import DIALOGUE, QUIZ, playing
@@ -99,6 +103,35 @@ def test_a_server_that_restarts_is_rejoined_and_one_that_stays_away_is_given_up_
     err = ws.eval("own.py", "-c1", "--serve.address", address, "--serve.reconnect_timeout", 1, "--resume", status=1).err
     assert f"no env-server answers at {address}" in err and "serve.reconnect_timeout" in err
     assert (ws.source()["scored"], ws.source()["errors"], ws.source()["owed"]) == (1, 0, 2)
+
+
+def test_a_server_that_goes_silent_without_closing_its_connection_is_lost_and_rejoined(ws, monkeypatch):
+    ws.env["EVALSTREAM_KEY"] = KEY
+    server, address = serve(ws, ws.taskset(QUIZ))
+    rules = dumps({"agent": wire.SeatRules("policy", {"id": "null"}, {"type": "auto"}, {})})
+    monkeypatch.setattr(sockets, "_HEARTBEAT_MS", 200)
+    monkeypatch.setattr(sockets, "_SILENCE_MS", 2000)
+
+    async def main():
+        link = Link("quiz", [EnvServer(address)], lambda *_: (1, None, rules), KEY, startup=60, patience=60)
+        await link.connect()
+        inbox = asyncio.Queue()
+        link.on_up = lambda: inbox.put_nowait("up")
+        [task] = link.tasks
+
+        async def first_message():
+            link.send(wire.Dispatch(link.open(inbox.put_nowait), task.key, task.digest, 0, "", rules, [], {}, False))
+            return await inbox.get()
+
+        assert isinstance(await first_message(), wire.Ask)
+        server.signal(signal.SIGSTOP)
+        assert isinstance(await inbox.get(), wire.Lost) and not link.is_up
+        server.signal(signal.SIGCONT)
+        assert await inbox.get() == "up"
+        assert isinstance(await first_message(), wire.Ask)
+        link.close()
+
+    asyncio.run(main())
 
 
 def test_the_episodes_of_a_client_that_vanishes_are_cancelled(ws):

@@ -26,8 +26,8 @@ class EnvServerActor:
         self._process: subprocess.Popen[bytes] | None = None
         self._lines: deque[str] = deque(maxlen=_HELD_LINES)
 
-    def start(self, archive: bytes, folder: str, search: list[str], spec: dict[str, Any]) -> str:
-        """Returns its address, or else what went wrong."""
+    def start(self, archive: bytes, folder: str, search: list[str], hidden: list[str], spec: dict[str, Any]) -> str:
+        """Returns its address, or else what went wrong. It gets none of the node's `hidden` variables."""
         import ray
 
         self._root = tempfile.mkdtemp(prefix="evalstream-")
@@ -36,13 +36,14 @@ class EnvServerActor:
             files.extractall(self._root)
         os.makedirs(folder := os.path.join(self._root, folder), exist_ok=True)
         paths = [*(os.path.join(self._root, path) for path in search), os.environ.get("PYTHONPATH", "")]
+        environment = {name: value for name, value in os.environ.items() if name not in hidden}
         process = self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "env_server"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd=folder,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))},
+            env=environment | {"PYTHONPATH": os.pathsep.join(filter(None, paths))},
         )
         assert process.stdin and process.stdout
         pump = threading.Thread(target=self._pump, args=(process.stderr,), daemon=True)

@@ -34,6 +34,8 @@ class Brief(msgspec.Struct):
     archive: bytes
     folder: str
     search: list[str]
+    hidden: list[str]
+    """The names of the variables that hold keys, which a node may have too."""
 
 
 class Placed(msgspec.Struct):
@@ -71,7 +73,7 @@ class Driver:
         try:
             handle = self._actors[replica] = self._class.options(scheduling_strategy="SPREAD", **brief.options).remote()
             spec = msgspec.to_builtins(brief.server)
-            line = await handle.start.remote(self._archive, brief.folder, brief.search, spec)
+            line = await handle.start.remote(self._archive, brief.folder, brief.search, brief.hidden, spec)
         except Exception as error:
             passing = isinstance(error, errors.RayActorError)
             answer(self._answers, Placed(replica, fault=f"Ray could not start its actor: {error}", passing=passing))

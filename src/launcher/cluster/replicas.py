@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import importlib.util
 import logging
+import os
 from collections.abc import Mapping
 
 import msgspec
@@ -49,7 +50,14 @@ class Cluster:
         workers = serve.pool.workers(max(1, int(config.num_cpus)))
         server = ServerSpec(shipment.spec, secret, unconfined=True, workers=workers)
         self._brief = Brief(
-            where, self.needs, config.runtime_env, server, shipment.archive, shipment.folder, shipment.search
+            where,
+            self.needs,
+            config.runtime_env,
+            server,
+            shipment.archive,
+            shipment.folder,
+            shipment.search,
+            sorted(os.environ.keys() - environment.keys()),
         )
         self._environment = environment
         self._log = child_log

@@ -50,6 +50,8 @@ class Shipment:
 
 
 def pack(spec: TasksetSpec, config: RayConfig, holds_key: Callable[[str], bool]) -> Shipment:
+    if holds_key(str(config.runtime_env)):
+        raise ConfigError("it holds one of this run's keys, and no key goes to the cluster", "serve.ray.runtime_env")
     try:
         return _pack(spec, config, holds_key)
     except OSError as error:

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import os
+import re
+import socket
 from pathlib import Path
 
 from pydantic import Field
@@ -68,14 +70,20 @@ def main(argv: list[str]) -> int:
         config.allow_subprocess,
         config.serve.pool.workers(usable_cores()),
     )
-    for variable in (KEY_VAR, "OPENAI_API_KEY", "PRIME_API_KEY"):  # a taskset's code has no use for them
+    for variable in (
+        KEY_VAR,
+        "OPENAI_API_KEY",
+        "PRIME_API_KEY",
+        "WANDB_API_KEY",
+    ):  # a taskset's code has no use for them
         os.environ.pop(variable, None)
     raise_file_limit()
     failures: list[ConfigError] = []
 
     def on_bound(server: Server, stop: asyncio.Event) -> None:
+        address = re.sub(r"(?<=//)(0\.0\.0\.0|\[::\])", socket.gethostname(), server.address)  # as clients need it
         _withdraw(config.address_file)  # whoever waits for it must not read that of a dead server
-        stack.callback(_withdraw, config.address_file, server.address)
+        stack.callback(_withdraw, config.address_file, address)
 
         def fail(error: ConfigError) -> None:
             failures.append(error)
@@ -84,7 +92,7 @@ def main(argv: list[str]) -> int:
         def on_greeting(greeting: asyncio.Future[wire.Welcome | wire.Refusal]) -> None:
             if isinstance(greeting.result(), wire.Welcome):
                 try:
-                    _announce(config, server.address)
+                    _announce(config, address)
                 except OSError as error:
                     fail(ConfigError(f"cannot write {config.address_file}: {error.strerror}"))
 
