@@ -7,10 +7,11 @@ from typing import Any
 
 import msgspec
 
-from evalstream.encoding import loads
 from evalstream.messages import Message, Reply, Usage
 from evalstream.records import EpisodeKey, Failure, OfEpisode, Outcome, Pending, Rejection, Result, Start, Turn
 
+_read_reply = msgspec.json.Decoder(Reply).decode
+_read = msgspec.json.decode
 _TOOL_RESULT = re.compile(r"tool:(.+):([0-9]+)")
 
 
@@ -94,16 +95,12 @@ def build_transcript(key: EpisodeKey, records: Sequence[OfEpisode]) -> Transcrip
 
 
 def read_reply(turn: Turn) -> Reply:
-    return msgspec.convert(_read(turn.reply), Reply)
+    return _read_reply(turn.reply)
 
 
 def read_messages(record: Turn | Pending) -> list[Message]:
     """Those that are new in this call."""
     return [_read(message) for message in record.messages]
-
-
-def _read(raw: msgspec.Raw) -> Any:
-    return loads(bytes(raw))
 
 
 def _call(record: Turn | Pending, parent: Call | None) -> Call:

@@ -48,7 +48,7 @@ class Stream:
     def turn(self, task, rollout=0, source=None, prompt="q", reply="ok", tokens=5, parent=None, keep=0, id=None):
         id, messages = id or next(self._ids), [Raw(dumps({"role": "user", "content": prompt}))]
         message = {"role": "assistant", "content": reply} if isinstance(reply, str) else reply
-        answer = Raw(reply if isinstance(reply, bytes) else dumps({"message": message}))
+        answer = Raw(dumps({"message": message}))
         head = self.of(task, rollout, source)
         self.add(records.Turn(*head, id, 0, "agent", parent, keep, messages, id, 0, answer, Usage(10, tokens), 0.5))
         return id

@@ -1,8 +1,8 @@
 """When a dashboard that nobody started by hand should end."""
 
-import time
 from collections.abc import Sequence
 from pathlib import Path
+from time import monotonic
 
 from evalstream.dashboard.shelf import Shelf
 from evalstream.lock import is_held
@@ -19,11 +19,11 @@ class IdleTimer:
         self.touch()
 
     def touch(self) -> None:
-        self._active = time.monotonic()
+        self._active = monotonic()
 
     def is_up(self) -> bool:
         if self._seconds is None:
             return False
         if any(is_held(folder.lock) for folder in self._shelf.scan().values()):
             self.touch()
-        return time.monotonic() - self._active > self._seconds
+        return monotonic() - self._active > self._seconds
