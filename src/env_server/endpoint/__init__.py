@@ -1,0 +1,1 @@
+"""An episode's OpenAI-compatible endpoint, for code that was not written on the authoring API."""

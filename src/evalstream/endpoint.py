@@ -1,0 +1,20 @@
+"""What `Episode.endpoint` hands to code that speaks the OpenAI chat-completions protocol."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """One seat of one episode, on this host's loopback address."""
+
+    base_url: str
+    """It ends in /v1."""
+    api_key: str = field(repr=False)
+    """Random, and good only inside the `async with` block."""
+    model: str
+    """A name to put in requests: the seat's. Whatever a request names, the seat's model answers."""
+
+    @property
+    def environ(self) -> dict[str, str]:
+        """The variables that point a subprocess's OpenAI client here."""
+        return {"OPENAI_BASE_URL": self.base_url, "OPENAI_API_KEY": self.api_key, "OPENAI_MODEL": self.model}
