@@ -200,18 +200,12 @@ class Attempt:
         handler = _QuietFileHandler(path, encoding="utf-8", errors="backslashreplace")
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         handler.setLevel(self.config.log.level.upper())
-        handler.addFilter(own_records())
+        own = _speaker.get()
+        handler.addFilter(lambda record: _speaker.get() in (own, None))
         log.setLevel(logging.DEBUG)
         log.addHandler(handler)
         self.stack.callback(handler.close)
         self.stack.callback(log.removeHandler, handler)
-
-
-def own_records() -> Callable[[logging.LogRecord], bool]:
-    """A log filter that keeps out what the process's other attempts say."""
-    if (own := _speaker.get()) is None:
-        _speaker.set(own := object())
-    return lambda record: _speaker.get() in (own, None)
 
 
 class _QuietFileHandler(logging.FileHandler):
@@ -239,6 +233,7 @@ async def open_attempt(
     `monitors` are added to those of the config.
     """
     config = launch.config
+    _speaker.set(object())
     if folder := named_folder(config):
         check_usable(folder, config)
     async with AsyncExitStack() as stack:
@@ -274,7 +269,7 @@ async def _name_models(launch: Launch, sources: Sequence[Source], models: "Model
     config = launch.config
     for source in sources:
         seat = source.primary
-        if not seat.config.model and not seat.config.client.urls:
+        if not (seat.is_oracle or seat.config.model or seat.config.client.urls):
             config.model = seat.model
             if not config.client.urls and seat.client.urls:
                 config.client = config.client.model_copy(update={"base_url": seat.client.base_url})

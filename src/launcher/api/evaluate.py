@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import inspect
 import logging
 import os
 import threading
@@ -14,7 +15,8 @@ from evalstream.monitor import Monitor
 from evalstream.runs import Run
 from evalstream.taskset import Taskset
 from launcher.api.keys import build_launch
-from launcher.attempt import Attempt, open_attempt, own_records
+from launcher.api.logs import forward_logs
+from launcher.attempt import Attempt, open_attempt
 from launcher.console.text import say
 from launcher.evaluation import play
 from launcher.sources import Unavailable
@@ -96,11 +98,6 @@ class _Callback(Monitor):
         self._call(progress)
 
 
-class _Warnings(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())
-
-
 class _Job:
     def __init__(
         self,
@@ -114,7 +111,7 @@ class _Job:
         given = [monitors] if isinstance(monitors, Mapping | Monitor) else list(monitors)
         if not all(isinstance(one, Mapping | Monitor) for one in given):
             raise TypeError("monitors takes instances of evalstream.Monitor, and tables such as {'wandb': {}}")
-        if progress is not None and (not callable(progress) or asyncio.iscoroutinefunction(progress)):
+        if progress is not None and (not callable(progress) or inspect.iscoroutinefunction(progress)):
             raise TypeError("progress must be a plain function of one argument")
         tables = [{"monitors": one} for one in given if isinstance(one, Mapping)]
         self._launch = build_launch(taskset, config, [keys, *tables])
@@ -167,11 +164,7 @@ class _Job:
         self._task = asyncio.current_task()
         if self._interruptions:
             raise asyncio.CancelledError
-        warnings = _Warnings(logging.WARNING)
-        warnings.addFilter(own_records())
-        if not logging.getLogger().handlers:  # else the caller's own logging shows them
-            log.addHandler(warnings)
-        try:
+        with forward_logs():
             async with open_attempt(self._launch, self._notify, monitors=self._monitors) as attempt:
                 await attempt.begin()
                 self._attempt = attempt
@@ -181,8 +174,6 @@ class _Job:
                 cause = summary["stopped"] or next((sheet.last_error for sheet in sheets if sheet.errors), "")
                 owed, resume = sum(sheet.owed for sheet in sheets), _how_to_resume(attempt.folder)
                 log.warning("Episodes still owed: %d (%.500s). To go on: %s", owed, cause, resume)
-        finally:
-            log.removeHandler(warnings)
         return attempt.folder
 
 

@@ -76,8 +76,9 @@ class RescoreLedger(Ledger):
             if type(record) is records.Attempt:
                 # The numbering goes on, since turns are named for their attempt. The identity is now another.
                 yield msgspec.structs.replace(record, identity={})
-            elif isinstance(record, _REPLAYABLE) and (task := new_keys.get(record.source, {}).get(record.task)):
-                if 0 <= record.rollout < self._plan.sources[record.source].group_size:
+            elif isinstance(record, _REPLAYABLE):
+                task = new_keys.get(record.source, {}).get(record.task)
+                if task and 0 <= record.rollout < self._plan.sources[record.source].group_size:
                     yield msgspec.structs.replace(record, task=task)
 
 

@@ -4,6 +4,7 @@ This drives the SDK's backend and sinks, and not its `Run`. That wrapper drops b
 does not say which were stored, and leaves a failure unmarked on a run that it did not create itself.
 """
 
+import logging
 import threading
 import time
 from typing import Any
@@ -26,6 +27,8 @@ _REST_SECONDS = 30.0  # after a failed upload; what is passed over meanwhile is 
 class PrimeMonitor(Monitor):
     def __init__(self, config: PrimeMonitorConfig) -> None:
         self._sdk = import_extra("prime_runs", "prime")
+        # The SDK logs what it also raises, and unredacted: a server may quote the key in its refusal.
+        logging.getLogger("prime_runs").addHandler(logging.NullHandler())
         self._config = config
         self._settings = self._sdk.config.Config()
         if not self._settings.api_key:

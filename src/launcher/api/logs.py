@@ -1,0 +1,42 @@
+"""While an eval runs inside someone's program, that program's logging decides what is shown."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Iterator
+
+from launcher.console.text import say
+
+
+class _Forwarder(logging.Handler):
+    """eval.log needs our logger wide open, and plain propagation would then ignore the root logger's level."""
+
+    users = 0
+    counting = threading.Lock()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        root = logging.getLogger()
+        if record.levelno >= root.level and root.handlers:
+            root.handle(record)
+        elif record.levelno >= max(root.level, logging.WARNING):
+            say(record.getMessage())
+
+
+_forwarder = _Forwarder()
+
+
+@contextlib.contextmanager
+def forward_logs() -> Iterator[None]:
+    log = logging.getLogger("evalstream")
+    with _forwarder.counting:
+        _forwarder.users += 1
+        log.addHandler(_forwarder)
+        log.propagate = False
+    try:
+        yield
+    finally:
+        with _forwarder.counting:
+            _forwarder.users -= 1
+            if not _forwarder.users:
+                log.removeHandler(_forwarder)
+                log.propagate = True
