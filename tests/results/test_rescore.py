@@ -1,0 +1,104 @@
+import json
+import shlex
+
+import pytest
+from results.written import write_run
+
+from evalstream import ConfigError, open_run
+from launcher.commands import rescore
+from rig.model import failure, tool_call
+
+JUDGED = """
+def clock() -> str:
+    "The time."
+    return str(time.time_ns())
+
+class Judged(Taskset):
+    seats = {"agent": "policy", "judge": "judge"}
+    rubric: str = "strict"
+
+    def tasks(self):
+        return [{"q": "a", "gold": "A"}, {"q": "b", "gold": "WRONG"}, {"q": "c", "gold": "C"}]
+
+    async def run(self, task, episode):
+        reply = await episode.chat(tools=[clock]).say(task["q"])
+        verdict = await episode.chat("judge").say(f"{self.rubric} {reply}")
+        return (reply == task["gold"]) / 2 + (verdict == "yes") / 2
+"""
+
+STEPS = """
+class Steps(Taskset):
+    def tasks(self):
+        return ({"name": name} for name in ("fine", "crashes", "reworded", "refused", "unasked"))
+
+    def key(self, task):
+        return task["name"]
+
+    async def run(self, task, episode):
+        chat, name = episode.chat(), task["name"]
+        await chat.say(name)
+        await chat.say("OLD" if name == "reworded" else "go on")
+        return 1 / (name != "crashes")
+"""
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_rescore_needs_only_the_judge_and_leaves_the_old_run_alone(ws, model, models):
+    model.script = lambda request: request.first.upper() if request.turn else tool_call("clock", "{}")
+    judge = models(lambda request: "yes" if request.last.startswith("kind") else "no", name="judge")
+    ws.eval(ws.taskset(JUDGED), "-r", 2, "--env.judge.client.base_url", judge.url, "--budget.max_tokens", 300)
+    model.close()
+    before = contents(ws.folder())
+
+    ws.taskset(JUDGED.replace("WRONG", "B"))  # with no key(), this also changes the task's key
+    done = ws.command("rescore", "run", "--run.name", "gold")
+    assert "2 rewards rose, 0 fell, 4 held" in done.err
+    assert (ws.source("gold")["reward"]["mean"], len(judge.requests)) == (0.5, 6)
+
+    done = ws.command("rescore", "outputs/gold", "--env.taskset.rubric", "kind", "--json")
+    source = json.loads(done.out)["sources"]["own"]
+    assert (source["reward"]["mean"], source["diverged"], len(judge.requests)) == (1, 0, 12)
+    assert contents(ws.folder()) == before
+    [newest] = ws.path.glob("outputs/gold--rescored-*")
+    old, new = (next(open_run(path).episodes()) for path in (ws.folder(), newest))
+    assert new.messages == old.messages and new.conversations[1]["messages"][0]["content"] == "kind A"
+    ids = [turn["id"] for turn in ws.records("turn", newest.name)]
+    assert len(ids) == len(set(ids)) == 24
+
+    refused = ws.command("rescore", "run", "--run.name", "hot", "--sampling.temperature", 1, status=2)
+    assert "env.agent.sampling.temperature" in refused.err and not ws.folder("hot").exists()
+
+
+def test_what_cannot_be_replayed_is_reported_and_a_resume_pays_for_that_alone(ws, model):
+    model.script = lambda request: failure(400, "no") if (request.first, request.turn) == ("refused", 1) else "ok"
+    ws.eval(ws.taskset(STEPS), "-n", 4, status=1)
+    model.script, model.requests = lambda request: "ok", []
+
+    ws.taskset(STEPS.replace("OLD", "NEW").replace('1 / (name != "crashes")', "1"), "fixed.py")
+    done = ws.command("rescore", "run", "fixed.py", "--run.name", "new", "-n", 5, status=1)
+    assert {e["task"]: e["error"]["type"] if e["error"] else e["reward"] for e in ws.episodes("new")} == {
+        "fine": 1,
+        "crashes": 1,
+        "reworded": "PromptChanged",
+        "refused": "Unfinished",
+        "unasked": "Unfinished",
+    }
+    assert "1 episode not scored, as a prompt" in done.err and "2 episodes not scored, as the old run" in done.err
+    assert model.requests == []
+
+    ws.command(*shlex.split(done.err.splitlines()[-1])[1:])
+    asked = sorted((request.first, request.last) for request in model.requests)
+    assert asked == [("refused", "go on"), ("reworded", "NEW"), ("unasked", "go on"), ("unasked", "unasked")]
+    assert ws.summary("new")["status"] == "complete"
+
+    for flags in (["--run.name", "run", "--clean"], ["--run.name", "run", "--resume"]):
+        with pytest.raises(ConfigError, match="leaves the old run as it is"):
+            rescore.main([str(ws.folder()), *flags])
+
+
+def test_an_online_run_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match="cannot be rescored"):
+        rescore.main([write_run(tmp_path, steps={0: {"quiz": [1]}})])
