@@ -1,6 +1,7 @@
 """Making sure that no child process outlives its parent, however deeply it hides."""
 
 import contextlib
+import gc
 import os
 import resource
 import signal
@@ -17,6 +18,11 @@ def new_mark() -> str:
 def python_command(module: str) -> list[str]:
     # -P keeps the working directory off the path, where a user's own launcher.py would shadow ours.
     return [sys.executable, "-P", "-m", module]
+
+
+def collect_less_often() -> None:
+    """By default the collector runs every 700 new objects, and so walks each episode in flight many times over."""
+    gc.set_threshold(50_000, 5, 5)
 
 
 def kill_group(pid: int) -> None:

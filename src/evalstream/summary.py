@@ -28,7 +28,7 @@ def summarize(tally: Tally, step: int | None = None) -> Summary:
         "attempts": len(tally.attempts),
         "stopped": ending.reason if ending and not complete else None,
         "changes": [change for attempt in tally.attempts for change in attempt.changes],
-        "usage": _spent([tally.spend]),
+        "usage": _spent(tally.spend),
         "sources": {name: summarize_source(sheet) for name, sheet in sheets.items()},
     }
 
@@ -142,16 +142,12 @@ def _seat(sheet: Sheet, name: str, scored: Sequence[Cell]) -> Summary:
 def _usage(seats: Sequence[SeatTally]) -> Summary:
     failures = sum((seat.failures for seat in seats), Counter[str]())
     return {
-        **_spent([seat.spend for seat in seats]),
+        **_spent(Spend.sum(seat.spend for seat in seats)),
         "failed_calls": failures.total(),
         "timed_out_calls": failures["timeout"],
         "lowered_caps": sum(seat.lowered_caps for seat in seats),
     }
 
 
-def _spent(spends: Sequence[Spend]) -> Summary:
-    total = Spend()
-    for spend in spends:
-        total.add(spend.total, spend.calls)
-    unmetered = sum(spend.unmetered for spend in spends)
-    return {"calls": total.calls, **msgspec.structs.asdict(total.total), "calls_without_usage": unmetered}
+def _spent(spend: Spend) -> Summary:
+    return {"calls": spend.calls, **msgspec.structs.asdict(spend.total), "calls_without_usage": spend.unmetered}

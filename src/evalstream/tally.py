@@ -1,7 +1,9 @@
 """What a stream adds up to under a plan. Pure: the live run and every reader feed it the same records."""
 
+import math
 from array import array
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
@@ -34,15 +36,23 @@ class Spend:
         self.unmetered = 0
         self.total = Usage()
 
-    def add(self, usage: Usage, calls: int = 1) -> None:
+    @classmethod
+    def sum(cls, spends: Iterable["Spend"]) -> "Spend":
+        whole, parts = cls(), list(spends)
+        for part in parts:
+            whole.add(part.total)
+        whole.calls, whole.unmetered = sum(part.calls for part in parts), sum(part.unmetered for part in parts)
+        return whole
+
+    def add(self, usage: Usage) -> None:
         total = self.total
-        self.calls += calls
+        self.calls += 1
         if usage.prompt_tokens is not None:
             total.prompt_tokens = (total.prompt_tokens or 0) + usage.prompt_tokens
         if usage.completion_tokens is not None:
             total.completion_tokens = (total.completion_tokens or 0) + usage.completion_tokens
         else:
-            self.unmetered += calls
+            self.unmetered += 1
         if usage.reasoning_tokens is not None:
             total.reasoning_tokens = (total.reasoning_tokens or 0) + usage.reasoning_tokens
         if usage.cached_tokens is not None:
@@ -83,28 +93,34 @@ class Sheet:
         self.reward_sum = 0.0
         self.metric_sums: dict[str, tuple[float, int]] = {}
         self.seconds = 0.0
-        self.last_seen: float | None = None
+        self.last_seen = math.inf
 
     @property
     def owed(self) -> int:
         return self.plan.episodes - self.scored
 
-    def feed(self, offset: int, record: OfEpisode) -> None:
+    def feed(self, offset: int, record: OfEpisode) -> bool:
+        """Returns whether the record counted here."""
         self.touched = True
         row = self.cells.get(record.task)
         if row is None or not 0 <= record.rollout < len(row):
-            return
-        if self.last_seen is not None and record.at > self.last_seen:
-            self.seconds += record.at - self.last_seen
-        self.last_seen = record.at
+            return False
+        at, before = record.at, self.last_seen
+        self.last_seen = at
+        if at > before:
+            self.seconds += at - before
         if type(record) is Outcome:
             self._land(offset, record, row)
-        elif type(record) is Turn and (seat := self.seats.get(record.seat)):
+        elif type(record) is Turn:
+            if (seat := self.seats.get(record.seat)) is None:
+                return False
             seat.spend.add(record.usage)
             seat.latencies.append(record.seconds)
-            seat.lowered_caps += record.lowered_cap is not None
+            if record.lowered_cap is not None:
+                seat.lowered_caps += 1
         elif type(record) is Failure and (seat := self.seats.get(record.seat)):
             seat.failures[record.cause] += 1
+        return True
 
     def _land(self, offset: int, outcome: Outcome, row: list[Cell | None]) -> None:
         if outcome.weights != self.weights:
@@ -142,7 +158,7 @@ class Sheet:
             return
         self.scored += sign
         self.reward_sum += sign * cell.reward
-        for name, value in (cell.metrics or {}).items():
+        for name, value in cell.metrics.items() if cell.metrics else ():
             total, count = self.metric_sums.get(name, (0.0, 0))
             self.metric_sums[name] = total + sign * value, count + sign
 
@@ -159,28 +175,32 @@ class Tally:
         self.epochs: dict[int, Epoch] = {}
         self.identity: dict[str, dict[str, Any]] = {}
         """The latest identity of every source that was ever in the run."""
-        self.spend = Spend()
-        """Every call that was paid for, in the plan or not."""
+        self._unplanned = Spend()
         self.has_results = False
         """Some reply or score is on record. Until then there is nothing that a change could be mixed with."""
         self.updated: float | None = None
 
+    @property
+    def spend(self) -> Spend:
+        """Every call that was paid for, in the plan or not."""
+        return Spend.sum(
+            [self._unplanned, *(seat.spend for sheet in self.sheets.values() for seat in sheet.seats.values())]
+        )
+
     def feed(self, offset: int, record: AnyRecord) -> None:
         self.updated = record.at
         if isinstance(record, OfEpisode):
-            if type(record) is Turn:
-                self.spend.add(record.usage)
-                self.has_results = True
-            elif type(record) is Outcome and record.error is None:
-                self.has_results = True
-            if sheet := self.sheets.get((record.source, record.step)):
-                sheet.feed(offset, record)
+            sheet = self.sheets.get((record.source, record.step))
+            if not (sheet is not None and sheet.feed(offset, record)) and type(record) is Turn:
+                self._unplanned.add(record.usage)
+            if not self.has_results:
+                self.has_results = type(record) is Turn or (type(record) is Outcome and record.error is None)
         elif isinstance(record, Attempt):
             self.attempts.append(record)
             self.identity.update(record.identity)
             self.end = None
             for sheet in self.sheets.values():
-                sheet.last_seen = None
+                sheet.last_seen = math.inf
         elif isinstance(record, End):
             self.end = record
         else:
@@ -195,7 +215,8 @@ class Tally:
         if before is not None and before.weights != epoch.weights:
             # The step was trained again: nothing measured on the lost weights may count.
             for name in self.at_step(epoch.step):
-                del self.sheets[name, epoch.step]
+                seats = self.sheets.pop((name, epoch.step)).seats
+                self._unplanned = Spend.sum([self._unplanned, *(seat.spend for seat in seats.values())])
         for name in epoch.sources:
             if name in self.plan.sources and (name, epoch.step) not in self.sheets:
                 self.sheets[name, epoch.step] = Sheet(self.plan.sources[name], epoch.weights)

@@ -1,6 +1,7 @@
 """The scripts. `eval` is also a shell builtin, so `evalstream` offers each of them as a subcommand."""
 
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -9,6 +10,7 @@ import sys
 from typing import NoReturn
 
 from evalstream.errors import ConfigError, nearest
+from evalstream.processes import collect_less_often
 from launcher.console.text import say
 
 COMMANDS = {
@@ -44,6 +46,7 @@ def main() -> NoReturn:
 
 
 def _run(name: str, argv: list[str]) -> NoReturn:
+    collect_less_often()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -60,6 +63,7 @@ def _run(name: str, argv: list[str]) -> NoReturn:
         with contextlib.suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 128 + signal.SIGPIPE
+    gc.freeze()  # spares the exit a last walk over every object
     sys.exit(status)
 
 

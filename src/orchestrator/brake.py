@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from evalstream.config.eval import Budget
-from evalstream.tally import Spend
+from evalstream.tally import Tally
 
 GRACE_SECONDS = 5.0
 
@@ -15,13 +15,13 @@ class Stopped(Exception):
 
 
 class Brake:
-    def __init__(self, budget: Budget, spend: Spend) -> None:
+    def __init__(self, budget: Budget, tally: Tally) -> None:
         self.reason: str | None = None
         self.deadline = math.inf
         """When to stop waiting for the calls that are in flight."""
         self.on_pulled: Callable[[], None] = lambda: None
         self._budget = budget
-        self._spend = spend
+        self._tally = tally
 
     def pull(self, reason: str, grace: float = math.inf) -> None:
         self.reason = self.reason or reason
@@ -36,7 +36,10 @@ class Brake:
             raise Stopped
 
     def _overspent(self) -> str | None:
-        budget, spend = self._budget, self._spend
+        budget = self._budget
+        if budget.max_tokens is None and budget.max_cost is None:
+            return None
+        spend = self._tally.spend
         if budget.max_tokens is not None:
             if spend.tokens >= budget.max_tokens:
                 return f"the run has used {spend.tokens:,} tokens; raise --budget.max_tokens to go on"

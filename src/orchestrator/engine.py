@@ -43,7 +43,7 @@ class Orchestrator:
         if self.stopped is not None:
             return self.stopped
         config, ledger = self._config, self._ledger
-        brake = self._brake = Brake(config.budget, ledger.tally.spend)
+        brake = self._brake = Brake(config.budget, ledger.tally)
         sheets = ledger.tally.at_step(step)
         stages = [
             Stage(

@@ -1,5 +1,6 @@
 """One live model call, from the request to the turn that records it."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -42,7 +43,8 @@ class Flight:
             seed,
             ask.seconds_left,
             exchange.opens_conversation,
-            self._failed,
+            # Not a method: a cycle through it would keep the whole prompt until the collector came round.
+            functools.partial(_record_failure, stage, key, ask.seat),
             stage.brake.admit,
             replicas,
         )
@@ -94,5 +96,6 @@ class Flight:
             Pending(now(), *self._key, self._id, ask.trace, ask.seat, self.exchange.parent_id, ask.keep, shown)
         )
 
-    def _failed(self, fault: Fault) -> None:
-        self._stage.ledger.append(Failure(now(), *self._key, self.exchange.ask.seat, fault.cause, fault.message[:300]))
+
+def _record_failure(stage: Stage, key: EpisodeKey, seat: str, fault: Fault) -> None:
+    stage.ledger.append(Failure(now(), *key, seat, fault.cause, fault.message[:300]))
