@@ -1,4 +1,4 @@
-"""The CPU time that the dashboard's server needs for a large run: python benchmarks/dashboard.py [EPISODES]."""
+"""The CPU time that the dashboard's server needs for a large run: python benchmarks/dashboard.py [TASKS ROLLOUTS]."""
 
 import random
 import subprocess
@@ -18,7 +18,6 @@ from evalstream.messages import Usage
 from evalstream.plan import Plan, PlannedSeat, PlannedTask, SourcePlan
 from evalstream.processes import python_command
 
-ROLLOUTS = 4
 LATE = 100  # episodes that land between two polls
 WORDS = "the of a number each total so we have then is per day first next answer add divide left".split()  # noqa: SIM905
 
@@ -38,13 +37,13 @@ def episode(task: PlannedTask, rollout: int, rng: random.Random) -> bytes:
     return b"".join(dumps(line) + b"\n" for line in lines)
 
 
-def generate(folder: RunFolder, episodes: int) -> bytes:
+def generate(folder: RunFolder, count: int, rollouts: int) -> bytes:
     """Write all but the last few episodes, and return those."""
     rng = random.Random(0)
-    tasks = [PlannedTask(digest(number), digest(number)) for number in range(episodes // ROLLOUTS)]
+    tasks = [PlannedTask(digest(number), digest(number)) for number in range(count)]
     seats = {"agent": PlannedSeat("policy", "generated")}
-    Plan({"math": SourcePlan("math", ROLLOUTS, (0, 1), seats, tasks)}).save(folder.plan)
-    played = [episode(task, rollout, rng) for task in tasks for rollout in range(ROLLOUTS)]
+    Plan({"math": SourcePlan("math", rollouts, (0, 1), seats, tasks)}).save(folder.plan)
+    played = [episode(task, rollout, rng) for task in tasks for rollout in range(rollouts)]
     folder.traces.write_bytes(b"".join([dumps(records.Attempt(time.time(), 1, 1, {})), b"\n", *played[:-LATE]]))
     return b"".join(played[-LATE:])
 
@@ -79,9 +78,9 @@ def measure(folder: RunFolder, late: bytes) -> None:
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if sys.argv[1:] else 100_000
+    count, rollouts = map(int, sys.argv[1:] or (25_000, 4))
     with tempfile.TemporaryDirectory() as scratch:
         run = RunFolder(Path(scratch, "large"))
-        rest = generate(run, count)
-        print(f"{count:,} episodes, {run.traces.stat().st_size / 1e6:.0f} MB")
+        rest = generate(run, count, rollouts)
+        print(f"{count * rollouts:,} episodes, {run.traces.stat().st_size / 1e6:.0f} MB")
         measure(run, rest)

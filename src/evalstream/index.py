@@ -60,7 +60,7 @@ class RunIndex:
             self._head, before = head, self.reader.offset
             self.behind = 0
             if size > before:
-                with _no_collection():
+                with no_collection():
                     self._read(size, None if limit is None else before + limit)
         except OSError as error:
             raise ConfigError(f"cannot read {self.folder.traces}: {error.strerror}") from None
@@ -116,7 +116,7 @@ class RunIndex:
     def _restart(self) -> None:
         """A resume may change the plan, and with it what every record counts for."""
         stamp = self._plan_stamp()
-        with _no_collection():
+        with no_collection():
             self.tally = Tally(Plan.load(self.folder.plan))
         self._stamp = stamp  # only now: a plan that could not be read must be tried again
         self._head = b""
@@ -137,7 +137,7 @@ class RunIndex:
 
 
 @contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
+def no_collection() -> Iterator[None]:
     """Reading makes a few lists for each episode and no cycles, and the collector would walk them over and over."""
     was_enabled = gc.isenabled()
     gc.disable()

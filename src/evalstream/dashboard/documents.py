@@ -16,7 +16,7 @@ Kind = Literal["configs", "logs"]
 WINDOW = 256 << 10
 """The most that is sent of a file at once."""
 
-_FIRST = ("eval.toml", "eval.log")
+_FIRST = {"sft.toml": 0, "eval.toml": 1, "eval.log": 1}
 
 
 def documents(folder: RunFolder, kind: Kind, name: str | None, end: int | None) -> dict[str, Any]:
@@ -38,9 +38,9 @@ def _listing(folder: RunFolder, kind: Kind) -> dict[str, Path]:
     # A run folder may come from someone else, with a link in it to one of this user's own files.
     inside = [path for path in paths if path.is_file() and path.resolve() == path]
 
-    def order(path: Path) -> tuple[int, bool, int, Path]:
+    def order(path: Path) -> tuple[int, int, int, Path]:
         attempt = re.fullmatch(r"attempt_([0-9]+)", path.relative_to(top).parts[0])
-        return -int(attempt[1]) if attempt else 0, path.name not in _FIRST, len(path.parts), path
+        return -int(attempt[1]) if attempt else 0, _FIRST.get(path.name, 2), len(path.parts), path
 
     return {scrub(path.relative_to(top).as_posix()): path for path in sorted(inside, key=order)}
 

@@ -1,4 +1,4 @@
-"""The list of runs, from each one's lock, plan and summary, and never from a whole stream."""
+"""The list of runs, from each one's lock, plan and summary, so that its cost does not grow with the streams."""
 
 import contextlib
 import os

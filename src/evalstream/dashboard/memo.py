@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_REST = 4  # times its own cost that a slow result is left to age, so that watching takes a fifth of a core at most
+_REST = 4  # times its own cost that a slow result is left to age, so that it takes a fifth of a core at most
 _SLOW_SECONDS = 0.1
 
 

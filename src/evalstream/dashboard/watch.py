@@ -9,7 +9,7 @@ from evalstream.dashboard.memo import Memo
 from evalstream.dashboard.series import Series
 from evalstream.dashboard.shelf import NotFound, Shelf
 from evalstream.folder import RunFolder
-from evalstream.index import RunIndex
+from evalstream.index import RunIndex, no_collection
 from evalstream.summary import Summary, summarize_source
 from evalstream.tally import Sheet
 
@@ -96,7 +96,7 @@ class Watches:
     def open(self, *ids: str) -> Iterator[list[Watch]]:
         """Hold these runs, caught up with their streams. Raises NotFound, NotReady or ConfigError."""
         watches = [self._take(id) for id in ids]
-        with contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as stack, no_collection():
             for watch in sorted(set(watches), key=lambda watch: watch.id):  # in one order, against deadlock
                 stack.enter_context(watch.lock)
                 watch.catch_up()

@@ -19,9 +19,9 @@ export function concurrency({ endpoint, changes, total }, until) {
     s("circle", { cx: chart.x(at), cy: chart.y(value), r: 3.5 }, s("title", `${timeOfDay(at)}, ${value}: ${why}`)),
   );
   const area = chart.shape("polygon", [[first, 0], ...stairs, [end, 0]]);
-  const labels = [0, 0.25, 0.5, 0.75, 1].map((share) => first + share * (end - first)).map((at) => [at, timeOfDay(at)]);
+  const labels = [0, 1 / 3, 2 / 3, 1].map((share) => first + share * (end - first)).map((at) => [at, timeOfDay(at)]);
   const rows = changes.map(([at, value, why]) =>
-    h("tr", h("td.quiet", timeOfDay(at)), h("td.number", whole(value)), h("td.prose.wide", why)),
+    h("tr", h("td.quiet", timeOfDay(at)), h("td.number", whole(value)), h("td", why)),
   );
   const title = total > changes.length ? `The last ${whole(changes.length)} changes` : `Changes (${whole(total)})`;
   return h(
@@ -29,6 +29,6 @@ export function concurrency({ endpoint, changes, total }, until) {
     { "data-key": endpoint },
     heading,
     chart.draw(caption, s("g.series.band.series-0", area, chart.shape("polyline", stairs), dots), labels, 1),
-    h("div.details", fold("changes", title, table(["Time", "#Cap", "Reason"], rows.reverse()))),
+    h("div.details", fold("changes", title, table(["Time", "#Cap", "Reason"], rows.reverse(), "narrow"))),
   );
 }

@@ -40,12 +40,13 @@ function row(run) {
     h("td", each(({ name }) => name), h("div.quiet", run.note, more > 0 && `and ${more} more`)),
     h("td.number.strong", each(({ reward }) => figure(reward?.mean))),
     h("td.quiet", each(({ reward }) => interval(reward?.ci95))),
-    h("td", each(progress)),
+    h("td", each((source) => progress(source, run.online))),
     h("td.number.quiet", clock("ago", run.updated)),
   );
 }
 
-function progress({ scored, errors, planned }) {
+function progress({ scored, errors, planned }, online) {
+  if (scored == null && online) return h("span.quiet", "not played at this step");
   if (scored == null) return h("span.quiet", `${whole(planned)} planned; open it to count`);
   const text = `${whole(scored)} / ${whole(planned)}`;
   const bar = meter([["scored", scored], ["error", errors]], planned, text);

@@ -28,7 +28,7 @@ export function transcript(calls, seats, live) {
     return h(
       "article.call",
       { "data-key": call.id, tabindex: -1, class: `series-${Math.max(0, names.indexOf(call.seat)) % COLOURS}` },
-      opens && h("h3.seat", call.seat, seat && h("span.quiet", `${seat.role}, ${seat.model}`)),
+      opens && h("h3.seat", call.seat, seat && h("span.quiet", seat.role === call.seat ? seat.model : `${seat.role}, ${seat.model}`)),
       call.kept != null && h("p.aside", `This request keeps ${plural(call.kept, "earlier message")}, and drops the rest.`),
       call.tools && fold("tools", "Tools offered", text(call.tools, "code")),
       call.messages.map(message),
