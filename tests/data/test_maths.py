@@ -35,6 +35,9 @@ CASES = [
     ("9", r"<think>maybe \boxed{9}", 0),
     ("9", r"<think>\boxed{9}</think>\boxed{4}", 0),
     ("3", r"\boxed{3 \text{ or } 4}", 0),
+    ("3", "Answer: 3 or 4", 0),
+    ("4", "Answer: 3 or 4", 0),
+    ("1024", "**Answer: 2**10**", 1),
     (["3", r"\pi"], r"\boxed{\pi}", 1),
 ]
 

@@ -10,7 +10,7 @@ import math_verify
 logging.getLogger("math_verify").setLevel(logging.ERROR)
 
 _DELIMITED = re.compile(r"\$\$([^$]+)\$\$|\$([^$]+)\$|\\\((.+)\\\)|\\\[(.+)\\\]", re.DOTALL)
-_PROSE = re.compile(r"(?<![\\a-zA-Z{])(?!sqrt|sin|cos|tan|log|exp)[a-zA-Z]{3,}|\b(?:is|or)\b|\$|\\[(\[]")
+_PROSE = re.compile(r"(?<![\\a-zA-Z{])(?!sqrt|sin|cos|tan|log|exp)[a-zA-Z]{3,}|\bis\b|\$|\\[(\[]")
 
 
 def compare(golds: list[str], box: str | None, line: str | None, text: str) -> tuple[str | None, str | None, bool]:
@@ -25,7 +25,8 @@ def compare(golds: list[str], box: str | None, line: str | None, text: str) -> t
 
 
 def _sentence(text: str) -> list[Any]:
-    bare = text.replace("**", "") if text.strip(". ").endswith("**") else text
+    """math-verify's search of prose would read the bare formula `2\\sqrt{2}` as 2, and `3 or 4` as 4."""
+    bare = re.sub(r"(?<=[\w)])\*\*(\w+)", r"^{\1}", text).replace("**", "")
     if bare and "\n" not in bare and not _PROSE.search(bare):
         return _latex(bare.rstrip(". "))
     return _parse(text)

@@ -118,7 +118,7 @@ class Dataset(DatasetOptions):
         for row in rows:
             task = build_task(self, row)
             if self.id_field:
-                # A link's key includes its predecessor's, so ids need differ only within a chain's first links.
+                # Chains often number their own links from 1.
                 name = as_text(row[self.chain_field]) if self.chain_field else "", task.key
                 if name in seen:
                     raise row.error(f"the id {task.key!r:.80} is also that of {seen[name].rpartition(', ')[2]}")

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import pickle
+import random
 from collections.abc import Iterator
 from typing import Any
 
@@ -51,6 +52,7 @@ class ReasoningGym(Taskset):
             generator(family)
         for index in range(self.size):
             for family in dict.fromkeys(self.families or sorted(known)):
+                random.seed(self.seed + index)  # list_functions draws from the shared generator as well as its own
                 entry = generator(family)[index]
                 puzzle = Puzzle(family=family, question=entry["question"], answer=str(entry["answer"]))
                 puzzle.entry = pickle.dumps(entry)
