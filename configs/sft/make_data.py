@@ -1,26 +1,16 @@
-"""Writes train.jsonl, from the splits that online-eval.toml does not evaluate.
-
-uv run python configs/sft/make_data.py
-"""
+"""Writes train.jsonl, from the tasks that online-eval.toml does not evaluate."""
 
 import json
 from pathlib import Path
 
-from dates import Dates
-
-from evalstream.tasksets.arithmetic import Arithmetic
-
-
-def pairs():
-    for task in Arithmetic(split="train", size=320).tasks():
-        yield task["question"], f"{task['question'].removeprefix('What is ').removesuffix('?')} = {task['answer']}"
-    for task in Dates(train=True, size=160).tasks():
-        yield task["question"], task["answer"]
+from formats import CamelCase, Dates
 
 
 def lines():
-    for question, reply in pairs():
-        yield json.dumps({"messages": [{"role": "user", "content": question}, {"role": "assistant", "content": reply}]})
+    for kind in (Dates, CamelCase):
+        for task in kind(train=True, size=96).tasks():
+            turns = [("user", task["question"]), ("assistant", task["answer"])]
+            yield json.dumps({"messages": [{"role": role, "content": content} for role, content in turns]})
 
 
 if __name__ == "__main__":

@@ -107,14 +107,15 @@ def test_help_lists_the_keys(capsys):
     assert all(flag in shown for flag in ("--trainer.command", "--inference.reload", "--eval.interval", "--resume"))
 
 
-def test_a_dry_run_starts_no_trainer_and_a_run_is_never_overwritten_or_mixed(ws, training):
+def test_a_dry_run_starts_no_trainer_and_a_run_is_never_mixed_with_another(ws, training):
     training.configure("publish 10; exit 0", "lora", model="one")
     assert "a every 10 steps" in training.run("--dry-run").out
     assert not ws.folder().exists() and not (ws.path / "starts").exists() and not ws.model.requests
 
     ws.eval(ws.taskset(QUIZ, "quiz.py"))
-    assert "already holds a run" in training.run(status=2).err
     assert "eval --resume" in training.run("--resume", status=2).err
     training.run("--clean")
     assert training.curve() == {0: 0, 10: 10}
+    ws.model.close()
+    assert "Nothing is owed" in training.run("--resume").err and training.starts() == 1
     assert 'model was "one", and is now "two"' in training.run("--resume", "-m", "two", status=2).err

@@ -69,33 +69,42 @@ def hold(training, server):
         ("vllm", ["/collective_rpc", "/reset_prefix_cache"]),
         ("prime-rl", ["/pause", "/update_weights", "/resume"]),
         ("lora", ["/v1/load_lora_adapter", "/v1/unload_lora_adapter"]),
-        ("model-path", []),
     ],
 )
-def test_each_route_moves_the_weights(training, server, route, posts):
-    training.configure("publish 10; publish 20; exit 0", route)
+def test_each_route_moves_the_weights(hold, server, route, posts):
+    async def inside(caller, watch):
+        return await server.reply(SimpleNamespace(body={"model": caller.model}))
+
+    server.speak(route)
+    assert hold(route, inside) == "10"
+    assert server.posts == posts and not server.adapters
+
+
+def test_by_model_path_each_call_names_its_checkpoints_folder(training):
+    training.configure("publish 10; publish 20; exit 0", "model-path")
     training.run()
     assert training.curve() == {0: 0, 10: 10, 20: 20}
-    assert server.posts == posts * 2 and not server.overlapped and not server.adapters
 
 
-@pytest.mark.parametrize("witness", [True, False])
+@pytest.mark.parametrize(("route", "witness"), [("sglang", True), ("sglang", False), ("lora", False)])
 def test_a_server_that_restarts_in_an_epoch_is_reloaded_and_its_first_weights_are_never_scored(
-    ws, training, server, witness
+    ws, training, server, route, witness
 ):
+    restarts = []
+
     def restart_once(request):
-        if request.number == 2:
-            server.restart()
-            if not witness:  # with one, even a restart that breaks no call is noticed
+        if request.turn == 2 and not restarts:
+            restarts.append(server.restart())
+            if route == "sglang" and not witness:  # otherwise, even a restart that breaks no call is noticed
                 request.raw.transport.abort()
 
     server.before_reply = restart_once
     settings = {"skip_first_step": True, "concurrency": {"max_inflight": 1}}
     sources = [{"env": {"taskset": {"turns": 3}}}]
-    training.configure("publish 10; exit 0", witness=witness, eval=settings, sources=sources)
+    training.configure("publish 10; exit 0", route, witness, eval=settings, sources=sources)
     assert "loading its weights again" in training.run().err
     assert {episode["answer"] for episode in ws.episodes()} == {"10,10,10"}
-    assert len(ws.model.requests) == 7 and len(server.posts) == 2
+    assert len(ws.records("turn")) == 6 and server.posts.count(server.posts[0]) == 2
 
 
 def test_a_restart_shows_in_the_start_time_that_vllm_reports(hold, server):
@@ -195,5 +204,5 @@ def test_a_server_of_the_users_is_started_restarted_and_ended_and_no_key_is_save
     # The file gives back its keys; the one that came from a flag is asked for.
     assert "give it again with --trainer.command" in ws.command("sft", "--resume", ws.folder(), status=2).err
     ws.write("server.py", f"import sys; sys.exit('no GPU, and the key is ' + str('{keys[2]}' in sys.argv))")
-    failed = ws.command("sft", "--resume", ws.folder(), *trainer, status=1)
+    failed = ws.command("sft", "--resume", ws.folder(), *trainer, "-r", 2, status=1)
     assert "exited with status 1 before it was ready" in failed.err and "the key is True" in failed.err

@@ -10,7 +10,6 @@ from types import SimpleNamespace
 import pytest
 
 from evalstream.errors import ConfigError
-from evalstream.tasksets.arithmetic import Arithmetic
 from evalstream.training import Publisher
 from launcher.sft.chats import examples, read_chats
 from orchestrator.online.checkpoints import scan
@@ -102,12 +101,11 @@ def test_the_demo_trains_on_what_its_generator_writes_and_on_no_eval_task(monkey
     monkeypatch.syspath_prepend(DEMO)
     generator = runpy.run_path(str(DEMO / "make_data.py"))
     assert (DEMO / "train.jsonl").read_text().splitlines() == list(generator["lines"]())
-    kinds = {"arithmetic": Arithmetic, "dates.py": generator["Dates"]}
     trained = {chat.messages[0]["content"] for chat in read_chats(DEMO / "train.jsonl")}
     answers = {chat.messages[1]["content"] for chat in read_chats(DEMO / "train.jsonl")}
     for source in tomllib.loads((DEMO / "online-eval.toml").read_text())["eval"]["source"]:
         options = source["env"]["taskset"]
-        tasks = list(kinds[options.pop("id")](**options).tasks())
+        tasks = list(generator[options.pop("id").removeprefix("formats.py:")](**options).tasks())
         assert tasks and not any(task["question"] in trained or task["answer"] in answers for task in tasks)
 
 

@@ -9,6 +9,7 @@ from evalstream.training import numbered
 from launcher.config.saved import public_command
 from launcher.console.progress import show_warnings
 from launcher.console.text import command_line, inert, plural, say
+from launcher.dashboard_link import show_dashboard_link
 from launcher.sft import flags
 from launcher.sft.job import Job
 from launcher.sft.report import print_curve
@@ -39,8 +40,8 @@ async def _run(job: Job, as_json: bool) -> int:
         job.check_installed()
         async with open_session(job, say) as session:
             signals.stop = session.stop
-            finished = session.trainer.status == "finished"
-            say("Training has already finished" if finished else f"The trainer's log: {session.trainer.log_path}")
+            if evals.dashboard:
+                show_dashboard_link(session.attempt.folder)
             summary = await session.run()
     except (Unavailable, asyncio.CancelledError) as error:
         say(f"error: {error}" if isinstance(error, Unavailable) else "Interrupted while starting.")

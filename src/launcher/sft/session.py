@@ -35,7 +35,7 @@ from orchestrator.writer import StreamError
 class Session:
     """Made by `open_session`."""
 
-    def __init__(self, job: Job, attempt: Attempt, policy: Policy, changes: list[str]) -> None:
+    def __init__(self, job: Job, attempt: Attempt, changes: list[str]) -> None:
         config, evals = job.config, job.config.eval
         self.attempt = attempt
         self.trainer = Trainer(config, attempt.folder, attempt.number, ChildLog(job.redact))
@@ -44,12 +44,34 @@ class Session:
         self.shelf = Shelf(self.trainer.checkpoints, schedule, attempt.tally, first, config.trainer.keep_checkpoints)
         self.report = Report(attempt, self.trainer, self.shelf, job.redact, changes)
         self._job = job
-        self._epochs = Epochs(
-            evals, attempt.sources, attempt.orchestrator, attempt.ledger, self.shelf, policy, self.report
-        )
+        self._changes = changes
+        self._epochs: Epochs | None = None
         self._training: asyncio.Task[None] | None = None
 
+    async def begin(self, http: httpx.AsyncClient) -> None:
+        job, attempt = self._job, self.attempt
+        await self.shelf.look(final=self.trainer.status == "finished")
+        idle = self.shelf.is_final and not self.shelf.pending()  # then no server need be up
+        policy = await (attempt.begin([], check_root=False) if idle else _connect(job, attempt, http))
+        try:
+            save_config(job.config, job.identity, self._changes, attempt.folder, attempt.number, job.redact)
+        except OSError as error:
+            raise Unavailable(f"cannot write to {attempt.folder.path}: {error}") from None
+        if problem := attempt.orchestrator.stopped:
+            attempt.finish(problem)
+            raise Unavailable(problem.replace("--client.", "--eval.client."))
+        if policy is None:
+            attempt.notify("Nothing is owed: training has finished, and its checkpoints are evaluated")
+            return
+        attempt.notify("Training has finished" if self.shelf.is_final else f"Trainer's log: {self.trainer.log_path}")
+        self._epochs = Epochs(
+            job.config.eval, attempt.sources, attempt.orchestrator, attempt.ledger, self.shelf, policy, self.report
+        )
+
     async def run(self) -> Summary:
+        if self._epochs is None:
+            self.attempt.finish(None)
+            return self.report.write()
         self.report.write()  # if we are killed, an older summary must not go on saying "complete"
         training = self._training = asyncio.create_task(self._train())
         reason: str | None = "cancelled"
@@ -66,7 +88,8 @@ class Session:
         return summary
 
     def stop(self, reason: str, grace: float) -> None:
-        self._epochs.halt(reason, grace)
+        if self._epochs is not None:
+            self._epochs.halt(reason, grace)
         self._end_training()
 
     def _shortfall(self) -> str | None:
@@ -77,8 +100,8 @@ class Session:
 
     async def _train(self) -> None:
         await self.trainer.run(self._job.environment, self.report.trained)
-        if self.trainer.failure:
-            self.attempt.notify(f"Training is over, as {self.trainer.failure}. What it published is evaluated first.")
+        if self.trainer.failure and self.shelf.pending():  # the evals may take long, so it is said now too
+            self.attempt.notify(f"Finishing the evals, though {self.trainer.failure}: {self.trainer.log.tail(1):.300}")
 
     def _end_training(self) -> None:
         training, self._training = self._training, None
@@ -91,13 +114,9 @@ async def open_session(job: Job, notify: Callable[[str], None]) -> AsyncIterator
     """Raises ConfigError or Unavailable, before anything is trained."""
     _recall(job)
     async with open_http() as http, open_attempt(job.launch, notify, online=True) as attempt:
-        changes = _check_trainer(job, attempt)
-        policy = await _connect(job, attempt, http)
-        try:
-            save_config(job.config, job.identity, changes, attempt.folder, attempt.number, job.redact)
-        except OSError as error:
-            raise Unavailable(f"cannot write to {attempt.folder.path}: {error}") from None
-        yield Session(job, attempt, policy, changes)
+        session = Session(job, attempt, _check_trainer(job, attempt))
+        await session.begin(http)
+        yield session
 
 
 def _recall(job: Job) -> None:
@@ -140,7 +159,8 @@ def _check_trainer(job: Job, attempt: Attempt) -> list[str]:
     return [*record["changes"], *changes]
 
 
-async def _connect(job: Job, attempt: Attempt, http: httpx.AsyncClient) -> Policy:
+async def _connect(job: Job, attempt: Attempt, http: httpx.AsyncClient) -> Policy | None:
+    """Begins the attempt. None if that finds the server unreachable."""
     from launcher.models import Models
 
     inference, logs = job.config.inference, attempt.folder.logs(attempt.number)
@@ -158,9 +178,8 @@ async def _connect(job: Job, attempt: Attempt, http: httpx.AsyncClient) -> Polic
     except (ReloadError, Fault) as error:
         raise Unavailable(job.redact(str(error))) from None
     await attempt.begin(following, check_root=False)
-    if problem := attempt.orchestrator.stopped:
-        attempt.finish(problem)
-        raise Unavailable(problem.replace("--client.", "--eval.client."))
+    if attempt.orchestrator.stopped:
+        return None
     callers = [seat.caller for seat in following if seat.caller]
     if hosting is None:
         servers = [_server(job, http, first, url) for url in first.client.urls or [callers[0].hosts[0].name]]

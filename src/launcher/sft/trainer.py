@@ -20,7 +20,13 @@ from orchestrator.online.checkpoints import scan
 
 log = logging.getLogger("evalstream")
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.2
+_BUILT_IN_DEFAULTS = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "OMP_WAIT_POLICY": "PASSIVE",  # threads that spin would starve an embedded server on the same cores
+    "THP_MEM_ALLOC_ENABLE": "1",  # on the CPU, each step would otherwise fault in all its memory, 4 KB at a time
+}
 
 
 class Trainer:
@@ -87,8 +93,7 @@ class Trainer:
         ours |= {name: os.environ[name] for name in ("WANDB_API_KEY", "HF_TOKEN") if name in os.environ}
         if self._config.trainer.command:
             return {**keyless, **ours}
-        # Threads that spin while they wait would starve an embedded server on the same cores.
-        return {"HF_HUB_DISABLE_TELEMETRY": "1", "OMP_WAIT_POLICY": "PASSIVE", **keyless, **ours}
+        return {**_BUILT_IN_DEFAULTS, **keyless, **ours}
 
     def _take_rows(self, on_row: Callable[[dict[str, Any]], None], *, to_the_end: bool = False) -> None:
         try:

@@ -24,7 +24,7 @@ log = logging.getLogger("evalstream")
 
 EpochStatus = Literal["started", "complete", "incomplete", "cancelled", "skipped", "failed"]
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.2
 _FRUITLESS_RELOADS = 3  # in a row, each followed by a restart before any reply
 
 

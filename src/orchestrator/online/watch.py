@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from evalstream.config.sft import Route
 from orchestrator.brake import Stopped
 from orchestrator.client.faults import Fault
-from orchestrator.online.routes import ReloadError, Server, Silent
+from orchestrator.online.routes import IN_PLACE, ReloadError, Server, Silent
 
 _BEAT_SECONDS = 1.0  # far less than any real server takes to restart
 _SPACING_SECONDS = 0.05  # replies that arrive within this share one check
-_SIGNS_OF_RESTART = (404, 502, 503, 504)  # 404: it has forgotten the adapter
+_SILENCES = 6  # checks in a row that may time out while replies wait for one
 
 
 class Watch:
@@ -55,11 +55,17 @@ class Watch:
             raise Stopped
 
     def observe(self, fault: Fault | None) -> None:
-        broken = fault is not None and (fault.cause == "network" or fault.status in _SIGNS_OF_RESTART)
-        if broken and len(self._witnesses) < len(self._servers):
+        if fault is None or len(self._witnesses) == len(self._servers):
+            return
+        if self._route in IN_PLACE:
+            telling = fault.cause == "network" or fault.status in (502, 503, 504)
+        else:  # the name keeps other weights out, but an adapter is forgotten
+            telling = self._route == "lora" and fault.status == 404
+        if telling:
             self._distrust(f"a call failed as it would if the server had restarted ({fault})")
 
     async def _beat(self) -> None:
+        silences = 0
         while self.doubt is None:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_BEAT_SECONDS):
@@ -69,11 +75,14 @@ class Watch:
             try:
                 for server in self._servers:
                     await self._check(server)
-            except Silent:
-                continue
+            except Silent as error:
+                silences += bool(covered)
+                if silences >= _SILENCES:
+                    self._distrust(str(error))
             except ReloadError as error:
                 self._distrust(str(error))
             else:
+                silences = 0
                 self._release(covered)
                 await asyncio.sleep(_SPACING_SECONDS)
 
