@@ -1,0 +1,1 @@
+"""Tasksets written for the verifiers library."""
