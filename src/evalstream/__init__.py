@@ -1,6 +1,6 @@
 """Evaluate any language model on any environment, and never lose or miscount a model call.
 
-Only the names listed here, in `evalstream.graders` and in `evalstream.training` are public. They load on first use,
+Only the names listed here and in the modules `data`, `graders` and `training` are public. They load on first use,
 so that a process pays only for what it touches.
 """
 
