@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from evalstream.endpoint import Endpoint as Endpoint
     from evalstream.episode import Chat as Chat
     from evalstream.episode import Episode as Episode
     from evalstream.episode_result import EpisodeResult as EpisodeResult
@@ -39,6 +40,7 @@ _AUTHORING = {
     "Chat": "evalstream.episode",
     "Completed": "evalstream.sandbox",
     "ConfigError": "evalstream.errors",
+    "Endpoint": "evalstream.endpoint",
     "Episode": "evalstream.episode",
     "EpisodeError": "evalstream.errors",
     "Harness": "evalstream.harness",

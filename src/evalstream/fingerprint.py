@@ -2,7 +2,7 @@
 
 import ast
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from evalstream.encoding import digest
@@ -31,6 +31,11 @@ def code_hash(taskset: type[Taskset]) -> str:
             installed = root.name in ("site-packages", "dist-packages")
             parts.extend(_sources(path, root, base.__module__.partition(".")[0] if installed else None, seen))
     return digest(parts)
+
+
+def files_hash(paths: Iterable[Path]) -> str:
+    """The same for just these Python files."""
+    return digest([next(_sources(path, path.parent, None, set()), "") for path in paths])
 
 
 def local_imports(path: Path, root: Path) -> set[Path]:

@@ -28,11 +28,23 @@ def load_taskset(taskset_id: str) -> type[Taskset]:
     target = BUILT_IN.get(taskset_id) or taskset_id
     if ":" not in target and not target.endswith(".py"):
         target = registered().get(target, target)
+        if ":" not in target and (foreign := _verifiers_taskset(target)):
+            return foreign
     location, _, name = target.rpartition(":") if not target.endswith(".py") else (target, "", "")
     if not location:
         location, name = name, ""
     module = _import_file(Path(location)) if location.endswith(".py") else _import_module(location, taskset_id)
     return _pick(module, name, taskset_id)
+
+
+def _verifiers_taskset(name: str) -> type[Taskset] | None:
+    from evalstream.tasksets.verifiers.finding import is_installed
+
+    if not is_installed(name):
+        return None
+    from evalstream.tasksets.verifiers.taskset import named
+
+    return named(name)
 
 
 def _import_file(path: Path) -> ModuleType:

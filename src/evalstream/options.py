@@ -61,7 +61,7 @@ def describe(taskset: Taskset, spec: TasksetSpec) -> Description:
     low, high = taskset.reward_range
     return Description(
         name=kind.__name__,
-        code=code_hash(kind),
+        code=f"version {taskset.version}" if "version" in vars(taskset) else code_hash(kind),
         options={name: plain(getattr(taskset, name), lenient=True) for name in types},
         given=sorted(spec.options),
         operational=[name for name, hint in types.items() if is_operational(hint)],

@@ -41,6 +41,7 @@ _RESPELLINGS: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]]
     (re.compile(r"(?<=[^\W\d])\.(?=\d)|\.{2,}"), ". "),
 ]
 _LONGEST_SENTENCE = 2000
+_BARE_INTEGER = re.compile(r"-?[0-9]{1,18}")  # most gold answers are, and need none of the reading below
 _ASIDE = re.compile(r"(?<=[\w%]) \([^()]*\)")
 _HEDGE = re.compile(r"(?: [a-z]+)?[$,]* \(?or (?:(?:maybe|possibly|perhaps) )?\$?")
 _FORMULA = re.compile(r"[\\^√π!]|\b(?:pi|[einxyz])\b")
@@ -59,11 +60,16 @@ def numeric(reply: str, gold: Gold, *, tolerance: float = 0.0) -> Score:
     golds = [_gold(text) for text in accepted(gold)]
     if (found := _final_number(spoken(reply))) is None:
         return verdict(None)
-    value, margin = _value(found), Fraction(str(tolerance))
+    value = _value(found)
+    if not tolerance:
+        return verdict(found[0].strip(), value in golds)
+    margin = Fraction(str(tolerance))
     return verdict(found[0].strip(), any(abs(value - one) <= margin * abs(one) for one in golds))
 
 
 def _final_number(text: str) -> re.Match[str] | None:
+    if not text or _BARE_INTEGER.fullmatch(text):
+        return _NUMBER.match(text)
     if (box := boxed(text)) is not None:
         return _only_number(_respelt(box).rpartition("=")[2])
     sentence = re.split(r"(?<=[^\s.])\.\s+(?=\D)", (labelled(text) or "")[:_LONGEST_SENTENCE], maxsplit=1)[0]
@@ -97,7 +103,9 @@ def _only_number(text: str) -> re.Match[str] | None:
     return None if _FORMULA.search(rest) or re.search(r"\d", rest) else found
 
 
-def _gold(text: str) -> Fraction:
+def _gold(text: str) -> Fraction | int:
+    if _BARE_INTEGER.fullmatch(text):
+        return int(text)
     # A data set in GSM8K's format holds a worked solution, and then the answer after "####".
     found = _only_number(_respelt(boxed(text) or text.rpartition("####")[2]))
     if found is None or not _UNITS.fullmatch(found.string[: found.start()] + " " + found.string[found.end() :]):
@@ -115,7 +123,9 @@ def _respelt(text: str) -> str:
     return re.sub(" {2,}", " ", text)
 
 
-def _value(found: re.Match[str]) -> Fraction:
+def _value(found: re.Match[str]) -> Fraction | int:
+    if _BARE_INTEGER.fullmatch(found[0]):
+        return int(found[0])
     value = Fraction(found["digits"].replace(",", "")) * Fraction(10) ** int(found["exponent"] or 0)
     value = int(found["whole"] or 0) + value / int(found["divisor"] or 1)
     return -value if found["sign"] or found["late_sign"] else value
