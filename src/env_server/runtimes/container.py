@@ -4,6 +4,7 @@ import asyncio
 import os
 import resource
 import shutil
+import sys
 from pathlib import Path
 from typing import ClassVar
 
@@ -151,8 +152,14 @@ class Podman(Container):
     def _build_flags(self) -> list[str]:
         """As root, Podman asks for higher limits than it has, which a VM or an outer container may refuse."""
         flags = []
-        for name, kind in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
-            if os.geteuid() == 0 and (most := resource.getrlimit(kind)[1]) != resource.RLIM_INFINITY:
+        if sys.platform == "linux" and os.geteuid() == 0:
+            pid_max = int(Path("/proc/sys/kernel/pid_max").read_text())  # Podman lowers its own limit to this
+            for name, kind, cap in (
+                ("nofile", resource.RLIMIT_NOFILE, 1 << 20),
+                ("nproc", resource.RLIMIT_NPROC, pid_max),
+            ):
+                hard = resource.getrlimit(kind)[1]
+                most = cap if hard == resource.RLIM_INFINITY else min(hard, cap)
                 flags += ["--ulimit", f"{name}={most}:{most}"]
         return flags
 

@@ -1,19 +1,20 @@
 """No sandbox at all: commands run as this user, in a scratch folder, without our environment."""
 
-import asyncio
 import os
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from env_server.runtimes.programs import Program, Sink, split_marks
 from evalstream.errors import ConfigError
-from evalstream.processes import kill_group, kill_marked, new_mark
+from evalstream.processes import kill_group
 from evalstream.sandbox import Runtime
 
 
 class Subprocess(Runtime):
     confined = False
     has_images = False
-    _mark = ""
+    _programs: Sequence[Program] = ()
 
     def check(self) -> None:
         if self.spec.workdir or any(os.path.isabs(path) for path, _ in self.spec.files):
@@ -24,8 +25,7 @@ class Subprocess(Runtime):
             raise ConfigError(f"it cannot run as {self.spec.user!r}; that takes docker or podman")
 
     async def start(self, scratch: Path) -> None:
-        self._programs: list[Program] = []
-        self._mark, self._workdir = new_mark(), scratch / "work"
+        self._workdir = scratch / "work"
         self._environment = {
             **split_marks()[0],
             self._mark: "1",
@@ -51,8 +51,15 @@ class Subprocess(Runtime):
             program.stop_reading()
 
     async def stop(self) -> None:
-        if self._mark:
-            for program in self._programs:
-                if program.status is None:
-                    kill_group(program.pid)
-            await asyncio.to_thread(kill_marked, self._mark)
+        for program in self._programs:
+            if program.status is None:
+                kill_group(program.pid)
+
+    def removal(self) -> list[str]:
+        program = f"from evalstream.processes import kill_marked; kill_marked({self._mark!r})"
+        return [sys.executable, "-P", "-c", program]
+
+    @property
+    def _mark(self) -> str:
+        """A variable that all its processes inherit."""
+        return self.name.upper().replace("-", "_")
