@@ -17,6 +17,7 @@ from env_server.equipment import Equipment, sandbox_needs
 from env_server.steps import Account
 from env_server.tools import invoke, signature_of
 from evalstream.encoding import digest, dumps, loads, plain
+from evalstream.endpoint import Endpoint
 from evalstream.episode import Chat, Episode, Link, PhaseName, PhaseScope, Tool
 from evalstream.harness import Harness
 from evalstream.limits import TOOL_OUTPUT_BYTES, too_large
@@ -110,6 +111,11 @@ class LiveEpisode(Episode):
         reply = await self.calls.ask_encoded(trace, prompt, schemas)
         self._loose = [*self._loose[-_LOOSE_TRACES:], trace]
         return reply
+
+    def endpoint(self, seat: str = "agent") -> contextlib.AbstractAsyncContextManager[Endpoint]:
+        from env_server.endpoint.seat import open_endpoint
+
+        return open_endpoint(self, seat)
 
     def phase(self, name: PhaseName, *, timeout: float | None = None) -> PhaseScope:
         if name not in PHASES:

@@ -33,6 +33,10 @@ class Equipment:
         key, config = f"env.{self.seat}.runtime", self.config
         if spec.network and config.network is False:
             raise ConfigError("the task needs a network, and this key denies it one", f"{key}.network")
+        if spec.on_host and (self.runtime is None or self.runtime.confined):
+            raise ConfigError(
+                f"{spec.on_host}. --{key}.type subprocess accepts that, with no confinement", f"{key}.type"
+            )
         reasons = []
         for name in runtimes.AUTO if self.runtime is None else [config.type]:
             kind = self.runtime or _find_runtime(name, self.seat)
@@ -110,6 +114,8 @@ def _equip(taskset: Taskset, seat: str, rules: SeatRules, unconfined: bool) -> E
         raise ConfigError(
             f"{title} is played with a harness's tools; choose one, as in --{table}.id bash", f"{table}.id"
         )
+    if "id" in given and taskset.refuses_harness:
+        raise ConfigError(taskset.refuses_harness, f"{table}.id")
     name = given.pop("id", "null")
     harness = find_plugin(name, Harness, harnesses.BUILT_IN, harnesses.ENTRY_POINTS, f"{table}.id")
     if name == "oracle" and type(taskset).solve is Taskset.solve:

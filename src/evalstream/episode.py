@@ -3,10 +3,12 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, Literal, Protocol
 
+from evalstream.endpoint import Endpoint
 from evalstream.messages import Content, Message, Reply
 from evalstream.sandbox import Sandbox
 from evalstream.score import Score
@@ -88,6 +90,13 @@ class Episode(ABC):
         tools: Sequence[Tool | Mapping[str, Any]] = (),
     ) -> Reply:
         """Make one recorded model call. Tools, as functions or JSON schemas, are offered but not run."""
+
+    @abstractmethod
+    def endpoint(self, seat: str = "agent") -> AbstractAsyncContextManager[Endpoint]:
+        """A private OpenAI-compatible endpoint, open inside `async with`, whose requests are calls of this seat.
+
+        It is for code with a client of its own. A limit that such code runs into ends the block with `LimitReached`.
+        """
 
     @abstractmethod
     async def sandbox(self, seat: str = "agent") -> Sandbox:

@@ -41,6 +41,8 @@ class SandboxSpec:
     """Who runs commands. By default, whom the image names."""
     files: Sequence[tuple[str, str | bytes | Path]] = ()
     """Arguments for `Sandbox.write`, which is called with each before anything runs."""
+    on_host: str = ""
+    """If set, why the model's code will run on this host. Only an unconfined runtime then serves the task."""
     start_timeout: float = 1800
     """Seconds to pull or build the image and start, unless the config sets `timeout.setup`."""
 

@@ -38,6 +38,8 @@ class Taskset(ABC):
     """Stands in for the hash of the code when set: a resume is then refused only if this changes."""
     needs_harness: ClassVar[bool] = False
     """It gives the model no tools of its own, so a config that names no harness is refused and not scored 0."""
+    refuses_harness: ClassVar[str] = ""
+    """Set it where a harness would have no effect: a config that names one is refused with this message."""
 
     def __init__(self, **options: Any) -> None:
         known = option_types(type(self))
