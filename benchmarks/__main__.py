@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import platform
+import signal
 import sys
 import tempfile
 from dataclasses import asdict
@@ -92,4 +93,8 @@ def _print_table(figures: list[Figure]) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the runs' folders are removed
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from benchmarks.bench import Bench
+from benchmarks.measure import Invalid
 from benchmarks.tools import Work
 
 
@@ -99,6 +100,8 @@ def _against_fixed_caps(bench: Bench, name: str, tasks: int, caps: Sequence[int]
     with ThreadPoolExecutor(len(works)) as pool:
         adaptive, *fixed = pool.map(rate, works)
     each = ", ".join(f"{cap}: {found:.1f}" for cap, found in zip(caps, fixed, strict=True))
+    if max(fixed) < 1.1 * min(fixed):  # any cap would pass
+        raise Invalid(f"the fixed caps did equally well ({each}); the machine is too busy, or the runs too short")
     basis = f"{adaptive:.1f} a second; fixed at {each}"
     return Figure(f"Adaptive cap, {name}", 100 * adaptive / max(fixed), "at least", 90, "%", basis)
 

@@ -116,6 +116,10 @@ def test_timeouts_lower_the_cap_at_a_server_that_has_no_metrics(ws, model):
     wait_until(lambda: "timeouts" in [reason for _, reason in changes(ws, model.url)])
     running.signal(15)
     running.wait(143)
+    caps, reasons = zip(*changes(ws, model.url), strict=True)
+    cut = reasons.index("timeouts")
+    assert set(reasons[1:cut]) == {"probe"}
+    assert caps[cut] < caps[cut - 1]
 
 
 def test_a_pinned_run_neither_asks_for_metrics_nor_loads_the_controller(ws, model):

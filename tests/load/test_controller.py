@@ -77,6 +77,18 @@ def test_the_adaptive_cap_gets_nine_tenths_of_the_best_fixed_caps_throughput(ser
     assert best / simulate(server(), episodes, 8, 256, **options).seconds >= 0.9
 
 
+@pytest.mark.parametrize(
+    ("server", "episodes", "turns"),
+    [
+        pytest.param(lambda: Api(20, 40, 2, retry_after=10), 6000, 1, id="a 429 costs ten seconds"),
+        pytest.param(lambda: Api(100, 50, 0.4), 600, 10, id="a short run of ten-turn episodes"),
+    ],
+)
+def test_where_crossing_the_limit_is_costly_it_still_gets_seven_tenths(server, episodes, turns):
+    best = simulate(server(), episodes, 40, 40, turns).seconds
+    assert best / simulate(server(), episodes, 8, 256, turns).seconds >= 0.7
+
+
 def test_when_an_engines_cache_halves_so_does_the_cap_and_most_preemptions_are_avoided():
     adaptive, fixed = Engine(2400, 2000), Engine(2400, 2000)
     run = simulate(adaptive, 4000, 8, 256)
@@ -165,10 +177,18 @@ def test_one_overload_is_one_cut_however_long_its_episodes_take_to_end():
 
 
 def test_only_a_queue_that_lasts_is_cut_and_a_short_one_is_left():
-    driver, queued = Driver().grow_to(64), Load(running=40, waiting=24)
-    assert not any(driver.read(load) for load in [queued, queued, Load(60, 4), queued, queued])
+    driver, queued = Driver().grow_to(64), Load(running=24, waiting=40)
+    assert not any(driver.read(load) for load in [queued, queued, Load(40, 24), queued, queued])
     assert driver.read(queued) == "queue"
-    assert driver.cap == 44
+    assert driver.cap == 39
+
+
+def test_a_server_that_works_in_whole_batches_is_given_enough_to_fill_one():
+    driver = Driver(least=2)
+    for _ in range(30):
+        driver.round()
+        driver.read(Load(running=2, waiting=driver.cap - 2))
+    assert 16 <= driver.cap <= 32
 
 
 def test_a_full_cache_is_trimmed_before_it_preempts():

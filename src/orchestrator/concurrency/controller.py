@@ -39,9 +39,12 @@ _KV_TOO_FULL = 0.95
 # What is running beside a preemption is what fills the cache, so aim about as far below that as the target is.
 _CUT_AFTER_PREEMPTION = 0.9
 # As shares of what is running. A short queue refills a slot the moment it is free; a long one only adds delay.
-_QUEUE_EMPTY = 0.05
-_QUEUE_TARGET = 0.1
+_QUEUE_EMPTY = 0.1
+_QUEUE_TARGET = 0.15
 _QUEUE_TOO_LONG = 0.3
+# The queue is judged as if at least this many were running. A server that works in whole batches, as the embedded
+# one does, always has a queue, and runs few at once only because few were in it. This leaves it a batch or so.
+_QUEUE_BASE = 100
 # New episodes arrive together, and queue for their prefill even at an engine that has room.
 _QUEUE_SECONDS = 2.0
 # An engine says when it is full, and turns nobody away, so trying more is cheap.
@@ -65,6 +68,9 @@ class Load:
     """Since the reading before."""
     partial: bool = False
     """A replica that used to report did not."""
+
+    def queue(self, share: float) -> float:
+        return share * max(self.running, _QUEUE_BASE)
 
 
 @dataclass(slots=True)
@@ -155,7 +161,7 @@ class Controller:
         if overload := self._overload(now, load):
             self._step = min(self._step, _STEP_AFTER_OVERLOAD)
             return self._cut(now, *overload)
-        if load.partial or load.waiting > _QUEUE_EMPTY * load.running:
+        if load.partial or load.waiting > load.queue(_QUEUE_EMPTY):
             return None
         room = _KV_TARGET / load.kv - 1 if load.kv else math.inf
         if self._proven and room * self.cap >= 1:
@@ -194,7 +200,7 @@ class Controller:
 
     def _overload(self, now: float, load: Load) -> tuple[float, Reason] | None:
         """The share of the episodes in flight that the engines have room for, if they have too many."""
-        if load.waiting <= max(1, _QUEUE_TOO_LONG * load.running):
+        if load.waiting <= load.queue(_QUEUE_TOO_LONG):
             self._queued_since = None
         elif self._queued_since is None:
             self._queued_since = now
@@ -202,7 +208,7 @@ class Controller:
         if load.preempted:
             return served * _CUT_AFTER_PREEMPTION, "preemptions"
         if self._queued_since is not None and now >= self._queued_since + _QUEUE_SECONDS:
-            return served * (1 + _QUEUE_TARGET), "queue"
+            return (load.running + load.queue(_QUEUE_TARGET)) / (load.running + load.waiting), "queue"
         if load.kv is not None and load.kv > _KV_TOO_FULL:
             return _KV_TARGET / load.kv, "kv cache"
         return None
