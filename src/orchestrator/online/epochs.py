@@ -138,16 +138,16 @@ class Epochs:
         self._record(due, status, reason)
 
     async def _play(self, due: Due) -> str | None:
-        checkpoint, spend, fruitless = self._shelf.known[due.step], self._ledger.tally.spend, 0
+        checkpoint, tally, fruitless = self._shelf.known[due.step], self._ledger.tally, 0
         while True:
-            calls = spend.calls
+            calls = tally.spend.calls
             async with self._policy.holding(checkpoint, lambda doubt: self._orchestrator.interrupt(doubt, 0)) as watch:
                 reachable = await self._reachable(due)
                 reason = None if watch.doubt or self._overtaken else await self._evaluate(due, reachable)
             if watch.doubt is None or self._overtaken or self._orchestrator.stopped:
                 lost = ", ".join(name for name in due.sources if name not in reachable)
                 return reason or (f"lost the env-server of {lost}" if lost else None)
-            fruitless = 1 if spend.calls > calls else fruitless + 1
+            fruitless = 1 if tally.spend.calls > calls else fruitless + 1
             if fruitless > _FRUITLESS_RELOADS:
                 raise ReloadError(f"the server keeps failing: {watch.doubt}")
             log.warning("Step %d: %s; loading its weights again", due.step, self._audience.redact(watch.doubt))
