@@ -74,7 +74,8 @@ def test_a_local_package_goes_whole_and_a_file_goes_even_if_only_the_nodes_can_i
     [
         ({"address": "h:1", "ray": {}}, "choose one"),
         ({"address": []}, "at least one address"),
-        ({"address": ["h:1", "tcp://h:1"]}, "each only once"),
+        ({"address": "h:1, tcp://h:1"}, "each only once"),
+        ({"address": ["h:1", "h"]}, "should look like tcp://host:5000, not 'h'"),
         ({"pool": {"type": "static", "max_workers": 2}}, "a static pool takes num_workers"),
     ],
 )

@@ -129,6 +129,17 @@ def test_a_server_that_goes_silent_without_closing_its_connection_is_lost_and_re
         server.signal(signal.SIGCONT)
         assert await inbox.get() == "up"
         assert isinstance(await first_message(), wire.Ask)
+
+        # A failure is not for ever: the next eval of an online run tries afresh.
+        link.on_failure = inbox.put_nowait
+        monkeypatch.setattr(link, "_patience", 0.5)
+        server.signal(signal.SIGSTOP)
+        assert isinstance(await inbox.get(), wire.Lost)
+        assert "gave up on the env-server of quiz" in await inbox.get()
+        server.signal(signal.SIGCONT)
+        monkeypatch.setattr(link, "_patience", 60)
+        link.on_failure = inbox.put_nowait
+        assert await inbox.get() == "up"
         link.close()
 
     asyncio.run(main())

@@ -15,7 +15,7 @@ from evalstream.config.table import Table
 def _check_address(address: str) -> str:
     found = re.fullmatch(r"(?:tcp://)?([\w.*-]+|\[[0-9a-fA-F:]+\]):(\d{1,5})", address.strip())
     if not found or int(found[2]) > 65535:
-        raise ValueError("should look like tcp://host:5000")
+        raise ValueError(f"should look like tcp://host:5000, not {address!r:.80}")
     return f"tcp://{found[1]}:{found[2]}"
 
 
@@ -87,8 +87,8 @@ class RayConfig(Table):
 
 
 class ServeConfig(Table):
-    address: Address | list[Address] | None = None
-    """Use the env-server there, or share episodes among several. On a free loopback port, one is spawned."""
+    address: str | list[str] | None = None
+    """Use the env-server there, or share episodes among a list of them. On a free loopback port, one is spawned."""
     pool: PoolConfig = Field(default_factory=PoolConfig)
     ray: RayConfig | None = None
     startup_timeout: float = Field(default=1800, gt=0)
@@ -98,10 +98,13 @@ class ServeConfig(Table):
 
     @field_validator("address")
     @classmethod
-    def _distinct(cls, address: str | list[str] | None) -> str | list[str] | None:
-        if isinstance(address, list) and not 0 < len(set(address)) == len(address):
+    def _checked(cls, address: str | list[str] | None) -> str | list[str] | None:
+        if address is None or (isinstance(address, str) and "," not in address):
+            return address if address is None else _check_address(address)
+        addresses = [_check_address(each) for each in (address.split(",") if isinstance(address, str) else address)]
+        if not 0 < len(set(addresses)) == len(addresses):
             raise ValueError("should list at least one address, and each only once")
-        return address
+        return addresses
 
     @model_validator(mode="after")
     def _in_one_place(self) -> Self:

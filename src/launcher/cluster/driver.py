@@ -22,6 +22,7 @@ from launcher.cluster import actor
 _CONTACT_SECONDS = 5.0
 _JOIN_SECONDS = 120.0
 _STOP_SECONDS = 5.0
+_UNPLACED_STOP_SECONDS = 1.0  # it may be starting just now, but more likely waits for a node
 _LOG_SECONDS = 1.0
 
 
@@ -53,6 +54,7 @@ class Driver:
         self._brief = brief
         self._answers = answers
         self._actors: dict[int, Any] = {}
+        self._started: set[int] = set()
         self._tasks: dict[int, asyncio.Task[None]] = {}
         ray.cloudpickle.register_pickle_by_value(actor)
         self._class = ray.remote(actor.EnvServerActor)
@@ -78,6 +80,7 @@ class Driver:
             passing = isinstance(error, errors.RayActorError)
             answer(self._answers, Placed(replica, fault=f"Ray could not start its actor: {error}", passing=passing))
             return
+        self._started.add(replica)
         with contextlib.suppress(errors.RayError):
             _log(replica, await handle.read_log.remote())
         answer(self._answers, Placed(replica, line) if line.startswith("tcp://") else Placed(replica, fault=line))
@@ -88,8 +91,10 @@ class Driver:
 
     async def _stop(self, replica: int) -> None:
         if (handle := self._actors.pop(replica, None)) is not None:
+            seconds = _STOP_SECONDS if replica in self._started else _UNPLACED_STOP_SECONDS
+            self._started.discard(replica)
             with contextlib.suppress(self._ray.exceptions.RayError, TimeoutError):
-                async with asyncio.timeout(_STOP_SECONDS):
+                async with asyncio.timeout(seconds):
                     _log(replica, await handle.stop.remote())
             self._ray.kill(handle)
 
@@ -107,7 +112,10 @@ def _log(replica: int, text: str) -> None:
 
 def _join(brief: Brief, answers: TextIO) -> Any:
     def give_up(reason: object) -> None:
-        answer(answers, Placed(None, fault=f"cannot join the Ray cluster at {brief.cluster}: {reason}"))
+        if brief.cluster == "auto" and "Could not find any running Ray" in str(reason):
+            reason = "this machine is in none. Start one with `ray start --head`, or set serve.ray.address"
+        fault = f"cannot join the Ray cluster at {brief.cluster}: {reason}"
+        answer(answers, Placed(None, fault=fault, passing=not isinstance(reason, TypeError | ValueError)))
         os._exit(1)
 
     timer = threading.Timer(_JOIN_SECONDS, give_up, ["it did not answer in time"])

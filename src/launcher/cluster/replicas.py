@@ -129,7 +129,8 @@ class Replica(EnvServer):
             raise Unreachable(f"Ray placed no replica with {cluster.needs} within {seconds:g} s")
         self._placing, placed = None, placing.result()
         if placed.fault:
-            raise (Unreachable if placed.replica is None else Died if placed.passing else LinkError)(placed.fault)
+            passing = Unreachable if placed.replica is None else Died
+            raise (passing if placed.passing else LinkError)(placed.fault)
         self.address = placed.address
         self.on_moved()
         return self.address

@@ -22,7 +22,7 @@ from evalstream.config.serve import RayConfig
 from evalstream.config.values import holds_path
 from evalstream.encoding import plain
 from evalstream.errors import ConfigError
-from evalstream.fingerprint import _sources
+from evalstream.fingerprint import local_imports
 from evalstream.limits import MIB, too_large
 from evalstream.options import build_taskset
 from evalstream.taskset import Taskset, option_types
@@ -97,7 +97,7 @@ def _file_of(taskset_id: str) -> str:
 
 def _code(shipment: Shipment, taskset: Taskset | None) -> set[Path]:
     """A file goes with what it imports from its own folder, and a package whole. Installed ones stay behind."""
-    spec, found = shipment.spec, set[Path]()
+    spec = shipment.spec
     if file := _file_of(spec.id):
         path = _placed(Path(file))
         root = path.parent
@@ -105,15 +105,15 @@ def _code(shipment: Shipment, taskset: Taskset | None) -> set[Path]:
     else:
         module = sys.modules.get(type(taskset).__module__) if taskset else None
         if module is None or not module.__file__ or module.__name__.startswith("evalstream."):
-            return found
+            return set()
         path = _placed(Path(module.__file__))
         root = path.parents[module.__name__.count(".") + (path.name == "__init__.py")]
         if root.name in ("site-packages", "dist-packages"):
-            return found
+            return set()
         spec.id = f"{module.__name__}:{type(taskset).__name__}"  # an entry point's name is unknown there
         if root != Path.cwd():
             shipment.search.append(_mirror(root))
-    list(_sources(path, root, None, found))
+    found = local_imports(path, root)
     packages = {root / each.relative_to(root).parts[0] for each in found if each.is_relative_to(root)}
     return {path, *found, *(each for top in packages if (top / "__init__.py").is_file() for each in _walk(top))}
 
