@@ -115,6 +115,9 @@ class Calls:
             self._on_out_of_time()
         return LimitReached(stop)
 
+    def close(self) -> None:
+        self._on_out_of_time = lambda: None
+
     def void(self, trace: Trace) -> None:
         if trace.call is not None:  # the oracle's replies come from no call
             self._send(Void(self._dispatch, trace.call))

@@ -145,3 +145,6 @@ class Player:
         self._done.limit = self.episode.calls.limit or self._done.limit
         self._done.diverged = self.episode.diverged
         on_finished(self._done)
+        # With these cycles broken, an episode's memory is freed at once, and not when the collector comes round.
+        self.episode.calls.close()
+        del self.episode

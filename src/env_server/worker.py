@@ -18,7 +18,7 @@ from env_server.steps import Steps
 from evalstream.encoding import scrub
 from evalstream.errors import ConfigError
 from evalstream.options import build_taskset, describe
-from evalstream.processes import kill_group, kill_marked, on_orphaned, raise_file_limit
+from evalstream.processes import collect_less_often, kill_group, kill_marked, on_orphaned, raise_file_limit
 from evalstream.taskset import Taskset
 from evalstream.wire import messages as wire
 
@@ -97,6 +97,7 @@ async def serve(
 
 
 def main() -> None:
+    collect_less_often()
     channel_fd, beacon_fd, mark = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
     del sys.argv[1:]
     for fd in (channel_fd, beacon_fd):

@@ -1,11 +1,13 @@
 """bash, rlm and oracle, in real sandboxes against a scripted model."""
 
+import os
+import re
 import signal
 
 from rig.model import completion, failure, never
 from rig.sandboxes import agent, call, needs_bubblewrap, needs_python, tool_outputs
 from rig.tasksets import QUIZ, playing
-from rig.workspace import wait_until
+from rig.workspace import ROOT, wait_until
 
 BASH = "--env.agent.harness.id", "bash"
 RLM = "--env.agent.harness.id", "rlm"
@@ -159,3 +161,18 @@ def test_the_oracle_checks_any_taskset_with_no_model_at_all(ws):
     assert ws.source()["reward"]["mean"] == 0.75
     assert not ws.records("turn") and not list(ws.folder().rglob("inference.log"))
     assert "Nothing is owed" in ws.command("eval", "--resume", ws.folder()).err
+
+
+@needs_bubblewrap
+def test_the_guides_taskset_and_harness_work_as_written(ws):
+    taskset, harness = re.findall(r"```python\n(.*?)```", (ROOT / "docs/sandboxes.md").read_text(), re.DOTALL)
+    ws.write("scripts.py", taskset)
+    ws.write("site/my_package.py", harness)
+    ws.write("site/my_package-1.dist-info/METADATA", "Name: my_package\nVersion: 1\n")
+    ws.write("site/my_package-1.dist-info/entry_points.txt", "[evalstream.harnesses]\nrecheck = my_package:Recheck\n")
+    source = '[[source]]\nname = "{0}"\nenv.taskset.id = "scripts.py"\nenv.agent.harness.id = "{0}"\n'
+    config = ws.write("eval.toml", "".join(map(source.format, ["null", "recheck", "oracle"])))
+    ws.model.script = lambda request: f"echo {41 + request.turn}"
+    path = os.pathsep.join(filter(None, [str(ws.path / "site"), os.environ.get("PYTHONPATH")]))
+    ws.eval("@", config, env={"PYTHONPATH": path})
+    assert {e["source"]: e["reward"] for e in ws.episodes()} == {"null": 0, "recheck": 1, "oracle": 1}

@@ -61,7 +61,7 @@ def test_bubblewrap_keeps_state_holds_limits_and_shows_no_key_home_or_network(ws
 
 
 def test_podman_keeps_state_holds_limits_and_shows_no_key_home_or_network(ws, podman):
-    seen = tour(ws, "--env.agent.runtime.type", "podman", "--env.agent.runtime.image", IMAGE, slow=8)
+    seen = tour(ws, "--env.agent.runtime.type", "podman", slow=8)
     assert "PATH=" in seen and "a-private-file" not in seen and "connected" not in seen
 
 

@@ -1,6 +1,7 @@
 """Docker and Podman, through the command line that they share."""
 
 import asyncio
+import dataclasses
 import os
 import resource
 import shutil
@@ -16,6 +17,7 @@ from evalstream.processes import describe_exit
 from evalstream.sandbox import Runtime, SandboxError
 from evalstream.trees import tree_digest
 
+_DEFAULT_IMAGE = "docker.io/library/python:3.13-slim"
 _READY = b"evalstream is ready"
 # It ends when its input does, which is at the latest when this process dies.
 _FIRST_PROCESS = f"echo {_READY.decode()}; while read -r _; do :; done"
@@ -35,13 +37,13 @@ class Container(Runtime):
     def check(self) -> None:
         if not shutil.which(self.program):
             raise ConfigError(f"it is not installed ({self.how_to_install})")
-        if not (self.spec.image or self.spec.build):
-            raise ConfigError("it needs an image, and the task names none; set runtime.image, as to python:3.13-slim")
         works, complaint = probe(self.program, "ps", "--quiet")
         if not works:
             raise ConfigError(f"it is installed, but does not answer ({complaint:.300})")
 
     async def start(self, scratch: Path) -> None:
+        if not (self.spec.image or self.spec.build):
+            self.spec = dataclasses.replace(self.spec, image=_DEFAULT_IMAGE, workdir=self.spec.workdir or "/app")
         spec = self.spec
         image = await self._pull(spec.image) if spec.image else await self._build(spec.build or Path())
         # In a file, as others can read a command line. These are for the entry point: commands are given them anew.
@@ -147,7 +149,8 @@ class Podman(Container):
 
     def _run_flags(self) -> list[str]:
         # Left alone, Podman hands on our proxy variables, passwords and all.
-        return [*self._build_flags(), *([] if self.spec.network else ["--http-proxy=false"])]
+        has_password = any("@" in value for name, value in os.environ.items() if name.lower().endswith("_proxy"))
+        return [*self._build_flags(), *([] if self.spec.network and not has_password else ["--http-proxy=false"])]
 
     def _build_flags(self) -> list[str]:
         """As root, Podman asks for higher limits than it has, which a VM or an outer container may refuse."""

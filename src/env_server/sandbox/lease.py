@@ -82,13 +82,14 @@ class Lease:
         return self._runtimes[seat]
 
     async def _bring_up(self, seat: str, runtime: Runtime) -> LiveSandbox:
-        episode, spec, is_up = self._episode, runtime.spec, False
+        episode, is_up = self._episode, False
         sandbox = LiveSandbox(runtime, lambda: is_up and episode.policy_has_acted(seat), episode.fail)
         scratch = shared_folder() / runtime.name
         janitor = await hire_janitor(scratch, runtime.removal(), [self._ticket.fd] if self._ticket else [])
         self._started.append((runtime, sandbox, janitor))
         scratch.mkdir()
         await runtime.start(scratch)
+        spec = runtime.spec
         # Even with nothing to make: a sandbox that never could run a command must not pass for one that was wrecked.
         made = await sandbox.run(f"mkdir -p -- {shlex.quote(spec.workdir or '.')}", user="0", timeout=None)
         if made.exit_code:
