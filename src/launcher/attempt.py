@@ -163,7 +163,13 @@ class Attempt:
         patience = self.config.monitors.drain_timeout
         if status == "cancelled":  # a node that is being taken away does not wait
             patience = min(patience, GRACE_SECONDS)
-        await self._monitors.close(status, None if status == "complete" else reason, patience, self.notify)
+        stopped = self.orchestrator.stopped if self.begun else None
+
+        def interrupted_since() -> bool:
+            return self.begun and stopped is None and (self.orchestrator.stopped or "").startswith("interrupted")
+
+        reason = None if status == "complete" else reason
+        await self._monitors.close(status, reason, patience, self.notify, interrupted_since)
 
     def _check_identity(self) -> list[str]:
         changed = changes(self.sources, self.config.seed, self.tally.identity) if self.tally.has_results else []

@@ -114,12 +114,19 @@ def test_an_account_without_traces_gets_samples_and_a_bad_key_stops_the_run_firs
     assert "prime monitor could not start" in refused.err and model.requests == [] and not ws.folder().exists()
 
     platform.faults = {"/traces": lambda: failure(403, "off", code="service_not_enabled")}
-    ws.eval("own.py", "--monitors.prime", "-n", 2, "-r", 2)
+    model.script = lambda request: failure(400, "no") if request.last == "q2" else "ok"
+    ws.eval("own.py", "--monitors.prime", "-n", 3, "-r", 2, "--max_error_rate", 0.5)
+    [finalized] = platform.bodies("/evaluations/ev1/finalize")
+    assert (finalized["metrics"]["avg_reward"], finalized["metrics"]["avg_error"]) == (1, 1 / 3)
     rows = sorted((s["example_id"], s["rollout_number"], s["prompt"][0]["content"]) for s in platform.samples)
     assert rows == [(0, 1, "q0"), (0, 2, "q0"), (1, 1, "q1"), (1, 2, "q1")]
 
 
-def test_a_hanging_upload_neither_holds_the_run_nor_leaves_the_evaluation_open(ws, platform):
+def test_a_hanging_upload_neither_holds_the_run_or_a_signal_nor_leaves_the_evaluation_open(ws, platform):
     platform.faults["/traces"] = never
-    done = ws.eval(ws.taskset(QUIZ), "--monitors.prime", "--monitors.drain_timeout", 1)
+    running = ws.start(ws.taskset(QUIZ), "--monitors.prime", "--monitors.drain_timeout", 3600)
+    wait_until((ws.folder() / "summary.json").exists)
+    wait_until(lambda: "Waiting up to 3600 s for monitors: prime" in running.err)
+    running.signal(signal.SIGTERM)
+    done = running.wait(143)
     assert "has not caught up" in done.err and len(platform.bodies("/evaluations/ev1/finalize")) == 1

@@ -162,6 +162,7 @@ def test_a_notebook_class_travels_with_what_it_uses_and_nothing_else(cell, tmp_p
         ("thing = lambda: 1", r"use def"),
         ("class Box:\n    pass\nthing = Box()", "it holds Box"),
         ("Quiz.size = 9", "Quiz.size is no longer what its source says"),
+        ("exec('class Quiz(Quiz):\\n  def tasks(self): return []')", "the source of Quiz cannot be found"),
         ("N = 2", "Quiz.size is no longer what its source says"),
         ("def other(self):\n    return []\nQuiz.tasks = other", "Quiz.tasks is no longer"),
     ],

@@ -58,9 +58,12 @@ def test_a_rescore_needs_only_the_judge_and_leaves_the_old_run_alone(ws, model, 
     assert "2 rewards rose, 0 fell, 4 held" in done.err
     assert (ws.source("gold")["reward"]["mean"], len(judge.requests)) == (0.5, 6)
 
-    done = ws.command("rescore", "outputs/gold", "--env.taskset.rubric", "kind", "--json")
+    verdicts, judge.script = judge.script, lambda request: failure(401, "the judge's key has expired")
+    stopped = ws.command("rescore", "outputs/gold", "--env.taskset.rubric", "kind", "--json", status=1)
+    judge.script, judge.requests = verdicts, []
+    done = ws.command(*shlex.split(stopped.err.splitlines()[-1])[1:])
     source = json.loads(done.out)["sources"]["own"]
-    assert (source["reward"]["mean"], source["diverged"], len(judge.requests)) == (1, 0, 12)
+    assert (source["reward"]["mean"], source["diverged"], len(judge.requests)) == (1, 0, 6)
     assert contents(ws.folder()) == before
     [newest] = ws.path.glob("outputs/gold--rescored-*")
     old, new = (next(open_run(path).episodes()) for path in (ws.folder(), newest))

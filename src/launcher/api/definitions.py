@@ -23,7 +23,7 @@ class Unshippable(Exception):
 
 def find_definition(value: Any) -> Definition:
     """`inspect.getsource` finds no class in a notebook, and takes the first of a name in a file."""
-    codes = [function.__code__ for function in _functions(value)]
+    codes = [one.__code__ for one in _functions(value) if one.__code__.co_qualname.startswith(value.__qualname__)]
     for code in codes:
         around = [
             node
@@ -34,13 +34,14 @@ def find_definition(value: Any) -> Definition:
         ]
         if around:
             return around[0]
-    if inspect.isclass(value):  # it has no method to point the way, as with most dataclasses
+    if inspect.isclass(value) and not codes:  # no method points the way, as with most dataclasses
         file = getattr(sys.modules.get(value.__module__), "__file__", None)
         cells = [name for name in linecache.cache if not name.endswith(".py") or "ipykernel" in name]
         for name in [*filter(None, [file]), *reversed(cells)]:
             if found := [node for node in _definitions(name, value.__name__) if isinstance(node, ast.ClassDef)]:
                 return max(found, key=lambda node: node.lineno)
-    raise Unshippable(f"the source of {value.__name__} cannot be found" + " (use def)" * (value.__name__ == "<lambda>"))
+    hint = "use def" if value.__name__ == "<lambda>" else "a plain prompt keeps none, nor a cell under %%time"
+    raise Unshippable(f"the source of {value.__name__} cannot be found ({hint})")
 
 
 def scope_of(value: Any) -> dict[str, Any]:
@@ -83,7 +84,7 @@ def check_unchanged(source: str, originals: Sequence[Any]) -> None:
 
 def _facts(value: Any) -> dict[str, Any]:
     members = vars(value) if inspect.isclass(value) else {"defaults": value}
-    facts: dict[str, Any] = {}
+    facts: dict[str, Any] = {"__annotations__": list(inspect.get_annotations(value))}
     for name, member in members.items():
         if name.startswith("__"):
             continue

@@ -88,7 +88,7 @@ def _figures(run: Run, flags: argparse.Namespace) -> list[str]:
 @contextlib.contextmanager
 def _open_output(name: str) -> Iterator[IO[bytes]]:
     """A file appears whole or not at all."""
-    if name == "-":
+    if name in ("-", "/dev/stdout"):  # which may lead to a file that the shell is appending to
         yield sys.stdout.buffer
         return
     given = Path(name).expanduser()

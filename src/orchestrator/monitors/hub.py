@@ -78,18 +78,24 @@ class Hub:
         self._send("summary", summary)
 
     async def close(
-        self, status: EndStatus, reason: str | None, patience: float, notify: Callable[[str], None]
+        self,
+        status: EndStatus,
+        reason: str | None,
+        patience: float,
+        notify: Callable[[str], None],
+        give_up: Callable[[], bool],
     ) -> None:
+        """Waits `patience` seconds for the monitors to catch up, or until `give_up`."""
         if self._ticker is not None:
             self._ticker.cancel()
         relays, self._relays = self._relays, []
         for relay in relays:
             relay.end(status, reason)
         relays = [relay for relay in relays if relay.started.done()]
-        if late := await _outwait(relays, min(patience, _SILENT_SECONDS)):
-            if patience > _SILENT_SECONDS:
+        if late := await _outwait(relays, min(patience, _SILENT_SECONDS), give_up):
+            if patience > _SILENT_SECONDS and not give_up():
                 notify(f"Waiting up to {patience:g} s for monitors: {', '.join(relay.name for relay in late)}")
-            late = await _outwait(late, patience - _SILENT_SECONDS)
+            late = await _outwait(late, patience - _SILENT_SECONDS, give_up)
         for relay in late:
             log.warning("The %s monitor has not caught up, and is closed as it is (monitors.drain_timeout)", relay.name)
             relay.hurry()
@@ -125,9 +131,11 @@ class Hub:
             relay.send(hook, copy.deepcopy(value))
 
 
-async def _outwait(relays: list[Relay], seconds: float) -> list[Relay]:
+async def _outwait(relays: list[Relay], seconds: float, give_up: Callable[[], bool] = lambda: False) -> list[Relay]:
     """Returns those that have not ended."""
     deadline, pause = time.monotonic() + seconds, 0.001
     while (relays := [relay for relay in relays if not relay.ended.is_set()]) and time.monotonic() < deadline:
+        if give_up():
+            break
         await asyncio.sleep(pause := min(2 * pause, 0.05))
     return relays

@@ -97,7 +97,7 @@ class PrimeMonitor(Monitor):
 
     def end(self, status: EndStatus, reason: str | None) -> None:
         states = self._sdk.RunStatus
-        if status != "complete":
+        if status != "complete" and not (status == "incomplete" and self._errors_are_accepted()):
             state = states.CANCELLED if status == "cancelled" else states.FAILED
             self._backend.finalize(self._id, status=state, summary=self._metrics, error=reason or "episodes are owed")
         elif self._closed_with != self._metrics:  # finalizing is not safe to repeat
@@ -112,6 +112,10 @@ class PrimeMonitor(Monitor):
     def _id(self) -> str:
         assert self._evaluation is not None
         return str(self._evaluation["id"])
+
+    def _errors_are_accepted(self) -> bool:
+        sources = self._metrics["sources"].values() if self._metrics else ()
+        return all(one["owed"] / one["planned"] <= self._info.config["max_error_rate"] for one in sources)
 
     def _spec(self, team: str | None) -> Any:
         config, run = self._config, self._info
