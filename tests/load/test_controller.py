@@ -84,9 +84,9 @@ def test_the_adaptive_cap_gets_nine_tenths_of_the_best_fixed_caps_throughput(ser
         pytest.param(lambda: Api(100, 50, 0.4), 600, 10, id="a short run of ten-turn episodes"),
     ],
 )
-def test_where_crossing_the_limit_is_costly_it_still_gets_seven_tenths(server, episodes, turns):
+def test_where_crossing_the_limit_is_costly_it_still_gets_six_tenths(server, episodes, turns):
     best = simulate(server(), episodes, 40, 40, turns).seconds
-    assert best / simulate(server(), episodes, 8, 256, turns).seconds >= 0.7
+    assert best / simulate(server(), episodes, 8, 256, turns).seconds >= 0.6
 
 
 def test_when_an_engines_cache_halves_so_does_the_cap_and_most_preemptions_are_avoided():

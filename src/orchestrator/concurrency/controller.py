@@ -24,6 +24,8 @@ _TOLERATED_PAUSES = 0.02
 # If episodes spent a share of their time paused, a cap lower by that share would have done the same work, and the
 # limit lies between the two. A little past the middle, since another refusal costs more than a slot does.
 _PAUSED_SHARE_CUT = 0.6
+# A longer pause is a penalty, or the rest of a minute's window, and says no more about how far over the cap was.
+_TELLING_PAUSE_SECONDS = 2.0
 # After losing a second to pauses, wait this many before risking another, so that probing costs under 5%.
 _REST_PER_LOST_SECOND = 20.0
 _LONGEST_REST = 300.0  # a limit that was raised is still found
@@ -31,7 +33,10 @@ _LONGEST_REST = 300.0  # a limit that was raised is still found
 _STEP_AFTER_REFUSAL = 0.02
 _STEP_GROWTH = 1.25
 # A token bucket hides a small excess until it has drained, so each step gets this long to be refused.
-_STEP_SECONDS = 2.0
+_STEP_SECONDS = 3.0
+# For the same reason, a probe crosses the limit well before it is refused, and only its first part is kept. With
+# none kept, a cap that was once cut too deep would be returned to for ever.
+_PROBE_KEPT = 0.3
 
 # Requests grow as they run, so a cache that is filled to the brim is preempting a moment later.
 _KV_TARGET = 0.85
@@ -191,7 +196,8 @@ class Controller:
             return self._back_off(now, now - ended.began, 1 - ended.timeouts / ended.tries, "timeouts")
         lost = ended.paused / ended.peak
         if (ended.told_to_wait or ended.is_many(ended.refusals)) and lost > _TOLERATED_PAUSES * (now - ended.began):
-            return self._back_off(now, lost, 1 - _PAUSED_SHARE_CUT * lost / (now - self._changed_at), "rate limit")
+            worked, telling = max(0.0, now - self._changed_at - lost), min(lost, _TELLING_PAUSE_SECONDS)
+            return self._back_off(now, lost, 1 - _PAUSED_SHARE_CUT * telling / (worked + telling), "rate limit")
         self._proven = ended.peak >= self.cap
         self._round = _Round(now, self.in_flight)
         if self._proven and self.cap < self._blind_limit:
@@ -216,8 +222,10 @@ class Controller:
     def _back_off(self, now: float, lost_seconds: float, share: float, reason: Reason) -> Reason | None:
         self._rest_until = now + min(_LONGEST_REST, _REST_PER_LOST_SECOND * lost_seconds)
         self._step, self._was_refused = _STEP_AFTER_REFUSAL, True
-        foothold, self._foothold = self._foothold or 0, None
-        return self._cut(now, max(share, foothold / self.cap), reason)
+        if self._foothold:
+            share = max(share, 1 - (1 - _PROBE_KEPT) * (1 - self._foothold / self.cap))
+        self._foothold = None
+        return self._cut(now, share, reason)
 
     def _cut(self, now: float, share: float, reason: Reason) -> Reason | None:
         self.opening, self._was_draining = False, True
