@@ -1,4 +1,4 @@
-"""A hash of a taskset's code that ignores comments, docstrings, layout and where the files lie."""
+"""A hash of a taskset's code that ignores comments, layout and where the files lie."""
 
 import ast
 import sys
@@ -80,8 +80,20 @@ def _shape(node: object) -> object:
         return ascii(node.value)
     if isinstance(node, ast.AST):
         fields = ((name, _shape(value)) for name, value in ast.iter_fields(node))
-        return type(node).__name__, [(name, value) for name, value in fields if value not in (None, [])]
+        return (
+            type(node).__name__,
+            _prompt_in(node),
+            [(name, value) for name, value in fields if value not in (None, [])],
+        )
     return node
+
+
+def _prompt_in(node: ast.AST) -> str:
+    """A function may be a tool, whose docstring the model reads. No other docstring counts."""
+    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        return ""
+    is_hook = node.name in ("tasks", "run", "key", "tags") and [arg.arg for arg in node.args.args[:1]] == ["self"]
+    return "" if is_hook else ascii(ast.get_docstring(node))
 
 
 def _is_docstring(node: object) -> bool:

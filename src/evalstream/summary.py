@@ -143,8 +143,9 @@ def _usage(seats: Sequence[SeatTally]) -> Summary:
     failures = sum((seat.failures for seat in seats), Counter[str]())
     return {
         **_spent(Spend.sum(seat.spend for seat in seats)),
-        "failed_calls": failures.total(),
+        "failed_calls": failures.total() - failures["deadline"],
         "timed_out_calls": failures["timeout"],
+        "abandoned_calls": failures["deadline"],
         "lowered_caps": sum(seat.lowered_caps for seat in seats),
     }
 

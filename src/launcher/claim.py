@@ -82,8 +82,12 @@ def _is_unfinished_twin(folder: RunFolder, config: EvalConfig, sources: Sequence
         plan = Plan.load(folder.plan)
         if plan.online or plan.sources.keys() != {source.name for source in sources}:
             return False
-        if any(plan.sources[source.name].seats != source.plan().seats for source in sources):
-            return False
+        for source in sources:
+            saved = plan.sources[source.name]
+            # Where data lies is operational, but a run of wholly other tasks is another run.
+            other_tasks = {task.digest for task in saved.tasks}.isdisjoint(task.digest for task in source.tasks)
+            if other_tasks or saved.seats != source.plan().seats:
+                return False
         tally = Tally(plan)
         for offset, record in StreamReader(folder.traces).read():
             tally.feed(offset, record)

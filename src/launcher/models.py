@@ -41,6 +41,8 @@ class Models:
                     flag = "-m" if seat.role == "policy" else f"--env.{seat.name}.model"
                     raise ConfigError(f"which model? {host.name} {found}. Name one with {flag}.")
                 seat.model = listed[0]
+                if seat.config.client.urls:  # so that a resume does not take it for the run's model
+                    seat.config.model = seat.model
 
     async def connect(self, seats: Iterable[Seat], logs: Path) -> None:
         """Raises Fault if an endpoint is down, or does not have the model."""

@@ -42,7 +42,7 @@ class Flight:
             exchange.tools,
             seed,
             ask.seconds_left,
-            exchange.opens_conversation,
+            exchange.opens_conversation or exchange.follows_lowered_cap,
             # Not a method: a cycle through it would keep the whole prompt until the collector came round.
             functools.partial(_record_failure, stage, key, ask.seat),
             stage.brake.admit,

@@ -14,6 +14,8 @@ class Journal:
         self.turns: dict[Request, Turn] = {}
         self.limits: dict[Request, Limit] = {}
         self.results: dict[str, bytes] = {}
+        self.outdated_results: dict[str, bytes] = {}
+        """What tools returned for another version of the task, which may be just what was corrected."""
         self.expected: set[Request] = set()
         """The turns that a faithful replay uses: those that were recorded for this version of the task."""
         self._voided: Counter[Request] | None = None
@@ -34,7 +36,8 @@ class Journal:
             if self._same_task:
                 self.expected.add((record.request, record.occurrence))
         elif type(record) is Result:
-            self.results[record.name] = bytes(record.value)
+            holds = self._same_task or record.name.startswith("once:")  # those are known by their arguments
+            (self.results if holds else self.outdated_results)[record.name] = bytes(record.value)
         elif type(record) is LimitHit:
             self.limits[record.request, record.occurrence] = record.stop
         elif type(record) is Rejection:

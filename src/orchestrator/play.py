@@ -81,6 +81,8 @@ class Play:
         rollout, isolated = self.key[3], self._strikes >= _SUSPECT_AFTER
         seed = f"{stage.seed}/{task.key}/{rollout}"
         results = self._journal.results
+        if stage.source.primary.caller is None:  # a rescore grades the very transcript that was recorded
+            results = self._journal.outdated_results | results
         link.send(
             wire.Dispatch(
                 self._take.id,

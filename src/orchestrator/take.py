@@ -47,6 +47,10 @@ class Exchange:
             return False
         return self.parent is None or (self.parent.ask.trace != self.ask.trace and not self.prompt.has_reply)
 
+    @property
+    def follows_lowered_cap(self) -> bool:
+        return bool(self.parent and self.parent.turn and self.parent.turn.lowered_cap)
+
     def prompt_token_ids(self) -> list[int]:
         """In full, from the pieces that this turn and its ancestors recorded."""
         turns = []

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from evalstream.encoding import digest
 from rig.model import after, completion, failure, never, tool_call
-from rig.tasksets import playing
+from rig.tasksets import DIALOGUE, playing
 
 OVERFLOW = "This model's maximum context length is 10 tokens. However, your messages resulted in 99 tokens."
 
@@ -264,3 +264,11 @@ def test_tasks_are_keyed_by_content_and_chosen_by_hash_and_never_share_state(ws)
     ws.eval("own.py", "-n", 5, "--shuffle", "--seed", 7, name="shuffled")
     ranked = sorted((key for pair in keys for key in pair), key=lambda key: digest([7, key]))
     assert set(by_task(ws, "shuffled")) == set(ranked[:5])
+
+
+def test_a_cap_that_never_fitted_is_lowered_on_later_turns_too(ws):
+    complaint = "max_tokens is too large: 32768. This model supports at most 16384 completion tokens."
+    ws.model.script = lambda request: failure(400, complaint) if request.body["max_tokens"] > 16384 else "ok"
+    finished = ws.eval(ws.taskset(DIALOGUE), "-n", 1, "--sampling.max_completion_tokens", 32768)
+    assert (ws.source()["reward"]["mean"], ws.source()["usage"]["lowered_caps"]) == (1, 4)
+    assert "4 calls had their token cap lowered" in finished.out

@@ -87,6 +87,9 @@ BROKEN = {
     "an aborted generation": (lambda request: completion("half an ans", "abort"), "abort"),
     "a dropped connection": (dropped_mid_body, "connection failed"),
     "a cut stream": (lambda request: events(request, [delta(content="half")], done=False), "stream ended"),
+    "an error line": (lambda request: events(request, [delta(content="x"), b'error: {"message": "oom"}\n\n']), "oom"),
+    "an error event": (lambda request: events(request, [delta(content="x"), b"event: error\ndata: oom\n\n"]), "oom"),
+    "a full shared cache": (lambda request: failure(500, "Context size has been exceeded."), "Context size"),
     "an error in a stream": (lambda request: events(request, [delta(content="x"), {"error": "no GPU"}]), "no GPU"),
 }
 
@@ -279,6 +282,15 @@ def test_the_episodes_deadline_is_not_a_failed_call(model):
     model.script = lambda request: never()
     with pytest.raises(OutOfTime):
         ask(model, a_call(seconds_left=0.1))
+
+
+def test_a_server_that_answers_nobody_does_not_pass_for_a_slow_policy(model, monkeypatch):
+    monkeypatch.setattr("orchestrator.client.model._SILENT_SECONDS", 1.0)
+    model.script = lambda request: never()
+    assert fault_of(model, a_call(seconds_left=1.1)).cause == "fatal"
+    model.script = lambda request: "h" if request.body.get("max_tokens") == 1 else never()
+    with pytest.raises(OutOfTime):
+        ask(model, a_call(seconds_left=1.1))
 
 
 def test_a_stream_is_put_together_as_the_whole_reply_would_be(model):

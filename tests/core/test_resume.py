@@ -233,3 +233,32 @@ def test_sources_may_be_added_dropped_and_brought_back(ws):
     ws.eval("@", ws.write("changed.toml", block.format("a", "z")), "--resume", status=2)
     ws.eval("@", ws.write("ba.toml", block.format("b", "y") + block.format("a", "x")), "--resume")
     assert asked(ws.model) == {"x0": 1, "y0": 1}
+
+
+def test_a_corrected_task_or_tool_is_never_graded_on_what_the_old_one_said(ws):
+    code = """
+        class Facts(Taskset):
+            def tasks(self):
+                yield {"fact": open("fact.txt").read()}
+            def key(self, task):
+                return "only"
+            async def run(self, task, episode):
+                def look():
+                    "Look it up."
+                    return task["fact"]
+                return await episode.chat(tools=[look]).say("go") == task["fact"]
+    """
+    ws.model.script = lambda request: request.last if request.turn else tool_call("look", "{}")
+    ws.taskset(code)
+    for fact in ("old", "new"):
+        ws.write("fact.txt", fact)
+        ws.eval("own.py", "--resume")
+    assert (asked(ws.model), ws.source()["reward"]["mean"]) == ({"go": 1, "old": 1, "new": 1}, 1)
+    assert "its code" in ws.eval(ws.taskset(code.replace("Look it up", "Never call this")), "--resume", status=2).err
+
+
+def test_a_seat_whose_model_came_from_its_endpoint_keeps_it(ws, models):
+    rival = models(name="rival")
+    ws.eval("kuhn-poker", "-n", 2, "--env.opponent.client.base_url", rival.url)
+    ws.command("eval", "--resume", "outputs/run", "-n", 4)
+    assert {request.body["model"] for request in rival.requests} == {"rival"}

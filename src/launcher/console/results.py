@@ -84,6 +84,9 @@ def _details(source: Summary) -> Iterator[str]:
         yield "cut short by: " + ", ".join(f"{stop} {n}" for stop, n in source["stops"].items() if stop != "done")
     notes = {
         "timed out and were drawn again, which favours short answers": usage["timed_out_calls"],
+        "still had no reply when the episode's time ran out; check that the server was not just busy": usage[
+            "abandoned_calls"
+        ],
         "had their token cap lowered to fit the context": usage["lowered_caps"],
     }
     yield from (f"{plural(number, 'call')} {note}" for note, number in notes.items() if number)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from evalstream.encoding import loads
 
-Cause = Literal["rate_limit", "server", "network", "timeout", "context", "request", "fatal"]
+Cause = Literal["rate_limit", "server", "network", "timeout", "deadline", "context", "request", "fatal"]
 PASSING: set[Cause] = {"rate_limit", "server", "network", "timeout"}
 
 _QUOTA = re.compile(
@@ -67,7 +67,7 @@ def from_response(status: int, body: bytes, retry_after: str | None, *, proven: 
         cause = "fatal"
     elif status == 429:
         cause = "rate_limit"
-    elif _CONTEXT.search(own_words) or _CAP_TOO_LARGE.search(own_words):
+    elif _is_overflow(status, own_words):
         cause = "context"
     elif status in (403, 404, 405):
         cause = "fatal" if not proven else "request" if status == 403 else "server"
@@ -76,6 +76,13 @@ def from_response(status: int, body: bytes, retry_after: str | None, *, proven: 
     else:
         cause = "request"
     return Fault(cause, f"HTTP {status}: {said}", status, parse_retry_after(retry_after))
+
+
+def _is_overflow(status: int, message: str) -> bool:
+    if not (_CONTEXT.search(message) or _CAP_TOO_LARGE.search(message)):
+        return False
+    # A gateway may relay an overflow as a 5xx, with its counts. Without them it is a server whose shared cache is full.
+    return 400 <= status < 500 or bool(_WINDOW.search(message) and _PROMPT.search(message))
 
 
 def _complaint(text: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,7 @@ _CAPS = ["max_tokens", "max_completion_tokens"]
 _LONGEST_RETRY_AFTER = 900.0  # beyond this it is better to stop, and be resumed
 _LOWERINGS = 16
 _QUOTED = 1000
+_SILENT_SECONDS = 60.0
 
 
 class OutOfTime(Exception):
@@ -34,8 +36,8 @@ class Call:
     tools: bytes
     seed: int | None
     seconds_left: float
-    first: bool
-    """It opens a conversation, so the policy is not to blame for its length."""
+    may_lower_cap: bool
+    """If prompt and cap do not fit together, that is the config's doing and not the policy's."""
     on_fault: Callable[[Fault], None]
     admit: Callable[[], None]
     """Called just before each try. It raises if no more calls may be made."""
@@ -70,6 +72,8 @@ class ModelClient:
         # Some servers ignore the name that they do not know, so both are sent until one is objected to.
         self._optional = (_CAPS if self._cap else []) + (["stream_options"] if config.stream else [])
         self._proven = False
+        self._last_heard = time.monotonic()
+        self._sounding: asyncio.Task[bool] | None = None
         self._warned_of_cap = False
 
     async def complete(self, call: Call) -> Completion:
@@ -86,7 +90,9 @@ class ModelClient:
             except Fault as fault:
                 if self._drop_unwanted(fault, optional):
                     continue
-                lower = room_left(fault.message, cap) if fault.cause == "context" and call.first and cap else None
+                lower = (
+                    room_left(fault.message, cap) if fault.cause == "context" and call.may_lower_cap and cap else None
+                )
                 if lower and lowerings < _LOWERINGS:
                     cap, lowerings = lower, lowerings + 1
                     continue
@@ -104,7 +110,7 @@ class ModelClient:
                 await self.vouch()
                 call.sending = False
             self._replicas.succeeded(replica)
-            self._proven = True
+            self._proven, self._last_heard = True, time.monotonic()
             endpoint.succeeded()
             completion.lowered_cap = cap if lowerings else None
             self._check_cap(completion, cap)
@@ -120,7 +126,7 @@ class ModelClient:
                 response = await host.request("chat/completions", self._body(call, cap), silence)
         except TimeoutError:
             if timeout.when() == latest:
-                raise OutOfTime from None
+                raise await self._cut_off(call, host) from None
             raise Fault("timeout", f"no reply within client.timeout ({self.config.timeout:g} s)") from None
         finally:
             call.sending = False
@@ -129,6 +135,29 @@ class ModelClient:
             raise from_response(response.status, response.body, response.retry_after, proven=self._proven)
         completion.seconds = asyncio.get_running_loop().time() - started
         return completion
+
+    async def _cut_off(self, call: Call, host: Host) -> Exception:
+        """The policy answers for a slow reply, but not for a server that has stopped replying to anyone."""
+        if time.monotonic() - self._last_heard > _SILENT_SECONDS:
+            if self._sounding is None or self._sounding.done():
+                self._sounding = asyncio.create_task(self._sound(host))
+            if not await asyncio.shield(self._sounding):
+                return Fault("fatal", "it takes calls but answers none, so episodes would only run out of time")
+        call.on_fault(Fault("deadline", f"{host.name}: the episode's time ran out during the call"))
+        return OutOfTime()
+
+    async def _sound(self, host: Host) -> bool:
+        """Whether the server can still produce one token."""
+        caps = {name: 1 for name in self._optional if name in _CAPS} or {"max_tokens": 1}
+        body = dumps({"model": self.model, "messages": [{"role": "user", "content": "Hello"}], **caps})
+        try:
+            async with asyncio.timeout(_SILENT_SECONDS):
+                alive = (await host.request("chat/completions", body)).status < 500
+        except (TimeoutError, Fault):
+            alive = False
+        if alive:
+            self._last_heard = time.monotonic()
+        return alive
 
     def _body(self, call: Call, cap: int | None) -> bytes:
         fields: dict[str, Any] = {"model": self.model, **self._fields}

@@ -8,6 +8,7 @@ from evalstream.config.client import Prices
 from evalstream.encoding import loads
 from evalstream.messages import Reply, Usage
 
+_BROKEN_OFF = ("error", "abort", "aborted", "insufficient_system_resource")
 _WHOLE_FIELDS = {"role", "id", "type", "format"}  # repeated in each chunk, where other strings come in pieces
 
 
@@ -28,7 +29,7 @@ def read_completion(body: Any, prices: Prices | None) -> Completion | None:
         return None
     finish = choice.get("finish_reason")
     # A generation that the server broke off is its failure, and not the model's answer.
-    if body.get("error") or choice.get("error") or finish in ("error", "abort"):
+    if body.get("error") or choice.get("error") or finish in _BROKEN_OFF:
         return None
     reply = Reply(
         choice["message"],
@@ -67,7 +68,7 @@ class EventStream:
     """Puts the chunks of a streamed reply together into the body that a whole one would have had."""
 
     def __init__(self) -> None:
-        self._unfinished = b""
+        self._unfinished = self._event = b""
         self._body: dict[str, Any] = {}
         self._choice: dict[str, Any] = {}
         self.ended = False
@@ -76,11 +77,16 @@ class EventStream:
         """Returns whether the reply grew, which a keep-alive does not make it do. Raises ValueError."""
         *lines, self._unfinished = (self._unfinished + data).split(b"\n")
         grew = False
-        for event in filter(None, (line[5:].strip() for line in lines if line.startswith(b"data:"))):
-            if event == b"[DONE]":
+        for line in lines:
+            field, _, value = (part.strip() for part in line.partition(b":"))
+            if field == b"event":
+                self._event = value
+            elif field == b"error" or (field == b"data" and self._event == b"error"):
+                self._body["error"] = value.decode(errors="replace") or "an error event"
+            elif field == b"data" and value == b"[DONE]":
                 self.ended = True
-            elif isinstance(chunk := loads(event), dict):
-                grew |= self._absorb(chunk)
+            elif field == b"data" and value and isinstance(chunk := loads(value), dict):
+                grew |= self._absorb({"error": chunk} if chunk.get("object") == "error" else chunk)
         return grew
 
     def body(self) -> dict[str, Any] | None:

@@ -83,7 +83,7 @@ class DatasetOptions(Taskset):
     """The column that holds an example's reply, such as a worked solution. Default: the gold answer."""
 
     grader: Grader = "auto"
-    """`auto` is multiple_choice where there are choices, numeric where the gold answer is a number, else exact."""
+    """`auto` is multiple_choice for choices or a gold answer from A to J, numeric for a number, else exact."""
     case_sensitive: bool = False
     """Whether letter case counts, for exact, contains and regex."""
     tolerance: float = 0.0

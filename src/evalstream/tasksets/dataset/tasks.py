@@ -114,7 +114,9 @@ def _grading(options: DatasetOptions, row: Row, choices: list[str] | None) -> di
     if choices:
         letters = [cells.as_letter(row, gold, choices, options.answer_format) for gold in golds]
         return {"grader": "multiple_choice", "answers": letters, "choices": choices}
-    if grader == "auto":
+    if grader == "auto" and all(re.fullmatch("[A-J]", gold) for gold in golds):
+        grader = "multiple_choice"
+    elif grader == "auto":
         grader = "numeric" if all(cells.is_number(row, gold) for gold in golds) else "exact"
     if grader == "numeric" or (grader == "maths" and options.decimal):
         golds = [cells.with_decimal_point(row, gold, options.decimal) for gold in golds]
