@@ -23,7 +23,7 @@ from evalstream.plan import Plan
 from evalstream.summary import Summary, summarize
 from launcher.claim import check_usable, choose_folder, claim, named_folder
 from launcher.config.launch import Launch
-from launcher.config.saved import hide_secrets, save_config
+from launcher.config.saved import hide_secrets, load_identities, save_config, save_identities
 from launcher.console.notices import describe_models, describe_resume
 from launcher.load import open_admission
 from launcher.sources import Sources, Unavailable
@@ -77,6 +77,8 @@ class Attempt:
         self.notify = notify
         self.number = 1 + max([0, *folder.attempts(), *(attempt.attempt for attempt in self.tally.attempts)])
         self.begun = False
+        if ledger.damaged_lines:  # one of them may be the record of what the results depend on
+            self.tally.identity |= load_identities(folder)
         self._servers = servers
         self._models = models
         self._monitors = Hub(monitors, self.tally, servers.redact)
@@ -186,6 +188,7 @@ class Attempt:
         identity = {source.name: identify(source, self.config.seed, known.get(source.name)) for source in self.sources}
         try:
             save_config(self.launch, self.sources, folder, self.number, self._servers.redact)
+            save_identities(folder, self.number, identity)
             self.tally.plan.save(folder.plan)
             self._servers.publish(folder, self.number)
             self._open_log()

@@ -77,6 +77,13 @@ def test_a_damaged_line_is_reported_and_every_other_record_counts(finished):
     assert not ws.model.requests
 
 
+def test_damage_to_the_attempt_record_lets_no_change_slip_through(finished):
+    ws, stream = finished
+    shutil.copytree(ws.folder(), ws.folder("damaged"))
+    (ws.folder("damaged") / "traces.jsonl").write_bytes(b"x" + stream[1:])
+    assert "seed was 0" in ws.command("eval", "--resume", "outputs/damaged", "--seed", 1, status=2).err
+
+
 def test_a_stream_of_a_later_format_is_refused(tmp_path):
     (path := tmp_path / "traces.jsonl").write_text('{"kind":"attempt","at":0,"version":99,"attempt":1,"identity":{}}\n')
     with pytest.raises(ConfigError, match="upgrade evalstream"):

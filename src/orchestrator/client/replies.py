@@ -79,7 +79,7 @@ class EventStream:
         grew = False
         for line in lines:
             field, _, value = (part.strip() for part in line.partition(b":"))
-            if field == b"event":
+            if field in (b"event", b""):  # a blank line ends an event
                 self._event = value
             elif field == b"error" or (field == b"data" and self._event == b"error"):
                 self._body["error"] = value.decode(errors="replace") or "an error event"
