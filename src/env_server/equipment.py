@@ -124,13 +124,15 @@ def _equip(taskset: Taskset, seat: str, rules: SeatRules, unconfined: bool) -> E
 
     table, config = f"env.{seat}.runtime", RuntimeConfig.model_validate(rules.runtime)
     runtime = None if config.type == "auto" else _find_runtime(config.type, seat)
-    if runtime is not None and not runtime.confined and not unconfined:
-        raise ConfigError(
-            f"this env-server does not run code unconfined, as {config.type} would; start it with --allow_subprocess",
-            f"{table}.type",
-        )
     extra, owner = config.model_extra or {}, f"the {config.type} runtime"
     runtime_options = check_options(runtime or Runtime, extra, owner, table, RuntimeConfig.model_fields)
+    # With run_args, a client could mount the whole host.
+    loose = "type" if runtime and not runtime.confined else "run_args" if runtime_options.get("run_args") else None
+    if loose and not unconfined:
+        raise ConfigError(
+            "this would run code unconfined, which the env-server allows only if started with --allow_subprocess",
+            f"{table}.{loose}",
+        )
     return Equipment(seat, name, harness, harness_options, config, runtime_options, runtime)
 
 

@@ -47,6 +47,7 @@ def rules(harness=None, **runtime):
         (rules(memory=5), "runtime.memory", "did you mean 'memory_mb'"),
         (rules(type="docker", run_arg=[]), "runtime.run_arg", "did you mean 'run_args'"),
         (rules(type="subprocess"), "runtime.type", "--allow_subprocess"),
+        (rules(type="docker", run_args=["--privileged"]), "runtime.run_args", "--allow_subprocess"),
     ],
 )
 def test_a_bad_harness_or_runtime_is_refused_by_its_key(given_rules, key, complaint):

@@ -186,6 +186,9 @@ def test_sandboxes_wait_for_room_across_sources_and_workers_and_off_the_clock(ws
     box = await episode.sandbox()
     began = time.time()
     with episode.phase("scoring"):
+        pathlib.Path(f"began-{os.urandom(4).hex()}").touch()
+        while len(list(pathlib.Path().glob("began-*"))) < 2:
+            await asyncio.sleep(0.02)
         await box.run("sleep 0.4")
     return Score(1, info={"span": [began, time.time()]})
     """

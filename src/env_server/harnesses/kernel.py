@@ -43,9 +43,10 @@ class Kernel:
         with self.lock:
             if not self.running:
                 raise RuntimeError("the model can be called only while your code is running")
+            seconds_left = signal.setitimer(signal.ITIMER_REAL, 0)[0]
             self.answer({"prompts": prompts})
             request = self.receive()
-            signal.setitimer(signal.ITIMER_REAL, request["seconds"])
+            signal.setitimer(signal.ITIMER_REAL, max(seconds_left, 0.001))
         if "error" in request:
             raise RuntimeError(request["error"])
         return list(request["replies"])
@@ -98,7 +99,6 @@ class Kernel:
             return dict(json.load(stream))
 
     def answer(self, message: Message) -> None:
-        signal.setitimer(signal.ITIMER_REAL, 0)
         self.connection.sendall(json.dumps(message).encode() + b"\n")
         self.connection.close()
 

@@ -1,7 +1,6 @@
 """A persistent Python REPL in a sandbox, driven by ordinary commands, so that it works under any runtime."""
 
 import shlex
-import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
@@ -39,16 +38,14 @@ class Repl:
             self._held = self.context
             await self.execute(f"context = {self.context!a}", 60, 0)
         output = Excerpt(max_output)
-        request: dict[str, Any] = {"code": code}
+        request: dict[str, Any] = {"code": code, "seconds": seconds}
         while True:
-            seconds, began = max(seconds, 0.01), time.monotonic()
             done = await self._sandbox.run(
                 self._command("-I -S", "ask"),
-                stdin=dumps({**request, "seconds": seconds}),
+                stdin=dumps(request),
                 timeout=seconds + _GRACE_SECONDS,
                 max_output=_MESSAGE_BYTES,
             )
-            seconds -= time.monotonic() - began
             output.add(done.stdout.encode())
             match _parse(done.stderr):
                 case {"prompts": list(prompts)}:
