@@ -64,7 +64,7 @@ def numeric(reply: str, gold: Gold, *, tolerance: float = 0.0) -> Score:
     if not tolerance:
         return verdict(found[0].strip(), value in golds)
     margin = Fraction(str(tolerance))
-    return verdict(found[0].strip(), any(abs(value - one) <= margin * abs(Fraction(one)) for one in golds))
+    return verdict(found[0].strip(), any(abs(Fraction(value) - one) <= margin * abs(Fraction(one)) for one in golds))
 
 
 def _final_number(text: str) -> re.Match[str] | None:
