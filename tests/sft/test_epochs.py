@@ -91,22 +91,23 @@ def test_a_new_checkpoint_can_cancel_an_epoch_whose_calls_drain_first(ws, traini
 
 def test_failed_evals_do_not_stop_training_and_a_resume_mends_them(ws, training, server):
     server.refused = {"10"}
-    server.before_reply = lambda request: failure(400, "bad prompt") if server.weights == "20" else None
-    training.configure("publish 10; publish 20", trainer={"keep_checkpoints": 1})
+    faults = {"20": lambda: failure(400, "bad prompt"), "30": server.restart}
+    server.before_reply = lambda request: faults.get(server.weights, lambda: None)()
+    training.configure("publish 10; publish 20; publish 30", trainer={"keep_checkpoints": 1})
     running = training.start()
-    training.wait_for(20, "incomplete")
-    training.publish(30)
+    training.wait_for(30, "failed")
+    training.publish(40)
     training.end()
     done = running.wait(1)
-    assert training.statuses() == {0: "complete", 10: "failed", 20: "incomplete", 30: "complete"}
-    assert training.curve() == {0: 0, 30: 30} and training.kept() == [10, 20, 30]
-    assert "out of memory" in done.err and "bad prompt" in done.err and "owed at steps 10, 20" in done.err
+    assert training.statuses() == {0: "complete", 10: "failed", 20: "incomplete", 30: "failed", 40: "complete"}
+    assert training.curve() == {0: 0, 40: 40} and training.kept() == [10, 20, 30, 40]
+    assert all(said in done.err for said in ("out of memory", "bad prompt", "keeps failing", "at steps 10, 20, 30"))
     assert done.err.splitlines()[-1] == "evalstream sft --resume outputs/run"
 
     server.refused, server.before_reply = set(), lambda request: None
     ws.model.listing = [{"id": server.path}]  # as SGLang has it after a reload
     training.run("--resume")
-    assert training.curve() == {0: 0, 10: 10, 20: 20, 30: 30} and training.kept() == [30]
+    assert training.curve() == {0: 0, 10: 10, 20: 20, 30: 30, 40: 40} and training.kept() == [40]
     assert training.starts() == 1
 
 

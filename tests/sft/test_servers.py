@@ -51,8 +51,7 @@ def hold(training, server):
             async with open_http() as http:
                 servers = [Server(http, url, {}, 60) for url in urls]
                 hosting = SimpleNamespace(servers=servers, untouched=False, ensure_up=lambda: asyncio.sleep(0))
-                config = SimpleNamespace(skip_model_check=False)
-                caller = SimpleNamespace(model="scripted", endpoint=Endpoint("x"), config=config)
+                caller = SimpleNamespace(model="scripted", endpoint=Endpoint("x"))
                 checkpoint = scan(training.checkpoints)[step] if step else Checkpoint(0, "first", None)
                 policy = Policy(hosting, route, [caller], start, reloaded_before=reloaded)
                 async with policy.holding(checkpoint, lambda doubt: None) as watch:
@@ -80,10 +79,11 @@ def test_each_route_moves_the_weights(hold, server, route, posts):
     assert server.posts == posts and not server.adapters
 
 
-def test_by_model_path_each_call_names_its_checkpoints_folder(training):
-    training.configure("publish 10; publish 20; exit 0", "model-path")
+def test_by_model_path_each_call_names_its_checkpoints_folder(ws, training):
+    ws.write("base/weights", "1")
+    training.configure("publish 10; publish 20; exit 0", "model-path", model="base")
     training.run()
-    assert training.curve() == {0: 0, 10: 10, 20: 20}
+    assert training.curve() == {0: 1, 10: 10, 20: 20}
 
 
 @pytest.mark.parametrize(("route", "witness"), [("sglang", True), ("sglang", False), ("lora", False)])

@@ -107,5 +107,7 @@ def _settle_server(config: SftConfig, layers: Layers[SftConfig]) -> None:
         if inference.reload != "sglang":
             raise layers.error(("inference", "reload"), "the embedded server speaks sglang only")
         evals.model = evals.model or LOCAL + config.model
+    elif inference.reload == "model-path":
+        evals.model = evals.model or config.model
     if inference.reload == "lora" and not config.trainer.command:
         raise layers.error(("inference", "reload"), "lora needs a trainer.command that saves adapters")

@@ -136,7 +136,7 @@ def _score(point: Summary) -> str:
     if not point["scored"]:
         return "-"
     partial = f" ({point['scored']}/{point['planned']} scored)" if point["scored"] < point["planned"] else ""
-    return f"{figure(point['mean'])} {interval(point['ci95'])}{partial}"
+    return figure(point["mean"]) + (f" {interval(point['ci95'])}" if point["ci95"] else "") + partial
 
 
 def _loss(loss: float | None) -> str:

@@ -166,7 +166,9 @@ async def _connect(job: Job, attempt: Attempt, http: httpx.AsyncClient) -> Polic
     inference, logs = job.config.inference, attempt.folder.logs(attempt.number)
     following, fixed = divide_seats(attempt.sources, inference)
     first, reloaded = following[0], any(attempt.tally.epochs)
-    if reloaded and inference.reload == "sglang":  # SGLang may now list the model under a checkpoint's path
+    trusted = first.client.skip_model_check
+    # A server that loads any folder does not list it, and SGLang may list its model under a checkpoint's path.
+    if inference.reload == "model-path" or (reloaded and inference.reload == "sglang"):
         for seat in following:
             seat.client = seat.client.model_copy(update={"skip_model_check": True})
     hosting: Hosting | None = None
@@ -184,7 +186,7 @@ async def _connect(job: Job, attempt: Attempt, http: httpx.AsyncClient) -> Polic
     if hosting is None:
         servers = [_server(job, http, first, url) for url in first.client.urls or [callers[0].hosts[0].name]]
         hosting = Running(servers, inference.reconnect_timeout, untouched=first.is_embedded)
-    return Policy(hosting, inference.reload, callers, job.config.model, reloaded_before=reloaded)
+    return Policy(hosting, inference.reload, callers, job.config.model, reloaded_before=reloaded, heeds_names=trusted)
 
 
 async def _start_command(job: Job, attempt: Attempt, http: httpx.AsyncClient, seat: Seat) -> Commanded:

@@ -25,7 +25,6 @@ _BUILT_IN_DEFAULTS = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "OMP_WAIT_POLICY": "PASSIVE",  # threads that spin would starve an embedded server on the same cores
-    "THP_MEM_ALLOC_ENABLE": "1",  # on the CPU, each step would otherwise fault in all its memory, 4 KB at a time
 }
 
 

@@ -147,8 +147,8 @@ class Epochs:
             if watch.doubt is None or self._overtaken or self._orchestrator.stopped:
                 lost = ", ".join(name for name in due.sources if name not in reachable)
                 return reason or (f"lost the env-server of {lost}" if lost else None)
-            fruitless = 1 if tally.spend.calls > calls else fruitless + 1
-            if fruitless > _FRUITLESS_RELOADS:
+            fruitless = 0 if tally.spend.calls > calls else fruitless + 1
+            if fruitless >= _FRUITLESS_RELOADS:
                 raise ReloadError(f"the server keeps failing: {watch.doubt}")
             log.warning("Step %d: %s; loading its weights again", due.step, self._audience.redact(watch.doubt))
 

@@ -34,15 +34,16 @@ class Policy:
         start: str | None,
         *,
         reloaded_before: bool,
+        heeds_names: bool = False,
     ) -> None:
-        """`start` is where the first weights lie, if that is known."""
+        """`start` is where the first weights lie, if that is known. `heeds_names` takes on trust what is else checked."""
         self._hosting = hosting
         self._route = route
         self._callers = callers
         self._start = start
         self._reloaded = reloaded_before
         self._first_name = callers[0].model
-        self._heeds_names = callers[0].config.skip_model_check
+        self._heeds_names = heeds_names
 
     @contextlib.asynccontextmanager
     async def holding(self, checkpoint: Checkpoint, on_doubt: Callable[[str], None]) -> AsyncIterator[Watch]:

@@ -10,6 +10,7 @@ from orchestrator.client.faults import Fault
 from orchestrator.online.routes import IN_PLACE, ReloadError, Server, Silent
 
 _BEAT_SECONDS = 1.0  # far less than any real server takes to restart
+_SLOW_BEAT_SECONDS = 5.0  # where names keep the weights apart, it only has to find a dead server
 _SPACING_SECONDS = 0.05  # replies that arrive within this share one check
 _SILENCES = 6  # checks in a row that may time out while replies wait for one
 
@@ -68,7 +69,7 @@ class Watch:
         silences = 0
         while self.doubt is None:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_BEAT_SECONDS):
+                async with asyncio.timeout(_BEAT_SECONDS if self._route in IN_PLACE else _SLOW_BEAT_SECONDS):
                     await self._wanted.wait()
             self._wanted.clear()
             covered = len(self._waiting)
