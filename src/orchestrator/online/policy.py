@@ -36,7 +36,7 @@ class Policy:
         reloaded_before: bool,
         heeds_names: bool = False,
     ) -> None:
-        """`start` is where the first weights lie, if that is known. `heeds_names` takes on trust what is else checked."""
+        """`start` is where the first weights lie, if that is known. `heeds_names` skips the any-name check."""
         self._hosting = hosting
         self._route = route
         self._callers = callers
