@@ -1,5 +1,6 @@
 """What `Episode.endpoint` hands to code that speaks the OpenAI chat-completions protocol."""
 
+import os
 from dataclasses import dataclass, field
 
 
@@ -16,5 +17,12 @@ class Endpoint:
 
     @property
     def environ(self) -> dict[str, str]:
-        """The variables that point a subprocess's OpenAI client here."""
-        return {"OPENAI_BASE_URL": self.base_url, "OPENAI_API_KEY": self.api_key, "OPENAI_MODEL": self.model}
+        """The variables that point a subprocess's OpenAI client here, and not at a proxy."""
+        direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
+        return {
+            "OPENAI_BASE_URL": self.base_url,
+            "OPENAI_API_KEY": self.api_key,
+            "OPENAI_MODEL": self.model,
+            "NO_PROXY": direct,
+            "no_proxy": direct,
+        }

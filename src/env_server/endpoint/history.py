@@ -1,0 +1,58 @@
+"""Makes the messages that foreign code sends the same on a replay as they were at first. Pure."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from env_server.endpoint.protocol import message_for
+from evalstream.encoding import digest, dumps, loads
+from evalstream.limits import TOOL_OUTPUT_BYTES
+from evalstream.messages import Reply
+
+_ADDED_BY_CLIENTS = ("index", "parsed_arguments")
+
+
+class History:
+    def __init__(self, name: str, recorded: Mapping[str, bytes], record: Callable[[str, bytes], None]) -> None:
+        self._name = name
+        self._recorded = recorded
+        self._record = record
+        self._replies: dict[str, Mapping[str, Any]] = {}
+        self._call_ids: set[str] = set()
+        self._results: dict[str, dict[str, Any]] = {}
+
+    def note(self, reply: Reply) -> None:
+        self._replies[digest(_bare(message_for(reply)))] = reply.as_message()
+        self._call_ids.update(call.id for call in reply.tool_calls)
+
+    def steady(self, messages: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+        """A reply that comes back unedited takes the form that continues its trace; a tool's result, its first text."""
+        steadied, place = [], self._name
+        for message in messages:
+            if message["role"] == "assistant":
+                message = self._replies.get(digest(_bare(message)), message)
+            elif message["role"] == "tool" and str(message.get("tool_call_id")) in self._call_ids:
+                at = digest([place, message["tool_call_id"]])
+                message = {**message, "content": self._first_result(at, message.get("content"))}
+            steadied.append(message)
+            place = digest([place, message])
+        return steadied
+
+    def _first_result(self, place: str, content: Any) -> Any:
+        # One place can hold several texts, as when an agent shortens old results: they match up in order.
+        seen, text = self._results.setdefault(place, {}), digest(content)
+        if text not in seen:
+            name = f"endpoint:{place}:{len(seen)}"
+            if (recorded := self._recorded.get(name)) is not None:
+                content = loads(recorded)
+            elif len(value := dumps(content)) <= TOOL_OUTPUT_BYTES:
+                self._record(name, value)
+            seen[text] = content
+        return seen[text]
+
+
+def _bare(value: Any) -> Any:
+    """Without the empty and derived fields that client libraries add to a message or drop from it."""
+    if isinstance(value, Mapping):
+        kept = (key for key, item in value.items() if item not in (None, "", []) and key not in _ADDED_BY_CLIENTS)
+        return {key: _bare(value[key]) for key in kept}
+    return [_bare(item) for item in value] if isinstance(value, list) else value
