@@ -1,0 +1,17 @@
+"""A taskset whose reward runs the model's reply as a shell script, written for verifiers alone."""
+
+import verifiers.v1 as vf
+
+__all__ = ["Scripts"]
+
+
+class ScriptTask(vf.Task[vf.TaskData]):
+    @vf.reward
+    async def succeeds(self, trace, runtime):
+        await runtime.write("answer.sh", trace.last_reply.encode())
+        return float((await runtime.run(["sh", "answer.sh"], {})).exit_code == 0)
+
+
+class Scripts(vf.Taskset[ScriptTask]):
+    def load(self):
+        yield ScriptTask(vf.TaskData(prompt="Write a script."))
