@@ -21,6 +21,7 @@ from evalstream.tasksets.verifiers.bridge import chat
 from evalstream.tasksets.verifiers.scene import VerifiersError, current
 
 _CHAT = "verifiers-chat"
+_OWN_TOOLS = {"--bash", "--edit", "--search"}
 _OPENING = ".vf-initial-messages-"
 _METADATA = re.compile(r"^# /// script\r?\n((?:#.*\n)*?)# ///", re.MULTILINE)
 _MISSING = """import importlib.metadata as m, sys
@@ -71,7 +72,7 @@ class _Offline(SubprocessRuntime):  # type: ignore[misc]
     async def _run_program(self, argv: list[str], env: dict[str, str]) -> Any:
         if argv[0] != _CHAT:
             return await self.run(argv, env)
-        if "--bash" not in argv:
+        if _OWN_TOOLS.isdisjoint(argv):
             return await chat.run(argv[1:], self._openings)
         path = f"{self.info.id}/../chat-{self.name}.py"  # beside the folder that the model works in
         await self._write(path, CHAT_PROGRAM_SOURCE.encode())
