@@ -79,13 +79,13 @@ def turns(bench: Bench) -> Iterator[Figure]:
 def engine(bench: Bench) -> Iterator[Figure]:
     tasks = bench.size(6_000)
     server = {"blocks": 2400, "halve_after": tasks // 2}
-    yield _against_fixed_caps(bench, "an engine that halves", tasks, (32, 48, 64, 80, 96, 128, 256), engine=server)
+    yield _against_fixed_caps(bench, "an engine that halves", tasks, (32, 64, 96, 128, 256), engine=server)
 
 
 def api(bench: Bench) -> Iterator[Figure]:
     # The rate times the latency is 40. Above the burst of 50, a fixed cap gets half the rate and would only add time.
     server = {"rate": 100, "burst": 50, "latency": 0.4}
-    yield _against_fixed_caps(bench, "a rate-limited API", bench.size(10_000), (36, 38, 40, 42, 44, 46), api=server)
+    yield _against_fixed_caps(bench, "a rate-limited API", bench.size(10_000), (32, 40, 42, 44), api=server)
 
 
 def _against_fixed_caps(bench: Bench, name: str, tasks: int, caps: Sequence[int], **server: Any) -> Figure:
