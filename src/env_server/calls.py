@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from env_server.clock import Clock
+from env_server.clock import DEFAULT_SECONDS, Clock
 from evalstream.encoding import canonical
 from evalstream.errors import EpisodeError, Limit, LimitReached, nearest
 from evalstream.limits import REQUEST_BYTES, too_large
@@ -95,7 +95,7 @@ class Calls:
             answer: Answer | Denial = await self._exchange(call, ask)
             seconds = answer.seconds if isinstance(answer, Answer) else 0.0
         finally:
-            self._clock.resume(paused_at, seconds)
+            self._clock.resume(paused_at, seconds if self._is_on_the_clock(trace.seat, paused_at[0]) else 0.0)
         if isinstance(answer, Denial):
             recoverable = trace.by_policy and answer.stop == "context"
             raise LimitReached("context") if recoverable else self.reach(answer.stop)
@@ -147,8 +147,12 @@ class Calls:
         rules = self._rules[seat]
         if rules.role == "policy":
             return 0.0 if self.out_of_time else self._clock.left()
-        own = rules.timeouts.get("rollout", float("inf")) - self._seat_seconds.get(seat, 0.0)
-        return min(own, self._clock.left())
+        own = rules.timeouts.get("rollout", DEFAULT_SECONDS["rollout"]) - self._seat_seconds.get(seat, 0.0)
+        return min(own, self._clock.left()) if self._is_on_the_clock(seat, self._clock.phase) else own
+
+    def _is_on_the_clock(self, seat: str, phase: str) -> bool:
+        """Running out of the rollout's time is scored, so a slow opponent or judge must not use it up."""
+        return phase != "rollout" or self._rules[seat].role == "policy"
 
 
 def encode_prompt(messages: Sequence[Any]) -> list[bytes]:

@@ -4,6 +4,7 @@ On one host the kernel's `flock` decides, and dies with its process. Between hos
 it cannot be trusted to, so the holder also writes a heartbeat, and a lock without one expires.
 """
 
+import asyncio
 import contextlib
 import fcntl
 import os
@@ -61,12 +62,12 @@ class RunLock:
         self._released = threading.Event()
         self._beating = threading.Lock()
 
-    def acquire(self, on_wait: Callable[[str], None] = lambda message: None) -> None:
-        """Raises ConfigError if a live run holds the lock. Blocks while another host's lock expires."""
+    async def acquire(self, on_wait: Callable[[str], None] = lambda message: None) -> None:
+        """Raises ConfigError if a live run holds the lock. Waits while another host's lock expires."""
         holder = read_holder(self.path)
         foreign = holder is not None and holder.host != socket.gethostname()
         if holder is not None and foreign:
-            self._outwait(holder, on_wait)
+            await self._outwait(holder, on_wait)
             self.path.unlink(missing_ok=True)  # the lost node's flock may outlive it
         self._take()
         self._write()
@@ -106,7 +107,7 @@ class RunLock:
             os.close(self._fd)
             self._take()
 
-    def _outwait(self, holder: Holder, on_wait: Callable[[str], None]) -> None:
+    async def _outwait(self, holder: Holder, on_wait: Callable[[str], None]) -> None:
         age = max(0.0, time.time() - holder.heartbeat)
         if age > CLOCK_SKEW_SECONDS:
             return
@@ -114,7 +115,7 @@ class RunLock:
         on_wait(f"The run was last held on {holder.host}; waiting up to {wait:.0f} s for that lock to expire")
         deadline = time.monotonic() + wait
         while time.monotonic() < deadline:
-            time.sleep(0.2)
+            await asyncio.sleep(0.2)
             if read_holder(self.path) not in (holder, None):
                 raise self._refusal()
 

@@ -176,8 +176,10 @@ class Tally:
         self.identity: dict[str, dict[str, Any]] = {}
         """The latest identity of every source that was ever in the run."""
         self._unplanned = Spend()
-        self.has_results = False
-        """Some reply or score is on record. Until then there is nothing that a change could be mixed with."""
+        self.answered: set[tuple[str, str]] = set()
+        """Each source and seat that had a reply on record before the source had a score."""
+        self.graded: set[str] = set()
+        """The sources that have a score on record, in the plan or not."""
         self.updated: float | None = None
 
     @property
@@ -193,8 +195,11 @@ class Tally:
             sheet = self.sheets.get((record.source, record.step))
             if not (sheet is not None and sheet.feed(offset, record)) and type(record) is Turn:
                 self._unplanned.add(record.usage)
-            if not self.has_results:
-                self.has_results = type(record) is Turn or (type(record) is Outcome and record.error is None)
+            if record.source not in self.graded:
+                if type(record) is Turn:
+                    self.answered.add((record.source, record.seat))
+                elif type(record) is Outcome and record.error is None:
+                    self.graded.add(record.source)
         elif isinstance(record, Attempt):
             self.attempts.append(record)
             self.identity.update(record.identity)

@@ -99,6 +99,10 @@ class Attempt:
         if callers is None:
             done = {name for name, sheet in self.tally.at_step(None).items() if not sheet.owed}
             callers = [seat for source in self.sources if source.name not in done for seat in source.seats.values()]
+            # Else a finished run's score would be shown for whatever checkpoint now goes by its model's name.
+            await self._models.glance(
+                seat for source in self.sources if source.name in done for seat in source.seats.values()
+            )
         self._check_identity()
         for line in describe_resume(self.folder, self.ledger):
             self.notify(line)
@@ -174,7 +178,7 @@ class Attempt:
         await self._monitors.close(status, reason, patience, self.notify, interrupted_since)
 
     def _check_identity(self) -> list[str]:
-        changed = changes(self.sources, self.config.seed, self.tally.identity) if self.tally.has_results else []
+        changed = changes(self.sources, self.config.seed, self.tally)
         if changed and not self.config.allow_changes:
             raise ConfigError(
                 f"cannot resume {self.folder.path}, as its results would no longer measure one thing:\n  "
@@ -270,8 +274,11 @@ async def open_attempt(
 
 
 async def _name_models(launch: Launch, sources: Sequence[Source], models: "Models", servers: Sources) -> None:
+    seats = [seat for source in sources for seat in source.seats.values()]
     try:
-        await models.name(seat for source in sources for seat in source.seats.values())
+        await models.name(seats)
+        if launch.config.clean:  # a run is not deleted for the sake of one that cannot start
+            await models.check(seats)
     except Fault as fault:
         raise Unavailable(servers.redact(fault.message)) from None
     # Pinned in the saved config, so that a resume does not depend on what the environment then suggests.

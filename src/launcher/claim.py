@@ -1,6 +1,5 @@
 """Which run folder a launch gets, and taking sole hold of it."""
 
-import asyncio
 import os
 import shutil
 from collections.abc import Callable, Sequence
@@ -55,7 +54,7 @@ async def claim(folder: RunFolder, config: EvalConfig, notify: Callable[[str], N
     lock = RunLock(folder.lock)
     try:
         folder.path.mkdir(parents=True, exist_ok=True)
-        await asyncio.to_thread(lock.acquire, notify)
+        await lock.acquire(notify)
     except OSError as error:
         raise ConfigError(f"cannot write to {folder.path}: {error.strerror}") from None
     try:
@@ -93,4 +92,5 @@ def _is_unfinished_twin(folder: RunFolder, config: EvalConfig, sources: Sequence
             tally.feed(offset, record)
     except (ConfigError, OSError):
         return False
-    return any(sheet.owed for sheet in tally.sheets.values()) and not changes(sources, config.seed, tally.identity)
+    tally.graded.update(plan.sources)  # a twin is alike in every key, whether or not that has had an effect yet
+    return any(sheet.owed for sheet in tally.sheets.values()) and not changes(sources, config.seed, tally)

@@ -1,6 +1,7 @@
 """Connects each seat to its model: starts the embedded server, waits for others, and checks the name."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -15,6 +16,8 @@ from orchestrator.client.model import ModelClient
 from orchestrator.client.readiness import find_model, list_models
 from orchestrator.client.secrets import Redactor
 from orchestrator.seats import LOCAL, Seat, request_headers
+
+_GLANCE_SECONDS = 3.0
 
 
 class Models:
@@ -52,13 +55,29 @@ class Models:
             urls = seat.client.urls or [await self._start_embedded(seat.model, logs)]
             hosts = self._hosts(seat, urls)
             entry = await self._check(seat, hosts)
-            root = entry.get("root")
-            seat.root = self._redact(root) if isinstance(root, str) else None
+            seat.root = self._root(entry)
             name = ", ".join(host.name for host in hosts)
             endpoint = self._endpoints.setdefault(tuple(urls), Endpoint(name))
             if rate := seat.client.requests_per_minute:
                 endpoint.pacer.spacing = max(endpoint.pacer.spacing, 60 / rate)
             seat.caller = ModelClient(seat.model, seat.client, seat.sampling, hosts, endpoint, self._redact)
+
+    async def check(self, seats: Iterable[Seat]) -> None:
+        """Raise whatever `connect` would for the seats that have an endpoint."""
+        for seat in seats:
+            if seat.client.urls:
+                await self._check(seat, self._hosts(seat, seat.client.urls))
+
+    async def glance(self, seats: Iterable[Seat]) -> None:
+        """For seats that will make no call: note what their server now serves, if it is there to say."""
+        for seat in seats:
+            with contextlib.suppress(Fault, ConfigError, TimeoutError):
+                for host in self._hosts(seat, seat.client.urls[:1]):
+                    listed = await asyncio.wait_for(list_models(host, 0), _GLANCE_SECONDS)
+                    seat.root = self._root(find_model(seat.model, listed, host))
+
+    def _root(self, entry: dict[str, Any]) -> str | None:
+        return self._redact(root) if isinstance(root := entry.get("root"), str) else None
 
     async def _check(self, seat: Seat, hosts: Sequence[Host]) -> dict[str, Any]:
         """One replica that is up is enough, but none that is up may serve another model."""
@@ -70,6 +89,12 @@ class Models:
                 entries.append({} if unchecked else find_model(seat.model, listed, host))
             elif not isinstance(listed, Fault) or all(isinstance(other, Fault) for other in listings):
                 raise listed
+        if len(roots := set(filter(None, map(self._root, entries)))) > 1 and not seat.client.skip_model_check:
+            raise Fault(
+                "fatal",
+                f"the replicas serve {seat.model!r} from different weights: {' and '.join(sorted(roots))}. "
+                "If those are copies of one model, --client.skip_model_check goes ahead.",
+            )
         return entries[0]
 
     async def _list(self, seat: Seat, host: Host) -> list[dict[str, Any]]:

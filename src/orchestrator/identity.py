@@ -4,10 +4,11 @@ Whatever is not collected here is operational, and free to change.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from evalstream.encoding import plain
+from evalstream.tally import Tally
 from orchestrator.source import Source
 
 Identity = dict[str, Any]
@@ -39,14 +40,16 @@ def identify(source: Source, seed: int, before: Identity | None = None) -> Ident
     return identity
 
 
-def changes(sources: Sequence[Source], seed: int, recorded: Mapping[str, Identity]) -> list[str]:
+def changes(sources: Sequence[Source], seed: int, tally: Tally) -> list[str]:
     """One line for each key that differs from what the run has recorded."""
     found = []
     for source in sources:
-        if (old := recorded.get(source.name)) is None:
+        if (old := tally.identity.get(source.name)) is None:
             continue
         new = identify(source, seed, old)
         for key in {**old, **new}:
+            if not _has_had_effect(key, source, tally):
+                continue
             if old.get(key) == new.get(key) or (key.endswith(_ROOT) and key not in old):
                 continue
             # An option that a later release added, and that nobody has set, changes nothing.
@@ -55,6 +58,14 @@ def changes(sources: Sequence[Source], seed: int, recorded: Mapping[str, Identit
                 continue
             found.append(f"{source.name}: {key} was {_show(old.get(key))}, and is now {_show(new.get(key))}")
     return found
+
+
+def _has_had_effect(key: str, source: Source, tally: Tally) -> bool:
+    """Until it has, there is nothing to mix. So a judge that never answered can be replaced."""
+    if source.name in tally.graded:
+        return True
+    seats = [seat for seat in source.seats if key.startswith(f"env.{seat}.")] or source.seats
+    return any((source.name, seat) in tally.answered for seat in seats)
 
 
 def _show(value: Any) -> str:

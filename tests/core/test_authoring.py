@@ -272,3 +272,19 @@ def test_a_cap_that_never_fitted_is_lowered_on_later_turns_too(ws):
     finished = ws.eval(ws.taskset(DIALOGUE), "-n", 1, "--sampling.max_completion_tokens", 32768)
     assert (ws.source()["reward"]["mean"], ws.source()["usage"]["lowered_caps"]) == (1, 4)
     assert "4 calls had their token cap lowered" in finished.out
+
+
+def test_a_slow_opponent_does_not_use_up_the_policys_time(ws):
+    ws.model.script = lambda request: after(2.2 * (request.last == "think"), "ok")
+    body = 'await episode.chat("rival").say("think")\nreturn await episode.chat().say("go") == "ok"'
+    ws.taskset(playing(body, header='seats = {"agent": "policy", "rival": "opponent"}'))
+    ws.eval("own.py", "--env.agent.timeout.rollout", 2)
+    assert ws.source()["reward"]["mean"] == 1
+
+
+def test_replicas_of_different_weights_are_not_averaged(ws, models):
+    other = models()
+    ws.model.listing[0]["root"], other.listing[0]["root"] = "/ckpt/100", "/ckpt/200"
+    both = json.dumps([ws.model.url, other.url])
+    assert "different weights" in ws.eval(ws.taskset(DIALOGUE), "--client.base_url", both, status=1).err
+    assert not ws.model.requests

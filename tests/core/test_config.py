@@ -169,6 +169,9 @@ def test_a_bad_file_is_refused_with_the_file_the_key_and_the_way_out(text, expec
         ("@ conf/a.toml --source.2.name x", "there is no source[2]"),
         ("gsm8k --clean --resume", "choose one"),
         ("--resume nowhere", "is not a run folder"),
+        ("gsm8k --seed 99999999999999999999999", "--seed: should be less than"),
+        ("gsm8k --no-sampling", "--no-sampling: this table cannot be switched off"),
+        ("gsm8k --client.headers.X-Key REDACTED", "give it again"),
         ("-n 3", "nothing to evaluate"),
     ],
 )

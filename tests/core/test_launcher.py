@@ -76,6 +76,8 @@ def test_a_mistake_gives_one_message_and_touches_nothing(ws):
 
 def test_clean_starts_again_but_never_deletes_what_is_not_a_run(ws):
     ws.eval(ws.taskset(QUIZ))
+    assert "does not list" in ws.eval("own.py", "--clean", "-m", "scriptd", status=1).err
+    assert len(ws.records("episode")) == 4
     ws.eval("own.py", "--clean", "-n", 1)
     assert len(ws.records("episode")) == len(ws.records("attempt")) == 1
     ws.write("outputs/notes/keep.txt", "mine")

@@ -74,7 +74,8 @@ def test_a_change_of_identity_is_refused_by_name_unless_allowed(ws):
     assert (ws.folder() / "traces.jsonl").read_bytes() == stream
     assert [path.name for path in ws.folder().glob("configs/*")] == ["attempt_1"]
 
-    ws.eval("elsewhere/own.py", "--resume", "-m", "a", "--allow-changes")
+    assert "/ckpt/200" in ws.eval("own.py", "--resume", "-m", "a", "-n", 1, status=2).err  # with nothing owed, too
+    assert "mixed" in ws.eval("elsewhere/own.py", "--resume", "-m", "a", "--allow-changes").out
     assert "/ckpt/200" in ws.summary()["changes"][0]
     assert asked(ws.model) == {"q0": 1, "q1": 1, "q2": 1, "q3": 1}
 
@@ -262,3 +263,13 @@ def test_a_seat_whose_model_came_from_its_endpoint_keeps_it(ws, models):
     ws.eval("kuhn-poker", "-n", 2, "--env.opponent.client.base_url", rival.url)
     ws.command("eval", "--resume", "outputs/run", "-n", 4)
     assert {request.body["model"] for request in rival.requests} == {"rival"}
+
+
+def test_a_judge_that_never_answered_can_be_replaced_and_the_answers_are_kept(ws):
+    body = 'return await episode.chat("judge").say(await episode.chat().say("question")) == "ok"'
+    ws.taskset(playing(body, header='seats = {"agent": "policy", "judge": "judge"}'))
+    ws.model.listing = []
+    ws.model.script = lambda request: failure(404, "no such model") if request.body["model"] == "wsie" else "ok"
+    ws.eval("own.py", "-m", "m", "--env.judge.model", "wsie", status=1)
+    ws.command("eval", "./own.py", "--resume", "outputs/run", "--env.judge.model", "wise")
+    assert (asked(ws.model)["question"], ws.summary()["changes"]) == (1, [])

@@ -1,5 +1,6 @@
 """The stream under crashes, damage and a full disk, and the lock that keeps it to one writer."""
 
+import asyncio
 import json
 import os
 import resource
@@ -133,7 +134,7 @@ def beat_from_another_host(path):
 def test_a_lost_nodes_lock_expires(quick_lock):
     beat_from_another_host(quick_lock)
     mine, told = lock.RunLock(quick_lock), []
-    mine.acquire(told.append)
+    asyncio.run(mine.acquire(told.append))
     assert "node-7" in told[0]
     assert lock.is_held(quick_lock)
     mine.release()
@@ -143,12 +144,12 @@ def test_a_lost_nodes_lock_expires(quick_lock):
 def test_another_hosts_live_lock_is_refused(quick_lock):
     beat_from_another_host(quick_lock)
     with pytest.raises(ConfigError, match="pid 1 on node-7"):
-        lock.RunLock(quick_lock).acquire(lambda message: beat_from_another_host(quick_lock))
+        asyncio.run(lock.RunLock(quick_lock).acquire(lambda message: beat_from_another_host(quick_lock)))
 
 
 def test_a_holder_that_was_replaced_writes_no_more(quick_lock, tmp_path):
     mine = lock.RunLock(quick_lock)
-    mine.acquire()
+    asyncio.run(mine.acquire())
     writer = StreamWriter(tmp_path / "traces.jsonl", mine.is_mine)
     quick_lock.unlink()
     beat_from_another_host(quick_lock)

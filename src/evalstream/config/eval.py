@@ -20,7 +20,7 @@ def _check_count(count: int) -> int:
     return count
 
 
-Count = Annotated[int, AfterValidator(_check_count)]
+Count = Annotated[int, Field(lt=2**63), AfterValidator(_check_count)]
 GroupSize = Annotated[int, Field(ge=1, le=100_000)]
 
 
@@ -98,7 +98,7 @@ class EvalConfig(Table):
     """Rollouts of each task."""
     shuffle: bool = False
     """Choose the examples by a hash of seed and key, not from the top."""
-    seed: int = 0
+    seed: int = Field(default=0, ge=-(2**63), lt=2**64)
     """Seeds `shuffle` and each episode's rng."""
     warmup: int = Field(default=0, ge=0)
     """Episodes that run first, and stay out of the results and timings."""

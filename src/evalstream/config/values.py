@@ -1,6 +1,7 @@
 """Single config values: reading one from a flag's text, anchoring its paths, and explaining its faults."""
 
 import json
+import os
 import tomllib
 import types
 import typing
@@ -57,7 +58,7 @@ def _literal(text: str) -> Any:
 
 def anchor_paths(value: Any, base: Path) -> Any:
     if isinstance(value, Path):
-        return (base / value.expanduser()).absolute()
+        return (base / os.path.expanduser(value)).absolute()
     if isinstance(value, list):
         return [anchor_paths(item, base) for item in value]
     return value

@@ -1,5 +1,7 @@
 """The command line of `eval`: its shorthands, and how they become keys."""
 
+import contextlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,7 @@ from evalstream.errors import ConfigError
 from evalstream.files import safe_name
 from evalstream.folder import RunFolder
 from launcher.config.arguments import Arguments, Arity, Flag, split
-from launcher.config.launch import Launch
+from launcher.config.launch import Launch, anchor_id
 from launcher.config.layers import Layers, Origin, file_origin, read_toml
 from launcher.config.saved import check_restored, load_saved
 
@@ -98,7 +100,7 @@ def layer(
         _apply(layers, flag)
     if folder:
         layers.put(("resume",), str(folder.path), Origin("--resume"))
-        check_restored(layers)
+    check_restored(layers)
     if "source" not in layers.data and not layers.data.keys() - EvalConfig.model_fields.keys():
         if not folder and layers.get(("resume",)) and isinstance(name := layers.get(("run", "name")), str):
             outputs = layers.base(("output_dir",)) / str(layers.get(("output_dir",)) or "outputs")
@@ -126,15 +128,21 @@ def _choose_source(layers: Layers[EvalConfig], words: list[str]) -> None:
     word = words[0]
     if word.endswith(".toml"):
         raise ConfigError(f"a config file goes after @, as in `eval @ {word}`")
-    sources = layers.get(("source",))
-    ids = [layers.get(("source", index, "env", "taskset", "id")) for index in range(len(sources or []))]
+    if not isinstance(sources := layers.data.get("source", []), list):
+        return  # validation says what is wrong with it
+    keys = [("source", index, "env", "taskset", "id") for index in range(len(sources))]
+    ids = [layers.get(key) and _located(str(layers.get(key)), layers.base(key)) for key in keys]
     names = [layers.get(("source", index, "name")) for index in range(len(ids))]
     if ids == [None]:  # a file has set the source's other keys
         layers.put(("source", 0, "env", "taskset", "id"), word, Origin(""))
-    elif kept := [index for index in range(len(ids)) if word in (ids[index], names[index])]:
+    elif kept := [index for index in range(len(ids)) if word == names[index] or _located(word, Path()) == ids[index]]:
         layers.keep_items(("source",), kept)
     else:
         layers.put(("source",), [{"env": {"taskset": {"id": word}}}], Origin(""))
+
+
+def _located(taskset_id: str, base: Path) -> str:
+    return os.path.normpath(anchor_id(taskset_id, base))
 
 
 def _apply(layers: Layers[EvalConfig], flag: Flag) -> None:
@@ -148,6 +156,15 @@ def _apply(layers: Layers[EvalConfig], flag: Flag) -> None:
             layers.put_flag(["source", str(index), *parts], flag)
     else:
         layers.put_flag(parts, flag)
+        bounds = layers.get(("concurrency",))
+        if head == "concurrency" and parts[-1].startswith("max") and isinstance(bounds, dict):
+            # A cap that a file or an earlier attempt had pinned may still be lowered by its upper bound alone.
+            with contextlib.suppress(KeyError, TypeError):
+                if (
+                    bounds["min_inflight"] > bounds["max_inflight"]
+                    and layers.base(("concurrency", "min_inflight")) != Path()
+                ):
+                    del bounds["min_inflight"]
         if head in ("num_examples", "group_size") and isinstance(sources := layers.get(("source",)), list):
             for source in sources:
                 if isinstance(source, dict):

@@ -109,6 +109,8 @@ class Layers(Generic[M]):
         if isinstance(value, str):
             value = Typed(value) if hint is Any and path[-2:-1] == ("taskset",) else from_flag(value, hint)
         if isinstance(value, bool) and table_in(hint):  # an optional block, switched on or off
+            if not value and type(None) not in alternatives(hint):
+                raise ConfigError(f"{flag.spelling}: this table cannot be switched off")
             value = {} if value else None
         elif value is False and type(None) in alternatives(hint) and bool not in alternatives(hint):
             value = None

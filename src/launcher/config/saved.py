@@ -98,7 +98,9 @@ def load_saved(folder: RunFolder, *, online: bool = False) -> tuple[dict[str, An
 def check_restored(layers: Layers[Any]) -> None:
     for path in _hidden(layers.data):
         flag = ".".join(map(str, path))
-        raise ConfigError(f"{dotted(path)} may hold a key, so the run did not save it; give it again with --{flag}")
+        raise ConfigError(
+            f"{dotted(path)} may hold a key, so it was written as {REDACTED}; give it again with --{flag}"
+        )
 
 
 def hide_secrets(config: dict[str, Any]) -> None:

@@ -45,6 +45,8 @@ def print_results(summary: Summary) -> None:
         print()
         for number, line in enumerate(_details(source)):
             print(inert(f"{name}: {line}" if number == 0 else f"  {line}"))
+    if summary["changes"]:
+        print(inert("\n  ".join(["\nThese results are mixed from before and after a change:", *summary["changes"]])))
 
 
 def _row(name: str, scores: Summary, size: int, several: bool) -> list[str]:

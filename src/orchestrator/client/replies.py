@@ -31,6 +31,8 @@ def read_completion(body: Any, prices: Prices | None) -> Completion | None:
     # A generation that the server broke off is its failure, and not the model's answer.
     if body.get("error") or choice.get("error") or finish in _BROKEN_OFF:
         return None
+    if finish is None and all(value is None for key, value in choice["message"].items() if key != "role"):
+        return None
     reply = Reply(
         choice["message"],
         None if finish is None else str(finish),
