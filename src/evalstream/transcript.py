@@ -57,6 +57,8 @@ class Transcript:
     failures: list[Failure]
     unanswered: list[Call] = field(default_factory=list)
     """Requests that were still waiting when the outcome came, such as the one that an error is about."""
+    damaged: bool = False
+    """A call's line could not be read, so a conversation is missing or lacks its start."""
 
     def traces(self) -> list[list[Call]]:
         """The calls, grouped by conversation."""
@@ -69,6 +71,7 @@ class Transcript:
 def build_transcript(key: EpisodeKey, records: Sequence[OfEpisode]) -> Transcript:
     calls: dict[str, Call] = {}
     current: dict[str, None] = {}  # the calls made for the latest version of the task and the weights
+    orphans: set[str] = set()
     outcome, version = None, None
     for record in records:
         if isinstance(record, Start):
@@ -77,6 +80,8 @@ def build_transcript(key: EpisodeKey, records: Sequence[OfEpisode]) -> Transcrip
             outcome, version = None, (record.digest, record.weights)
         elif isinstance(record, Turn | Pending):
             calls[record.id] = _call(record, calls.get(record.parent or ""))
+            if record.parent and (record.parent not in calls or record.parent in orphans):
+                orphans.add(record.id)
             current[record.id] = None
             ancestor = calls[record.id].parent
             while ancestor is not None and ancestor.id not in current:  # replayed from an earlier version
@@ -91,7 +96,10 @@ def build_transcript(key: EpisodeKey, records: Sequence[OfEpisode]) -> Transcrip
             outcome = record
     shown = [calls[id] for id in (outcome.turns if outcome else current) if id in calls]
     unanswered = [calls[id] for id in current if calls[id].reply is None] if outcome else []
-    return Transcript(key, outcome, shown, [record for record in records if isinstance(record, Failure)], unanswered)
+    lost = outcome is not None and any(id not in calls or calls[id].reply is None for id in outcome.turns)
+    damaged = lost or any(call.id in orphans for call in shown)
+    failures = [record for record in records if isinstance(record, Failure)]
+    return Transcript(key, outcome, shown, failures, unanswered, damaged)
 
 
 def read_reply(turn: Turn) -> Reply:

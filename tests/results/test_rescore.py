@@ -1,11 +1,17 @@
+import contextlib
 import json
 import shlex
 
 import pytest
+from dashboard.streams import Stream
+from msgspec.structs import replace
 from results.written import write_run
 
 from evalstream import ConfigError, open_run
+from evalstream.index import RunIndex
+from evalstream.records import Error
 from launcher.commands import rescore
+from launcher.results.rescoring import RescoreLedger
 from rig.model import failure, tool_call
 
 JUDGED = """
@@ -91,6 +97,7 @@ def test_what_cannot_be_replayed_is_reported_and_a_resume_pays_for_that_alone(ws
     }
     assert "1 episode not scored, as a prompt" in done.err and "2 episodes not scored, as the old run" in done.err
     assert model.requests == []
+    assert ws.source("new")["usage"]["failed_calls"] == ws.source()["usage"]["failed_calls"] == 1
 
     ws.command(*shlex.split(done.err.splitlines()[-1])[1:])
     asked = sorted((request.first, request.last) for request in model.requests)
@@ -100,6 +107,30 @@ def test_what_cannot_be_replayed_is_reported_and_a_resume_pays_for_that_alone(ws
     for flags in (["--run.name", "run", "--clean"], ["--run.name", "run", "--resume"]):
         with pytest.raises(ConfigError, match="leaves the old run as it is"):
             rescore.main([str(ws.folder()), *flags])
+    with pytest.raises(ConfigError, match="which rescore"):
+        rescore.main([str(ws.folder()), "--resume"])
+
+
+def test_only_a_rescore_of_the_same_run_is_resumed_and_only_a_changed_prompt_is_called_one(tmp_path):
+    old, other = Stream(tmp_path / "old", tasks=3), Stream(tmp_path / "other", tasks=3)
+    other.play(0)
+    old.folder.traces.write_bytes(b"a damaged attempt\n")
+    old.folder.configs(1).mkdir(parents=True)
+    old.play(0)
+    old.land(1, turns=["lost"])
+    index, path = RunIndex(old.folder), tmp_path / "traces.jsonl"
+    with pytest.raises(ConfigError, match="is not a rescore of"):
+        RescoreLedger(index, other.folder.traces, index.tally.plan, lambda: True)
+    RescoreLedger(index, path, index.tally.plan, lambda: True).close()
+    old.play(2)
+    index.refresh()
+    with contextlib.closing(RescoreLedger(index, path, index.tally.plan, lambda: True)) as ledger:
+        assert [attempt.attempt for attempt in ledger.tally.attempts] == [1]  # or new turns would get old ids
+        missed = {"status": "error", "reward": None, "error": Error("PromptChanged", "")}
+        outcomes = [replace(index.transcript(key).outcome, **missed) for key in index.offsets]
+        for outcome in outcomes:
+            ledger.append(outcome)
+    assert [outcome.error.type for outcome in outcomes] == ["PromptChanged", "Unfinished", "Unfinished"]
 
 
 def test_an_online_run_is_refused(tmp_path):

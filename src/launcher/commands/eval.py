@@ -2,22 +2,16 @@
 
 import asyncio
 import json
-import os
 from pathlib import Path
 
 from launcher.attempt import Attempt, open_attempt
 from launcher.config import eval_flags
 from launcher.config.launch import Launch
-from launcher.config.saved import public_command
-from launcher.console.progress import Progress, show_progress, show_warnings
-from launcher.console.results import print_results
+from launcher.console.progress import show_warnings
 from launcher.console.text import command_line, say
 from launcher.dashboard_link import show_dashboard_link
-from launcher.evaluation import is_acceptable, play
-from launcher.signals import Signals
+from launcher.foreground import Foreground, without_secrets
 from launcher.sources import Unavailable
-from orchestrator.client.secrets import Redactor
-from orchestrator.seats import find_secrets
 
 
 def main(argv: list[str]) -> int:
@@ -34,7 +28,7 @@ def main(argv: list[str]) -> int:
 
 
 async def _run(launch: Launch, as_json: bool) -> int:
-    signals = Signals()
+    terminal = Foreground(launch, as_json)
     try:
         if launch.config.dry_run:
             return await _dry_run(launch, as_json)
@@ -42,22 +36,13 @@ async def _run(launch: Launch, as_json: bool) -> int:
             await attempt.begin()
             if launch.config.dashboard:
                 show_dashboard_link(attempt.folder)
-            signals.stop = attempt.orchestrator.stop
-            progress = Progress(attempt.tally.at_step(None), attempt.orchestrator.admission.in_flight)
-            async with show_progress(progress, launch.config.log.interval):
-                summary = await play(attempt)
+            summary = await terminal.play(attempt)
     except (Unavailable, asyncio.CancelledError) as error:
-        say(f"error: {error}" if isinstance(error, Unavailable) else "Interrupted while starting.")
-        say(f"No model was called. To try again:\n{_same_command(launch)}")
-        return signals.status or 1
-    if as_json:
-        print(json.dumps(summary, indent=2))
-    else:
-        print_results(summary)
-    if summary["status"] == "complete":
-        return signals.status or 0
-    _say_what_is_owed(attempt, summary["stopped"])
-    return signals.status or (0 if is_acceptable(summary, launch.config.max_error_rate) else 1)
+        return terminal.give_up(error, _same_command(launch))
+    status = terminal.conclude(summary)
+    if summary["status"] != "complete":
+        _say_what_is_owed(attempt, summary["stopped"])
+    return status
 
 
 async def _dry_run(launch: Launch, as_json: bool) -> int:
@@ -87,6 +72,5 @@ def _say_what_is_owed(attempt: Attempt, stopped: str | None) -> None:
 
 
 def _same_command(launch: Launch) -> str:
-    redact = Redactor(find_secrets(launch.config, os.environ)[1])
     again = [] if launch.config.resume or launch.config.clean or launch.config.dry_run else ["--resume"]
-    return f"{command_line('eval')} {public_command([*launch.command[1:], *again], redact)}"
+    return f"{command_line('eval')} {without_secrets(launch, [*launch.command[1:], *again])}"

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import json
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -17,17 +16,14 @@ from launcher.config import eval_flags
 from launcher.config.arguments import Arguments, Flag
 from launcher.config.launch import Launch
 from launcher.config.layers import file_origin, read_toml
-from launcher.config.saved import check_restored, load_saved, public_command
-from launcher.console.progress import Progress, show_progress, show_warnings
-from launcher.console.results import print_results
+from launcher.config.saved import check_restored, load_saved
+from launcher.console.progress import show_warnings
 from launcher.console.text import command_line, plural, say
-from launcher.evaluation import is_acceptable, play
+from launcher.foreground import Foreground, without_secrets
 from launcher.results.rescoring import RescoreLedger, check_players
 from launcher.results.usage import read_run
-from launcher.signals import Signals
 from launcher.sources import Unavailable
-from orchestrator.client.secrets import REDACTED, Redactor
-from orchestrator.seats import find_secrets
+from orchestrator.client.secrets import REDACTED
 
 _HELP = """\
 Usage: evalstream rescore RUN [TASKSET] [--run.name NEW] [@ CONFIG.toml ...] [FLAGS]
@@ -47,7 +43,7 @@ test is never called, and its server need not be up. Judges are called where the
   --json            Print the summary as JSON.
 
 Any other flag of `eval` changes the run's saved config, except a player's model, sampling and limits.
-An episode that needs a reply which RUN does not hold is an error: PromptChanged, or Unfinished if RUN never scored it.
+An episode that needs a reply which RUN does not hold is an error: PromptChanged, or Unfinished if RUN never had it.
 
 Exit status: 0 all scored; 1 episodes are owed; 2 bad usage or config; 130, 143 signals."""
 
@@ -75,7 +71,8 @@ def _configure(old: RunIndex, arguments: Arguments, command: list[str]) -> Launc
         raise ConfigError("here --resume takes no path; it goes on with the rescore that --run.name names")
     saved, origin, files = load_saved(old.folder)
     path = old.folder.path.resolve()
-    saved |= {"output_dir": str(path.parent), "run": {"name": f"{path.name[:160]}--rescored-{os.urandom(4).hex()}"}}
+    unnamed = f"{path.name[:160]}--rescored-{os.urandom(4).hex()}"
+    saved |= {"output_dir": str(path.parent), "run": {"name": unnamed}}
     for key in ("budget", "warmup"):  # they were for the model's calls
         saved.pop(key, None)
     for source in saved["source"]:
@@ -87,6 +84,8 @@ def _configure(old: RunIndex, arguments: Arguments, command: list[str]) -> Launc
     for table, _ in tables:
         table.pop("resume", None)
     launch = eval_flags.layer(tables, arguments, command)
+    if launch.config.resume and launch.config.run.name == unnamed:
+        raise ConfigError("which rescore should --resume go on with? Give its --run.name")
     launch.files = list(dict.fromkeys([*files, *launch.files]))
     new = named_folder(launch.config)
     if new is None or new.path.resolve() == path or (new.path.exists() and new.path.samefile(path)):
@@ -106,26 +105,16 @@ def _name_models(source: dict[str, Any], old: RunIndex) -> None:
 
 
 async def _run(old: RunIndex, launch: Launch, as_json: bool) -> int:
-    signals = Signals()
+    terminal = Foreground(launch, as_json)
     try:
         async with open_attempt(launch, _notify, open_ledger=functools.partial(RescoreLedger, old)) as attempt:
             await _begin(attempt, old)
-            signals.stop = attempt.orchestrator.stop
-            progress = Progress(attempt.tally.at_step(None), attempt.orchestrator.admission.in_flight)
-            async with show_progress(progress, launch.config.log.interval):
-                summary = await play(attempt)
+            summary = await terminal.play(attempt)
     except (Unavailable, asyncio.CancelledError) as error:
-        say(f"error: {error}" if isinstance(error, Unavailable) else "Interrupted while starting.")
-        say(f"To try again:\n{_again(launch)}")
-        return signals.status or 1
-    if as_json:
-        print(json.dumps(summary, indent=2))
-    else:
-        print_results(summary)
+        return terminal.give_up(error, _again(launch))
+    status = terminal.conclude(summary)
     for line in _what_changed(attempt):
         say(line)
-    if summary["status"] == "complete":
-        return signals.status or 0
     errors = {kind for source in summary["sources"].values() for kind in source["error_types"]}
     if summary["stopped"]:
         say(f"Stopped: {summary['stopped']}")
@@ -134,7 +123,7 @@ async def _run(old: RunIndex, launch: Launch, as_json: bool) -> int:
         say(f"To call the model under test for what could not be replayed:\n{resume}")
     if summary["stopped"] or errors - {"PromptChanged", "Unfinished"}:
         say(f"To go on without the model under test:\n{_again(launch)}")
-    return signals.status or (0 if is_acceptable(summary, launch.config.max_error_rate) else 1)
+    return status
 
 
 async def _begin(attempt: Attempt, old: RunIndex) -> None:
@@ -179,15 +168,14 @@ def _what_changed(attempt: Attempt) -> Iterator[str]:
         if count := found["PromptChanged"]:
             yield f"{name}: {plural(count, 'episode')} not scored, as a prompt has changed (PromptChanged)"
         if count := found["Unfinished"]:
-            yield f"{name}: {plural(count, 'episode')} not scored, as the old run never finished them (Unfinished)"
+            yield f"{name}: {plural(count, 'episode')} not scored, as the old run lacked a reply (Unfinished)"
         if sheet.errors > found["PromptChanged"] + found["Unfinished"]:
             yield f"{name}: every error is in {attempt.folder.logs(attempt.number) / 'eval.log'}"
 
 
 def _again(launch: Launch) -> str:
-    redact = Redactor(find_secrets(launch.config, os.environ)[1])
     words = [word for word in launch.command[2:] if word not in ("--clean", "--resume")]
     named = any(word.startswith("--run.name") for word in words)
     words += [*([] if named else ["--run.name", launch.config.run.name or ""]), "--resume"]
     runner = "uv run " * command_line("eval").startswith("uv ")  # `rescore` is no script of its own
-    return f"{runner}evalstream rescore {public_command(words, redact)}"
+    return f"{runner}evalstream rescore {without_secrets(launch, words)}"

@@ -1,5 +1,6 @@
 """A new run that starts with an old run's calls on record and none of its scores, and may only replay them."""
 
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -18,7 +19,8 @@ from orchestrator.journal import Journal
 from orchestrator.ledger import Ledger
 from orchestrator.source import Source
 
-_REPLAYABLE = (records.Start, records.Turn, records.Result, records.LimitHit, records.Rejection)
+# Failed calls too: that slow ones were drawn again or given up on qualifies the new score as it did the old.
+_INHERITED = (records.Start, records.Turn, records.Result, records.LimitHit, records.Rejection, records.Failure)
 
 
 class RescoreLedger(Ledger):
@@ -30,6 +32,11 @@ class RescoreLedger(Ledger):
         self.is_new = not path.stat().st_size
         if self.is_new:
             self._seed(path)
+        elif next((record for _, record in StreamReader(path).read()), None) != next(self._inherited(), None):
+            raise ConfigError(
+                f"{path.parent} is not a rescore of {old.folder.path}, so --resume cannot go on with it; "
+                "choose another --run.name"
+            )
         super().__init__(path, plan, may_write)
 
     def before(self, key: EpisodeKey) -> Cell | None:
@@ -41,10 +48,9 @@ class RescoreLedger(Ledger):
 
     def append(self, record: AnyRecord) -> None:
         if type(record) is Outcome and record.error and record.error.type == "PromptChanged":
-            cell = self.before(record.key)
-            if cell is None or cell.reward is None:
-                how = f"ended there in {cell.error}" if cell else "was never finished there"
-                message = f"the old run lacks a reply that this episode needs: it {how}"
+            why = self._why_lacking(record.key)
+            if why is not None:
+                message = f"the old run lacks a reply that this episode needs: {why}"
                 record.error = Error("Unfinished", message, record.error.seat)
         super().append(record)
 
@@ -55,6 +61,29 @@ class RescoreLedger(Ledger):
         playing = {name for name, seat in seats.items() if seat.role != "judge"}
         journal.expected -= {request for request, turn in journal.turns.items() if turn.seat not in playing}
         return journal
+
+    def _why_lacking(self, key: EpisodeKey) -> str | None:
+        """None if every reply of the old episode is here, so that only a changed prompt can have missed one."""
+        cell = self.before(key)
+        if cell is None or cell.reward is None:
+            return f"it ended there in {cell.error}" if cell else "it was never finished there"
+        source, _, task, rollout = key
+        transcript = self._old.transcript((source, None, self._old_keys[source][task], rollout))
+        if transcript.damaged:
+            return "its record there is damaged"
+        if any(call.at > self._copied_until for call in transcript.calls):
+            return "it was finished there only after this rescore began; start a new one"
+        return None
+
+    @functools.cached_property
+    def _copied_until(self) -> float:
+        """The time of the newest record that was copied. This run's own attempts are those with an identity."""
+        newest = 0.0
+        for _, record in StreamReader(self.path).read():
+            if type(record) is records.Attempt and record.identity:
+                break
+            newest = max(newest, record.at)
+        return newest
 
     def _seed(self, path: Path) -> None:
         """All at once or not at all: `eval --resume` would pay again for whatever a half-written start lacked."""
@@ -72,14 +101,17 @@ class RescoreLedger(Ledger):
         new_keys = {name: {old: new for new, old in keys.items()} for name, keys in self._old_keys.items()}
         for offset, record in StreamReader(self._old.folder.traces).read():
             if offset >= self._old.reader.offset:  # a live run has gone on since it was opened
-                return
+                break
             if type(record) is records.Attempt:
                 # The numbering goes on, since turns are named for their attempt. The identity is now another.
                 yield msgspec.structs.replace(record, identity={})
-            elif isinstance(record, _REPLAYABLE):
+            elif isinstance(record, _INHERITED):
                 task = new_keys.get(record.source, {}).get(record.task)
                 if task and 0 <= record.rollout < self._plan.sources[record.source].group_size:
                     yield msgspec.structs.replace(record, task=task)
+        tally, last = self._old.tally, max(self._old.folder.attempts())
+        if all(attempt.attempt < last for attempt in tally.attempts):  # its line is damaged, and its number still taken
+            yield records.Attempt(tally.updated or 0.0, records.FORMAT_VERSION, last, {})
 
 
 def pair_tasks(old: Plan, new: Plan, source: str) -> dict[str, str]:
