@@ -11,7 +11,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from evalstream import stats
-from evalstream.tally import Cell, Sheet
+from evalstream.tally import Cell, Sheet, Tally
 
 ALPHA = 0.05
 FEW_MOVED = 6
@@ -62,6 +62,17 @@ class Comparison(Difference, kw_only=True):
     def overlap(self) -> float:
         """The paired tasks, as a share of the side that has more."""
         return self.tasks / max(1, self.tasks + self.changed + self.unscored + max(self.only_a, self.only_b))
+
+
+class Settings(Struct):
+    """How two sources were set up differently."""
+
+    config: dict[str, tuple[Any, Any]]
+    judges: list[str]
+    """The keys of `config` that belong to a judge."""
+    unknown: list[str]
+    """The sides, "A" or "B", whose settings are not on record."""
+    notes: list[str]
 
 
 def paired_test(clusters: Sequence[Sequence[float]], span: float = 1.0) -> Difference:
@@ -133,6 +144,24 @@ def compare_sheets(a: Sheet, b: Sheet) -> Comparison:
 def config_differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
     """The keys at which two sources' identities (`Tally.identity[name]`) differ, with both values."""
     return {key: (a.get(key), b.get(key)) for key in {**a, **b} if a.get(key) != b.get(key)}
+
+
+def compare_settings(a: Tally, ours: str, b: Tally, theirs: str) -> Settings:
+    sides = {"A": (a, ours), "B": (b, theirs)}
+    unknown = [side for side, (tally, name) in sides.items() if name not in tally.identity]
+    config = {} if unknown else config_differences(a.identity[ours], b.identity[theirs])
+    # A server that reports no root, or was not asked, says nothing either way.
+    config = {key: values for key, values in config.items() if "(the root" not in key or None not in values}
+    seats = (seat for tally, name in sides.values() for seat in tally.plan.sources[name].seats.items())
+    prefixes = tuple(f"env.{name}." for name, seat in seats if seat.role == "judge")
+    judges = [key for key in config if key.startswith(prefixes)]
+    notes = [f"The record of {side}'s settings cannot be read, so the configs may differ." for side in unknown]
+    for side, (tally, _) in sides.items():
+        if any(attempt.changes for attempt in tally.attempts):
+            notes.append(f"{side} mixes results from before and after --allow-changes.")
+    if judges:
+        notes.append("The judges differ, so the difference may be theirs and not the model's.")
+    return Settings(config, judges, unknown, notes)
 
 
 def is_regression(comparison: Difference, tolerance: float) -> bool:

@@ -92,9 +92,18 @@ class EpisodeResult:
         row = {name: getattr(self, name) for name in self.__dataclass_fields__ if not name.startswith("_")}
         return row | {"turns": self.turns, "conversations": self.conversations} if conversations else row
 
-    @functools.cached_property
+    @property
     def _calls(self) -> list[Call]:
-        return self._read().calls
+        return self._transcript.calls
+
+    @functools.cached_property
+    def _transcript(self) -> Transcript:
+        return self._read()
+
+
+def is_damaged(episode: EpisodeResult) -> bool:
+    """For our own commands: whether some of its calls could not be read."""
+    return episode._transcript.damaged
 
 
 def build_result(

@@ -26,7 +26,7 @@ def open_run(path: str | os.PathLike[str]) -> "Run":
 
 
 def find_folder(path: str | os.PathLike[str]) -> RunFolder:
-    given = Path(path).expanduser()
+    given = Path(os.path.expanduser(path))
     for candidate in (given, _OUTPUTS / given, *([given.parent] if os.path.isfile(given) else [])):
         if os.path.isfile(RunFolder(candidate).traces):
             return RunFolder(candidate.absolute())
@@ -63,7 +63,10 @@ class Run:
     def config(self) -> dict[str, Any]:
         """The newest attempt's whole config, without secrets."""
         path = self._index.folder.latest("resolved/eval.json")
-        return loads(path.read_bytes()) if path else {}
+        try:
+            return loads(path.read_bytes()) if path else {}
+        except (OSError, ValueError) as error:
+            raise ConfigError(f"cannot read {path} ({error})") from None
 
     @property
     def sources(self) -> list[str]:

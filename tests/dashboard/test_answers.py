@@ -6,6 +6,7 @@ import pytest
 from dashboard.streams import Stream
 from hypothesis import given
 from hypothesis import strategies as st
+from results.written import write_run
 
 from evalstream.dashboard import table, watch
 from evalstream.dashboard.documents import WINDOW
@@ -192,6 +193,16 @@ def test_curves_keep_the_last_loss_of_a_step_and_every_epoch_s_fate(tmp_path, as
         stream.metric("train", step=step, loss=50 if step == 1234 else 1)
     loss = ask("overview", run="run")["loss"]
     assert len(loss) <= 1002 and [1234, 50] in loss
+
+
+def test_a_comparison_warns_as_the_command_does_when_the_judges_differ(tmp_path, ask):
+    write_run(tmp_path / "a", {"quiz": [0] * 8})
+    other = {"env.judge.model": "kinder", "env.agent.model (the root that its server reports)": "only here"}
+    write_run(tmp_path / "b", {"quiz": [1] * 8}, identity=other)
+    for _ in range(2):  # the second answer is made from what the first kept
+        [source] = ask("compare", a="a", b="b")["sources"]
+        assert [note[:17] for note in source["notes"]] == ["The judges differ"]
+        assert source["config"] == [["env.judge.model", "j", "kinder"]]
 
 
 def test_a_long_log_is_read_from_its_end_in_whole_lines(tmp_path, ask):

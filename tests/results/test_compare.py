@@ -4,7 +4,9 @@ import pytest
 from results.written import write_run
 
 from evalstream.errors import ConfigError
+from evalstream.folder import RunFolder
 from launcher.commands.compare import main
+from launcher.config.saved import save_identities
 
 GOOD, BAD = [1] * 30 + [0] * 10, [0] * 13 + [1] * 18 + [0] * 9
 
@@ -62,6 +64,19 @@ def test_the_gate_refuses_where_a_pass_would_mean_nothing(tmp_path, sources, ide
         main([a, b, "--fail-on-regression"])
 
 
+def test_the_gate_warns_of_too_few_tasks_and_reads_damaged_settings_from_their_copy(tmp_path, capsys):
+    a, b = write_run(tmp_path / "a", {"quiz": [1] * 5}), write_run(tmp_path / "b", {"quiz": [0] * 5})
+    stream = tmp_path / "b" / "traces.jsonl"
+    lines = stream.read_bytes()
+    stream.write_bytes(b"damaged" + lines)
+    with pytest.raises(ConfigError, match="B's settings cannot be read"):
+        main([a, b, "--fail-on-regression"])
+    save_identities(RunFolder(tmp_path / "b"), 1, json.loads(lines.splitlines()[0])["identity"])
+    assert main([a, b, "--fail-on-regression"]) == 0
+    out, err = capsys.readouterr()
+    assert "quiz changed by -1.000, on too few tasks" in err and "The configs differ" not in out
+
+
 def test_bad_usage_names_its_cause(tmp_path):
     a = write_run(tmp_path / "base", {"quiz": GOOD})
     for argv, cause in (
@@ -69,6 +84,7 @@ def test_bad_usage_names_its_cause(tmp_path):
         ([a, str(tmp_path)], "the runs in it are"),
         ([a, a, "--fail-on-regression", "--tolerance", "nan"], "should be a number from 0"),
         ([a, a, "--tolerance", "0.1"], "only with --fail-on-regression"),
+        ([a, "~no such user/run"], "there is no run"),
         ([a], "required: B"),
     ):
         with pytest.raises(ConfigError, match=cause):

@@ -7,9 +7,11 @@ import shutil
 import threading
 
 import pytest
+from dashboard.streams import Stream
+from msgspec import Raw
 from results.written import write_run
 
-from evalstream import ConfigError, open_run
+from evalstream import ConfigError, open_run, records
 from launcher.commands import export, show
 from rig.model import ScriptedModel, completion, failure, tool_call
 from rig.tasksets import DIALOGUE
@@ -127,6 +129,34 @@ def test_show_lists_an_online_run_by_step_and_skips_a_damaged_line(tmp_path, cap
         show.main([online, "t0"])
 
 
+def test_a_transcript_tells_what_stands_and_what_never_came(tmp_path, capsys):
+    stream = Stream(tmp_path)
+    stream.play(0, digest="before the task was corrected")
+    stream.pending(1, "killed")
+    call = {"id": "c", "function": {"name": "add", "arguments": "{}"}}
+    turn = stream.turn(2, reply={"role": "assistant", "tool_calls": [call]})
+    stream.add(records.Result(*stream.of(2), f"tool:{turn}:0", Raw(b'{"ok":true,"content":"the sum"}')))
+    stream.land(2, turns=[turn], stop="max_turns")
+    stream.play(3, reply={"role": "assistant", "content": None, "refusal": "I will not"})
+    for task, told in enumerate(["has not finished", "no reply came", "tool\n    the sum", "I will not"]):
+        show.main([str(tmp_path), f"t{task}"])
+        out = capsys.readouterr().out
+        assert told in out and ("reward 1" in out) == (task > 1)
+
+
+def test_a_conversation_that_lost_its_start_is_no_training_data(tmp_path, capsys):
+    stream = Stream(tmp_path / "run")
+    stream.play(0)
+    stream.add(b"the first turn of t1\n")
+    stream.land(1, turns=["lost", stream.turn(1, prompt="go on", parent="lost", keep=2)])
+    stream.land(2)
+    [row] = exported(str(stream.folder.path), tmp_path / "chat.jsonl", "--format", "chat")
+    assert row["messages"][0]["content"] == "question 0"
+    show.main([str(stream.folder.path), "t1"])
+    out, err = capsys.readouterr()
+    assert "1 episode with a damaged record" in err and "1 episode without a reply" in err and "is damaged" in out
+
+
 def test_show_follows_a_live_run_and_a_live_episode_to_their_ends(ws, model):
     released = threading.Event()
 
@@ -165,6 +195,7 @@ def test_jsonl_holds_whole_episodes_and_the_filters_choose_among_them(run, tmp_p
         (["--max-reward", "-0.1"], ["fork"]),
         (["--min-reward", "0", "--limit", "2"], ["tools", "nasty"]),
         (["--stop", "length", "--source", "own"], ["long"]),
+        (["--stop", "done"], ["tools", "nasty", "fork"]),
         (["--unparsed"], []),
     ):
         assert [row["task"] for row in exported(run, path, *flags)] == tasks
@@ -216,6 +247,9 @@ def test_a_refused_export_overwrites_nothing(run, tmp_path):
         (["-o", copy / "traces.jsonl"], "a run's own files"),
         (["-o", tmp_path / "link.jsonl"], "a run's own files"),
         (["-o", kept, "--source", "owm"], "did you mean 'own'"),
+        (["-o", kept, "--source", "other", "--source", "own"], "only once"),
+        (["-o", kept, "--passed", "--failed"], "not allowed with"),
+        (["-o", kept, "--limit", "9" * 30], "should be a whole number"),
         (["-o", kept, "--tag", "short"], "has no tag"),
         (["-o", kept, "--format", "chat", "--seat", "jury"], "has no seat"),
         (["-o", tmp_path / "out.xlsx"], "which format"),

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from evalstream.comparison import Flip, compare_sheets, config_differences
+from evalstream.comparison import Flip, compare_settings, compare_sheets
 from evalstream.dashboard.glance import Glance
 from evalstream.dashboard.overview import heading
 from evalstream.dashboard.shelf import NotFound
@@ -27,16 +27,17 @@ def versus(a: Watch, a_step: int | None, b: Watch, b_step: int | None) -> dict[s
         found = a.figures.get(key, stamp, partial(compare_sheets, left[first], right[second]))
         worse = [flip for flip in found.flips if flip.b < flip.a]
         better = [flip for flip in reversed(found.flips) if flip.b > flip.a]
-        differences = config_differences(a.index.tally.identity.get(first, {}), b.index.tally.identity.get(second, {}))
+        settings = compare_settings(a.index.tally, first, b.index.tally, second)
         sources.append(
             msgspec.structs.asdict(found)
             | {
                 "names": [first, second],
+                "notes": [*found.notes, *settings.notes],
                 "flips": {
                     name: {"total": len(flips), "tasks": [_flip(a, first, a_step, flip) for flip in flips[:_FLIPS]]}
                     for name, flips in (("worse", worse), ("better", better))
                 },
-                "config": [[key, *map(_spell, values)] for key, values in differences.items()],
+                "config": [[key, *map(_spell, values)] for key, values in settings.config.items()],
             }
         )
     return {

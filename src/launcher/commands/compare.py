@@ -56,6 +56,9 @@ def main(argv: list[str]) -> int:
     dropped = {name: pair.comparison for name, pair in pairs.items() if is_regression(pair.comparison, tolerance)}
     for name, found in dropped.items():
         say(f"Regression: {name} changed by {_signed(found.difference)} (p {_p(found.p_value)})")
+    for name, pair in pairs.items():
+        if (found := pair.comparison).verdict == "too few tasks":
+            say(f"Warning: {name} changed by {_signed(found.difference)}, on too few tasks to tell whether by chance")
     if not dropped:
         say(f"No significant drop beyond the tolerance of {tolerance:g}.")
     return 1 if dropped else 0
@@ -66,7 +69,9 @@ def _as_json(a: Side, b: Side, pairs: dict[str, Pair]) -> dict[str, Any]:
         label: {"run": str(side.run.path), "step": side.step, "unpaired_sources": unpaired(side, other)}
         for label, side, other in (("a", a, b), ("b", b, a))
     }
-    sources = {name: msgspec.to_builtins(pair.comparison) | {"config": pair.config} for name, pair in pairs.items()}
+    sources = {
+        name: msgspec.to_builtins(pair.comparison) | {"config": pair.settings.config} for name, pair in pairs.items()
+    }
     return {"version": FORMAT_VERSION, **sides, "sources": sources}
 
 
@@ -105,7 +110,7 @@ def _sentence(found: Comparison) -> str:
 
 def _details(pair: Pair, shown: int) -> Iterator[str]:
     yield from pair.comparison.notes
-    for key, values in pair.config.items():
+    for key, values in pair.settings.config.items():
         old, new = ("unset" if value is None else f"{json.dumps(value, ensure_ascii=False):.120}" for value in values)
         yield f"The configs differ: {key} is {old} in A and {new} in B."
     flips = pair.comparison.flips

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import os
 import sys
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def main(argv: list[str]) -> int:
 
 
 def _directory(word: str) -> Path:
-    path = Path(word).expanduser().resolve()
+    path = Path(os.path.expanduser(word)).resolve()
     if path.is_file() and RunFolder(path.parent).is_run():
         return path.parent
     if not path.is_dir():

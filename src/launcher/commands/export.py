@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
+from evalstream.episode_result import is_damaged
 from evalstream.errors import ConfigError, nearest
 from evalstream.folder import RunFolder
 from evalstream.runs import Run, select_sheets
@@ -73,8 +74,12 @@ def _chats(run: Run, flags: argparse.Namespace, left_out: Counter[str]) -> Itera
             left_out["with an error (see --status)"] += 1
         elif episode.stop not in ("done", None) and not flags.stop:
             left_out["cut short by a limit (see --stop)"] += 1
+        elif is_damaged(episode):
+            left_out["with a damaged record"] += 1
+        elif rows := list(formats.chat_rows(episode, flags.seat, flags.reasoning)):
+            yield from rows
         else:
-            yield from formats.chat_rows(episode, flags.seat, flags.reasoning)
+            left_out[f"without a reply from {flags.seat or 'the model under test'}"] += 1
 
 
 def _figures(run: Run, flags: argparse.Namespace) -> list[str]:
@@ -91,7 +96,7 @@ def _open_output(name: str) -> Iterator[IO[bytes]]:
     if name in ("-", "/dev/stdout"):  # which may lead to a file that the shell is appending to
         yield sys.stdout.buffer
         return
-    given = Path(name).expanduser()
+    given = Path(os.path.expanduser(name))
     path = Path(os.path.realpath(given))
     scratch = path.with_name(f".export.{os.urandom(4).hex()}.tmp") if path.name else path
     try:

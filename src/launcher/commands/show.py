@@ -6,6 +6,7 @@ import time
 
 from evalstream.episode_result import episode_id
 from evalstream.errors import ConfigError
+from evalstream.records import EpisodeKey
 from evalstream.runs import Run, find_episode, index_of, select_sheets
 from evalstream.summary import Summary, summarize_source
 from launcher.console.results import figure, interval, print_results, print_table
@@ -103,7 +104,8 @@ def _list_episodes(run: Run, flags: argparse.Namespace) -> None:
             continue
         note = f"{episode.error['type']}: {episode.error['message']}" if episode.error else episode.answer or ""
         seconds = duration(episode.timing["seconds"]) if episode.timing else "-"
-        rows.append([episode.id, episode.status, figure(episode.reward), episode.stop or "-", seconds, note[:60]])
+        stop = episode.stop if episode.status == "scored" else None
+        rows.append([episode.id, episode.status, figure(episode.reward), stop or "-", seconds, note[:60]])
     if rows:
         print_table(["episode", "status", "reward", "stop", "time", "answer or error"], rows)
     elif not flags.json:
@@ -116,15 +118,23 @@ def _show_episode(run: Run, flags: argparse.Namespace) -> None:
     if not flags.json:
         print(inert(episode_id(key)))
     while True:
-        live = flags.follow and run.status == "running"  # asked first, so that the last records are never missed
+        live = run.status == "running"  # asked first, so that the last records are never missed
         run.refresh()
         transcript = index_of(run).transcript(key)
-        for line in () if flags.json else narrator.tell(transcript):
+        if transcript.outcome is not None and not _counts(run, key):
+            transcript.outcome = None
+        for line in () if flags.json else narrator.tell(transcript, live):
             print(line, flush=True)
-        if transcript.outcome is not None or not live:
+        if transcript.outcome is not None or not (live and flags.follow):
             break
         time.sleep(_POLL_SECONDS)
     if flags.json:
         print(json.dumps(run.episode(episode_id(key)).to_dict(), indent=2))
     elif transcript.outcome is None:
         print(f"\nThe episode has not {'finished' if index_of(run).offsets.get(key) else 'started'}.")
+
+
+def _counts(run: Run, key: EpisodeKey) -> bool:
+    """An outcome does not, once its task has been corrected or its step trained again."""
+    sheet = index_of(run).tally.sheets.get(key[:2])
+    return sheet is not None and any(sheet.cells.get(key[2], [])[key[3] : key[3] + 1])

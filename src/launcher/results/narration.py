@@ -17,20 +17,31 @@ class Narrator:
         self._answered: set[str] = set()
         self._rejected: set[str] = set()
         self._failures = 0
+        self._warned = False
         self._last: Call | None = None
 
-    def tell(self, transcript: Transcript) -> Iterator[str]:
+    def tell(self, transcript: Transcript, live: bool) -> Iterator[str]:
         """What has not been told yet."""
-        for call in [*transcript.calls, *transcript.unanswered]:
+        if transcript.damaged and not self._warned:
+            self._warned = True
+            yield _heading("(part of this episode's record is damaged, and is missing below)")
+        calls = [*transcript.calls, *transcript.unanswered]
+        waiting = live and transcript.outcome is None
+        continued = {call.parent.id for call in calls if call.parent}
+        for call in calls:
             if call.id not in self._asked:
                 self._asked.add(call.id)
                 yield from self._request(call)
                 if call.reply is None:
-                    yield _heading("(no reply came)" if transcript.outcome else "(waiting for the reply)")
+                    yield _heading("(waiting for the reply)" if waiting else "(no reply came)")
             if call.reply is not None and call.id not in self._answered:
                 self._answered.add(call.id)
                 yield from self._turn_to(call)
                 yield from _reply(call, call.reply)
+            if not waiting and call.id not in continued:  # no later request carries what its tools returned
+                for _, result in sorted(call.results.items()):
+                    yield from self._turn_to(call)
+                    yield from _message("tool", result)
             if call.rejected and call.id not in self._rejected:
                 self._rejected.add(call.id)
                 yield _heading("(the taskset rejected that reply)")
@@ -62,7 +73,8 @@ def _reply(call: Call, reply: Reply) -> Iterator[str]:
         facts.append(f"finish reason {reply.finish_reason}")
     if reply.reasoning:
         yield from _block("reasoning", reply.reasoning)
-    yield from _message(f"assistant ({', '.join(facts)})", {**reply.message, "content": reply.text})
+    text = reply.text or reply.message.get("refusal")
+    yield from _message(f"assistant ({', '.join(facts)})", {**reply.message, "content": text})
 
 
 def _message(title: str, message: Mapping[str, Any]) -> Iterator[str]:

@@ -4,9 +4,8 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from evalstream.comparison import Comparison, compare_sheets, config_differences
+from evalstream.comparison import Comparison, Settings, compare_settings, compare_sheets
 from evalstream.errors import ConfigError
 from evalstream.runs import Run, index_of, select_sheets
 from evalstream.tally import Sheet
@@ -20,16 +19,11 @@ class Side:
     sheets: dict[str, Sheet]
     label: str
 
-    def identity(self, source: str) -> dict[str, Any]:
-        return index_of(self.run).tally.identity.get(source, {})
-
 
 @dataclass
 class Pair:
     comparison: Comparison
-    config: dict[str, tuple[Any, Any]]
-    judges: list[str]
-    """The keys of `config` that belong to a judge."""
+    settings: Settings
     owed: dict[str, int]
 
 
@@ -77,8 +71,10 @@ def refusals(a: Side, b: Side, pairs: dict[str, Pair], least_overlap: float) -> 
         for side, owed in pair.owed.items():
             if owed:
                 yield f"{name}: {side} is incomplete, with {owed:,} episodes owed; resume it first"
-        if pair.judges:
-            yield f"{name}: the judges differ ({', '.join(pair.judges)}); rescore one run with the other's judge"
+        for side in pair.settings.unknown:
+            yield f"{name}: the record of {side}'s settings cannot be read, so the judges may differ"
+        if judges := pair.settings.judges:
+            yield f"{name}: the judges differ ({', '.join(judges)}); rescore one run with the other's judge"
         if found.overlap < least_overlap:
             yield f"{name}: too little overlap: {found.overlap:.0%} of the tasks pair up, under --min-overlap"
         elif found.p_value is None:
@@ -87,16 +83,7 @@ def refusals(a: Side, b: Side, pairs: dict[str, Pair], least_overlap: float) -> 
 
 def _pair(a: Side, ours: str, b: Side, theirs: str) -> Pair:
     first, second = a.sheets[ours], b.sheets[theirs]
-    config = config_differences(a.identity(ours), b.identity(theirs))
-    seats = [*first.plan.seats.items(), *second.plan.seats.items()]
-    prefixes = tuple(f"env.{name}." for name, seat in seats if seat.role == "judge")
-    # A server that reports no root, or was not asked, says nothing either way.
-    config = {key: values for key, values in config.items() if "(the root" not in key or None not in values}
+    settings = compare_settings(index_of(a.run).tally, ours, index_of(b.run).tally, theirs)
     comparison = compare_sheets(first, second)
-    for label, side in (("A", a), ("B", b)):
-        if any(attempt.changes for attempt in index_of(side.run).tally.attempts):
-            comparison.notes.append(f"{label} mixes results from before and after --allow-changes.")
-    judges = [key for key in config if key.startswith(prefixes)]
-    if judges:
-        comparison.notes.append("The judges differ, so the difference may be theirs and not the model's.")
-    return Pair(comparison, config, judges, {"A": first.owed, "B": second.owed})
+    comparison.notes += settings.notes
+    return Pair(comparison, settings, {"A": first.owed, "B": second.owed})

@@ -2,10 +2,11 @@
 
 import argparse
 import math
+import sys
 import typing
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from evalstream.episode_result import EpisodeResult
 from evalstream.errors import ConfigError, nearest
@@ -14,6 +15,17 @@ from evalstream.runs import Run, index_of, open_run, select_sheets
 from launcher.console.text import say
 
 RUN_HELP = "a run folder, or the name of one in outputs/"
+
+
+class _Once(argparse.Action):
+    """Otherwise the last would win unseen, and `--source a --source b` would export b alone."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, values: Any, flag: str | None = None
+    ) -> None:
+        if flag and getattr(namespace, self.dest) not in (self.default, values):
+            parser.error(f"{flag} can be given only once")
+        setattr(namespace, self.dest, values)
 
 
 class Parser(argparse.ArgumentParser):
@@ -25,6 +37,7 @@ class Parser(argparse.ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
+        self.register("action", None, _Once)
 
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{message}; see `{self.prog} --help`")
@@ -54,6 +67,10 @@ def read_run(path: str) -> Run:
     if damaged := index_of(run).reader.damaged:
         listed = ", ".join(map(str, damaged[:20])) + (", ..." if len(damaged) > 20 else "")
         say(f"Skipping damaged line{'s' * (len(damaged) > 1)} {listed} of {run.name}/traces.jsonl; the rest counts")
+        from launcher.config.saved import load_identities
+
+        # One of them may be the record of what the results depend on.
+        index_of(run).tally.identity |= load_identities(index_of(run).folder)
     return run
 
 
@@ -62,14 +79,15 @@ def add_filters(parser: Parser) -> None:
     group.add_argument("--source", metavar="NAME", help="those of one source")
     group.add_argument("--step", metavar="N", type=int, help="those of one step of an online run")
     group.add_argument("--status", choices=["scored", "error", "unfinished"], help="default: scored and error")
-    group.add_argument("--passed", action="store_const", const=True, help="those that passed")
-    group.add_argument("--failed", action="store_const", const=False, dest="passed", help="scored, but did not pass")
+    either = group.add_mutually_exclusive_group()
+    either.add_argument("--passed", action="store_const", const=True, help="those that passed")
+    either.add_argument("--failed", action="store_const", const=False, dest="passed", help="scored, but did not pass")
     group.add_argument("--min-reward", metavar="X", type=number(float))
     group.add_argument("--max-reward", metavar="X", type=number(float))
     group.add_argument("--stop", choices=typing.get_args(Stop), action="append", help="how it ended; may be repeated")
     group.add_argument("--unparsed", action="store_true", help="those from whose reply no answer could be read")
     group.add_argument("--tag", action="append", default=[], help="such as subject=algebra; all must hold")
-    group.add_argument("--limit", metavar="N", type=number(int, 1), help="only the first N")
+    group.add_argument("--limit", metavar="N", type=number(int, 1, sys.maxsize), help="only the first N")
 
 
 def choose(run: Run, flags: argparse.Namespace, *, limited: bool = True) -> Iterator[EpisodeResult]:
@@ -89,7 +107,7 @@ def _fits(episode: EpisodeResult, flags: argparse.Namespace) -> bool:
         and flags.passed in (None, episode.passed)
         and (flags.min_reward is None or reward >= flags.min_reward)
         and (flags.max_reward is None or reward <= flags.max_reward)
-        and (not flags.stop or episode.stop in flags.stop)
+        and (not flags.stop or (episode.status == "scored" and episode.stop in flags.stop))
         and (not flags.unparsed or episode.unparsed)
         and all(tag in episode.tags for tag in flags.tag)
     )
