@@ -32,11 +32,11 @@ class Bench:
         self.repeats = repeats
         self.trials: list[dict[str, Any]] = []
         self._scratch = scratch
-        self._scale = scale
+        self.scale = scale
         self._warm: set[Tool] = set()
 
     def size(self, full: int) -> int:
-        return max(4, round(full * self._scale))
+        return max(4, round(full * self.scale))
 
     def warm(self, tool: Tool) -> None:
         """Install it, and have it write its bytecode and bring its files into memory."""

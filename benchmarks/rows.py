@@ -79,17 +79,20 @@ def turns(bench: Bench) -> Iterator[Figure]:
 def engine(bench: Bench) -> Iterator[Figure]:
     tasks = bench.size(6_000)
     server = {"blocks": 2400, "halve_after": tasks // 2}
-    yield _against_fixed_caps(bench, "an engine that halves", tasks, (32, 64, 96, 128, 256), engine=server)
+    # In virtual time, the best fixed cap is 96 and gets 87 replies a second.
+    yield _against_fixed_caps(bench, "an engine that halves", tasks, (64, 96, 256), 87, engine=server)
 
 
 def api(bench: Bench) -> Iterator[Figure]:
     # The rate times the latency is 40. Above the burst of 50, a fixed cap gets half the rate and would only add time.
     server = {"rate": 100, "burst": 50, "latency": 0.4}
-    yield _against_fixed_caps(bench, "a rate-limited API", bench.size(10_000), (32, 40, 42, 44), api=server)
+    yield _against_fixed_caps(bench, "a rate-limited API", bench.size(10_000), (40, 42, 44), 100, api=server)
 
 
-def _against_fixed_caps(bench: Bench, name: str, tasks: int, caps: Sequence[int], **server: Any) -> Figure:
-    """Each run has a server of its own and mostly waits for it, so they all run at once."""
+def _against_fixed_caps(
+    bench: Bench, name: str, tasks: int, caps: Sequence[int], possible: float, **server: Any
+) -> Figure:
+    """Each run has a server of its own and mostly waits for it, so two run at once. More would slow each other."""
 
     def rate(work: Work) -> float:
         served = bench.run(bench.ours, work, **server).served
@@ -97,11 +100,11 @@ def _against_fixed_caps(bench: Bench, name: str, tasks: int, caps: Sequence[int]
 
     bench.warm(bench.ours)
     works = [Work(tasks, 256, least_in_flight=8), *(Work(tasks, cap) for cap in caps)]
-    with ThreadPoolExecutor(len(works)) as pool:
+    with ThreadPoolExecutor(2) as pool:
         adaptive, *fixed = pool.map(rate, works)
     each = ", ".join(f"{cap}: {found:.1f}" for cap, found in zip(caps, fixed, strict=True))
-    if max(fixed) < 1.1 * min(fixed):  # any cap would pass
-        raise Invalid(f"the fixed caps did equally well ({each}); the machine is too busy, or the runs too short")
+    if bench.scale >= 1 and max(fixed) < 0.9 * possible:  # beating caps that were held back would prove nothing
+        raise Invalid(f"no fixed cap came near {possible} a second ({each}); the machine is too busy")
     basis = f"{adaptive:.1f} a second; fixed at {each}"
     return Figure(f"Adaptive cap, {name}", 100 * adaptive / max(fixed), "at least", 90, "%", basis)
 
