@@ -100,7 +100,7 @@ class Models:
     async def _list(self, seat: Seat, host: Host) -> list[dict[str, Any]]:
         key = host.name, seat.client.model_dump_json(include={"api_key_var", "headers", "headers_from_env"})
         if key not in self._listings:
-            self._listings[key] = await list_models(host, seat.client.wait_for_ready_timeout)
+            self._listings[key] = await list_models(host, seat.client.wait_for_ready_timeout, needed=not seat.model)
         return self._listings[key]
 
     def _hosts(self, seat: Seat, urls: Sequence[str]) -> list[Host]:

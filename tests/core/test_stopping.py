@@ -68,6 +68,11 @@ def test_a_fault_that_no_retry_mends_stops_the_run_without_a_score(ws, status, m
     assert "0.000" not in finished.out
 
 
+def test_a_refused_key_is_named_even_before_the_model_is_known(ws):
+    ws.model.routes["/v1/models"] = lambda raw: failure(401, "Unauthorized")
+    assert "HTTP 401" in ws.eval(ws.taskset(QUIZ), status=1).err
+
+
 def test_nothing_listening_is_named_and_leaves_a_command_to_resume(ws):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

@@ -12,6 +12,8 @@ from evalstream.encoding import loads
 Cause = Literal["rate_limit", "server", "network", "timeout", "deadline", "context", "request", "fatal"]
 PASSING: set[Cause] = {"rate_limit", "server", "network", "timeout"}
 
+KEY_ADVICE = "If it needs a key, name the variable that holds it with --client.api_key_var."
+
 _QUOTA = re.compile(
     r"insufficient[_ ](quota|credits?|funds|balance)|credit balance|billing_hard_limit|billing_not_active",
     re.I,

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any
 from evalstream.config.client import ClientConfig, Sampling
 from evalstream.encoding import dumps
 from orchestrator.client.endpoint import Endpoint
-from orchestrator.client.faults import PASSING, Fault, from_response, room_left, unwanted_field
+from orchestrator.client.faults import KEY_ADVICE, PASSING, Fault, from_response, room_left, unwanted_field
 from orchestrator.client.http import Host, Silence
 from orchestrator.client.pacing import backoff
 from orchestrator.client.replicas import Replicas
@@ -209,8 +210,8 @@ class ModelClient:
 
     def _key_hint(self) -> str:
         if variable := self.config.api_key_var:
-            return f"Check ${variable}."
-        return "If it needs a key, name the variable that holds it with --client.api_key_var."
+            return f"Check ${variable}." if os.environ.get(variable) else f"${variable} is not set."
+        return KEY_ADVICE
 
     def _check_cap(self, completion: Completion, cap: int | None) -> None:
         used = completion.usage.completion_tokens

@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from evalstream.errors import nearest
-from orchestrator.client.faults import Fault
+from orchestrator.client.faults import KEY_ADVICE, Fault
 from orchestrator.client.http import Host
 
 log = logging.getLogger("evalstream")
@@ -16,8 +16,11 @@ _LOADING_SECONDS = 1800.0
 _LISTING_SECONDS = 15.0
 
 
-async def list_models(host: Host, patience: float | None) -> list[dict[str, Any]]:
-    """Wait for the server and return what it lists, which is nothing if it will not say. Raises Fault."""
+async def list_models(host: Host, patience: float | None, *, needed: bool = False) -> list[dict[str, Any]]:
+    """Wait for the server and return what it lists, which is nothing if it will not say. Raises Fault.
+
+    With `needed`, a server that will not say is a Fault too.
+    """
     started, announced = time.monotonic(), False
     while True:
         try:
@@ -31,6 +34,12 @@ async def list_models(host: Host, patience: float | None) -> list[dict[str, Any]
             state, allowed = fault.message, _ABSENT_SECONDS
         else:
             if response.status not in (502, 503, 504):
+                if needed and response.status != 200:
+                    advice = KEY_ADVICE if response.status in (401, 403) else "Does client.base_url end in /v1?"
+                    message = (
+                        f"{host.name} answers HTTP {response.status} when asked for its models, and none is named."
+                    )
+                    raise Fault("fatal", f"{message} {advice}")
                 # A key that may not list models may still call them, so the first call is left to decide.
                 body = response.json() if response.status == 200 else None
                 entries = body.get("data") if isinstance(body, dict) else body
