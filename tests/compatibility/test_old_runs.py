@@ -1,0 +1,52 @@
+"""Run folders of every format version still open, and resume without repeating a call.
+
+A failure here means that users' runs would break. Mend the code, or add a migration; never the folder.
+"""
+
+import shutil
+from pathlib import Path
+
+import evalstream
+from evalstream.records import FORMAT_VERSION
+
+HERE = Path(__file__).parent
+
+
+def test_the_present_format_has_its_folder():
+    assert (HERE / f"v{FORMAT_VERSION}" / "run" / "traces.jsonl").is_file()
+
+
+def test_version_1_opens():
+    run = evalstream.open_run(HERE / "v1" / "run")
+    found = {
+        name: (source["scored"], source["errors"], source["owed"]) for name, source in run.summary["sources"].items()
+    }
+    assert found == {"errands": (1, 1, 2), "dataset": (2, 0, 0), "arithmetic": (2, 0, 0), "lifelong": (2, 0, 1)}
+    [done] = [episode for episode in run.episodes("errands") if episode.status == "scored"]
+    assert [message["role"] for message in done.messages] == [
+        "system",
+        "user",
+        "assistant",
+        "tool",
+        "assistant",
+        "user",
+        "assistant",
+    ]
+
+
+def test_version_1_resumes_from_the_middle_of_its_episodes(ws):
+    shutil.copytree(HERE / "v1", ws.path, dirs_exist_ok=True)
+    shutil.move(ws.path / "run", ws.folder())
+    ws.model.script = lambda request: "yes"
+    ws.eval("@", "eval.toml", "--resume", "outputs/run")
+    asked = sorted(request.last[:12] for request in ws.model.requests)
+    assert asked[:4] == ["Grade stamps", "Is it done?", "Thank you.", "Thank you."]
+    assert [prompt[:7] for prompt in asked[4:]] == ["What is"]
+    sources = ws.summary()["sources"]
+    assert {name: (source["scored"], source["diverged"]) for name, source in sources.items()} == {
+        "errands": (3, 0),
+        "dataset": (2, 0),
+        "arithmetic": (2, 0),
+        "lifelong": (3, 0),
+    }
+    assert [sources[name]["reward"]["mean"] for name in ("errands", "dataset", "arithmetic")] == [1, 0.5, 1]
