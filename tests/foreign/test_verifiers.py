@@ -46,7 +46,7 @@ def as_asked(request, answer):
 
 
 def sums(request):
-    return as_asked(request, {"1": "2", "2": "It makes 4.", "3": "5"}[request.last[8]])
+    return as_asked(request, {"1": "2", "2": "It makes 5."}[request.last[8]])
 
 
 def counting(request):
@@ -92,11 +92,11 @@ def prompts(requests):
 
 def test_a_single_turn_taskset_gets_the_prompts_and_rewards_that_it_gets_under_vf_eval(ws):
     ws.model.script = sums
-    ws.eval("vf-sums", "--env.taskset.harness", "null")
+    ws.eval("vf-sums", "--env.taskset.harness", "null", "--env.taskset.last", "2")
     ours, ws.model.requests = ws.model.requests, []
-    theirs = vf_eval(ws, "vf-sums", "--env.agent.harness.id", "null")
+    theirs = vf_eval(ws, "vf-sums", "--env.agent.harness.id", "null", "--env.taskset.last", "2")
     assert our_scores(ws) == their_scores(theirs)
-    assert [reward for reward, _ in our_scores(ws)] == [0.25, 1, 1.25]
+    assert [reward for reward, _ in our_scores(ws)] == [0, 1.25]
     assert prompts(ours) == prompts(ws.model.requests)
 
 
@@ -127,17 +127,16 @@ def test_a_failing_reward_is_an_error_and_a_limit_is_scored_and_commands_need_su
     assert not ws.model.requests
 
     def script(request):
-        if request.first[8] == "1":
-            return "boom"
-        return tool_call("bash", '{"command": "echo $((2 + 2))"}') | {"usage": None}
+        return {"1": "boom", "3": "call out"}.get(request.first[8]) or tool_call("bash", '{"command": "expr 2 + 2"}')
 
     ws.model.script = script
-    ws.eval("vf-sums", "--env.taskset.last", "2", "--env.agent.max_turns", "2", *UNCONFINED, status=1)
-    failed, limited = sorted(ws.episodes(), key=lambda episode: episode["status"])
+    ws.eval("vf-sums", "--env.agent.max_turns", "2", *UNCONFINED, status=1)
+    limited, failed, fenced = sorted(ws.episodes(), key=lambda episode: (episode.get("error") or {}).get("message", ""))
+    assert fenced["reward"] is None and "may reach only this host" in fenced["error"]["message"]
     assert (failed["reward"], failed["error"]["type"]) == (None, "VerifiersError")
     assert "the grader broke" in failed["error"]["message"]
     assert (limited["stop"], limited["reward"]) == ("max_turns", 0.25)
-    assert len(ws.model.requests) == 3
+    assert len(ws.model.requests) == 4
     assert [request.last.strip() for request in ws.model.requests if request.turn] == ["4"]
 
 
@@ -153,7 +152,7 @@ def test_a_simulated_user_gets_a_seat_and_what_a_reward_runs_is_confined(ws):
     ws.model.script = script
     ws.eval("vf-script", "--env.taskset.harness", "null", "--env.taskset.env.id", "user-sim")
     assert [turn["seat"] for turn in ws.records("turn")] == ["user", "assistant", "user"]
-    assert our_scores(ws) == [(1, {"reward/succeeds": 1, "user_turns": 2})]
+    assert our_scores(ws) == [(1, {"reward/succeeds": 1, "scripted": 3, "user_turns": 2})]
 
 
 INSPECT = """

@@ -11,6 +11,10 @@ class ScriptTask(vf.Task[vf.TaskData]):
         await runtime.write("answer.sh", trace.last_reply.encode())
         return float((await runtime.run(["sh", "answer.sh"], {})).exit_code == 0)
 
+    @vf.metric
+    async def scripted(self, runtime):
+        return float((await runtime.run_uv_script("# /// script\n# dependencies = []\n# ///\nprint(3)")).stdout)
+
 
 class Scripts(vf.Taskset[ScriptTask]):
     def load(self):

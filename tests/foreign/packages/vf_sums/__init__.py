@@ -1,5 +1,8 @@
 """A single-turn taskset, written for verifiers alone."""
 
+import contextlib
+import sys
+
 import verifiers.v1 as vf
 
 __all__ = ["Sums"]
@@ -14,6 +17,9 @@ class SumTask(vf.Task[SumData]):
     async def correct(self, trace):
         if "boom" in trace.last_reply:
             raise ValueError("the grader broke")
+        if "call out" in trace.last_reply:
+            with contextlib.suppress(Exception):  # only the event that a look-up raises; nothing is looked up
+                sys.audit("socket.getaddrinfo", "hosted.invalid", 443, 0, 0, 0)
         return float(str(self.data.answer) in trace.last_reply)
 
     @vf.reward(weight=0.25)
