@@ -1,8 +1,10 @@
 """Run folders written record by record, for what a real run would take too long to bring about."""
 
+import asyncio
 import contextlib
 import itertools
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import Raw
 
@@ -95,7 +97,8 @@ class Stream:
     @contextlib.contextmanager
     def running(self):
         lock = RunLock(self.folder.lock)
-        lock.acquire()
+        with ThreadPoolExecutor(1) as pool:  # Playwright may have a loop running on this thread
+            pool.submit(asyncio.run, lock.acquire()).result()
         try:
             yield
         finally:

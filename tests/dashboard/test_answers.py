@@ -205,6 +205,13 @@ def test_a_comparison_warns_as_the_command_does_when_the_judges_differ(tmp_path,
         assert source["config"] == [["env.judge.model", "j", "kinder"]]
 
 
+def test_a_transcript_says_when_part_of_it_is_lost(tmp_path, ask):
+    stream = Stream(tmp_path / "run")
+    stream.play(0)
+    stream.land(1, turns=["lost"])
+    assert [ask("episode", run="run", source="quiz", task=task)["damaged"] for task in ("t0", "t1")] == [False, True]
+
+
 def test_a_long_log_is_read_from_its_end_in_whole_lines(tmp_path, ask):
     stream = Stream(tmp_path / "run")
     text = "".join(f"línea {number}\n" for number in range(WINDOW // 10))

@@ -53,6 +53,7 @@ def _transcript(key: EpisodeKey, records: list[OfEpisode]) -> dict[str, Any]:
     return {
         "outcome": transcript.outcome and _outcome(transcript.outcome),
         "calls": [_call(call) for call in (*transcript.calls, *transcript.unanswered)],
+        "damaged": transcript.damaged,
         "failed_calls": len(transcript.failures),
         "failures": transcript.failures[-_FAILURES:],
     }

@@ -28,6 +28,7 @@ export const episode = {
         { "data-key": JSON.stringify([source, step, task, rollout]) },
         h(
           "div.transcript",
+          data.damaged && notice("bad", "Part of this episode's record is damaged, and is missing here."),
           transcript(shown, seats, state === "live"),
           state === "live" && !pending && h("p.working", `In progress: ${data.phase}`),
           !calls.length && state !== "live" && empty("No model call is on record"),

@@ -94,6 +94,7 @@ function spending({ usage, timing, reward, metrics }) {
     timing.latency && ["latency", `p50 ${duration(timing.latency.p50)}, p99 ${duration(timing.latency.p99)}`],
     ["time", duration(timing.seconds)],
     usage.timed_out_calls > 0 && ["timed out and drawn again", whole(usage.timed_out_calls)],
+    usage.abandoned_calls > 0 && ["calls unanswered when time ran out", whole(usage.abandoned_calls)],
     usage.lowered_caps > 0 && ["token cap lowered", whole(usage.lowered_caps)],
     ...Object.entries(metrics).map(([name, mean]) => [name, brief(mean)]),
   ]);
