@@ -47,9 +47,15 @@ def test_a_hand_has_a_headline_for_the_play_and_chips_for_the_result(position, c
 
 @pytest.mark.parametrize(
     ("reply", "move"),
-    [("**Call**.", "call"), ("Call or fold?\nThey bet, so I fold\n", "fold"), ("call or fold", None), ("recall", None)],
+    [
+        ("**Call**.", "call"),
+        ("Call or fold?\nThey bet, so I fold\n", "fold"),
+        ("call or fold", None),
+        ("recall", None),
+        ("**I call.**\n\nA King should never fold.", "call"),
+    ],
 )
-def test_a_move_is_the_one_choice_on_the_last_line(reply, move):
+def test_a_move_is_the_one_choice_that_is_declared_or_on_the_last_line(reply, move):
     assert read_move(reply, ("call", "fold")) == move
 
 

@@ -4,7 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from evalstream.errors import EpisodeError
 from evalstream.messages import Reply
@@ -17,18 +17,40 @@ T = TypeVar("T")
 
 _BOX_OR_BRACE = re.compile(r"\\(?:boxed|fbox)\s*\{|\\.|[{}]", re.DOTALL)
 _LABEL = re.compile(
-    r"\banswer[*_ \t]{0,8}(?:[:：]|is\b[*_ \t]{0,8}:?)(?:[*_]{1,3}(?=\s))?"
-    r"|<answer>"
-    r"|^[#*_ \t]{0,8}(?:final )?answer[*_ \t]{0,8}$"
+    r"(?:\b(?:answer|(?:correct|right|best) (?:option|choice))|答案)[*_ \t]{0,8}"
+    r"(?:[:：=]|-(?= )|(?P<verb>(?:to th(?:e|is) (?:question|problem) )?(?:is|(?:would|should|must) be)\b|是)"
+    r"[*_ \t]{0,8}:?)(?:[*_]{1,3}(?=\s))?"
+    r'|"(?:final[_ ])?answer"[ \t]{0,8}:[ \t]{0,8}(?:"(?P<string>(?:[^"\\\n]|\\.){0,2000})"|(?P<value>[\w.+-]{1,99}))'
+    r"|<answer>(?:(?P<tagged>(?:(?!<answer>)[\s\S]){0,2000}?)</answer>)?"
+    r"|^[^\w\n]{0,8}(?:final )?answer[*_ \t]{0,8}$"
     r"|^[ \t]{0,8}####(?=[ \t]{0,8}[-−$]{0,2}[\d.,/]{1,40}[ \t]{0,8}$)",  # GSM8K's mark, but not a Markdown heading
     re.IGNORECASE | re.MULTILINE,
 )
+# "To check the answer:" and "the answer is correct" speak of an answer that was given before.
+_REMARK_BEFORE = re.compile(
+    r"\b(?:this|that|(?:verify|check|confirm|explain|of)(?:ing)? (?:the|my|our))(?: final)? $", re.IGNORECASE
+)
+_REMARK_AFTER = re.compile(
+    r"\s*(?:(?:indeed|also|thus|therefore) )?(?:correct|right|consistent|reasonable|valid|verified|confirmed"
+    r"|supported|based|derived|rounded|given|in|because|not)\b",
+    re.IGNORECASE,
+)
 _WORDS_IN_LATEX = re.compile(r"\\(?:text(?:bf|it|rm|tt)?|math(?:bf|rm|it)|mbox)\s*\{([^{}]*)\}")
-_FIRST_LINE = re.compile(r"(?:\s|\\\[|\$\$)*(.*)")
+_FIRST_LINE = re.compile(r"(?:\s|\\\[|\$\$|```\w*\n)*(.*)")
 
 
 class GoldError(EpisodeError):
     """The gold answer is not one that the grader can read. That is a fault of the data, so it is never a zero."""
+
+
+class Label(NamedTuple):
+    """A place where a reply says that its answer follows."""
+
+    line: str
+    rest: str
+    """The line, and all of the reply after it."""
+    firm: bool
+    """It is a heading or a field, such as "Answer:", and not a phrase that any sentence might hold."""
 
 
 def spoken(reply: str) -> str:
@@ -46,12 +68,13 @@ def accepted(gold: Gold) -> list[str]:
 
 
 def boxed(text: str) -> str | None:
-    """What the last complete \\boxed{} holds."""
+    """What the last complete \\boxed{} holds. An empty one is only a mention of the format."""
     found = None
     starts: list[int] = []  # of the open braces: where a box's contents begin, or 0 for any other
     for token in _BOX_OR_BRACE.finditer(text):
         if token[0] == "}":
-            if starts and (start := starts.pop()):
+            start = starts.pop() if starts else 0
+            if start and start > (found or (0,))[0] and text[start : token.start()].strip():
                 found = start, token.start()
         elif token[0] != "\\{" and token[0].endswith("{"):
             starts.append(0 if token[0] == "{" else token.end())
@@ -60,10 +83,26 @@ def boxed(text: str) -> str | None:
 
 def labelled(text: str) -> str | None:
     """The rest of the line after the last "Answer:", "the answer is", "<answer>" or "####"."""
-    if (label := last(_LABEL.finditer(text))) is None:
+    return (label.line or None) if (label := last_label(text)) else None
+
+
+def last_label(text: str) -> Label | None:
+    labels = list(_LABEL.finditer(text))
+    if not labels:
         return None
-    line = _FIRST_LINE.match(text, label.end())
-    return (line[1].partition("</answer>")[0].strip() or None) if line else None
+    found = next((label for label in reversed(labels) if not _is_remark(label)), labels[-1])
+    if (enclosed := found["string"] or found["value"] or found["tagged"]) is not None:
+        return Label(enclosed.strip(), enclosed, firm=True)
+    line = _FIRST_LINE.match(text, found.end())
+    assert line is not None
+    firm = not (found["verb"] or _is_remark(found))
+    return Label(line[1].partition("</answer>")[0].strip(), text[line.start(1) :], firm)
+
+
+def after_box(text: str) -> str | None:
+    """The line of an "Answer:" that comes after the last box, and so may take it back."""
+    label = last_label(text[max(text.rfind("\\boxed"), text.rfind("\\fbox"), 0) :])
+    return label.line if label and label.firm else None
 
 
 def without_text_commands(latex: str) -> str:
@@ -76,6 +115,13 @@ def last(items: Iterable[T]) -> T | None:
 
 def verdict(answer: str | None, right: bool = False) -> Score:
     return Score(0.0, unparsed=True) if answer is None else Score(float(right), answer=answer)
+
+
+def _is_remark(label: re.Match[str]) -> bool:
+    text, start = label.string, label.start()
+    if label[0][0].isalpha() and _REMARK_BEFORE.search(text, max(0, start - 30), start):
+        return True
+    return bool(label["verb"] and _REMARK_AFTER.match(text, label.end()))
 
 
 def _as_text(gold: object) -> str:

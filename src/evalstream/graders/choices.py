@@ -8,8 +8,9 @@ from evalstream.graders.answers import (
     Gold,
     GoldError,
     accepted,
+    after_box,
     boxed,
-    labelled,
+    last_label,
     spoken,
     verdict,
     without_text_commands,
@@ -17,12 +18,14 @@ from evalstream.graders.answers import (
 from evalstream.score import Score
 
 _DECORATION = re.compile(r"\\[()\[\]]|[*_`$\"“”{}]")
-_OPENING = re.compile(r"(?:(?:option|choice|letter)\s+)?[(\[']?(?P<letter>[a-z])(?![\w-]|'\w)(?P<rest>.*)", re.I)
+_OPENING = re.compile(r"(?:(?:option|choice|letter)\s+)?[(\['<]?(?P<letter>[a-z])(?![\w+#-]|'\w)(?P<rest>.*)", re.I)
 _SECOND_LETTER = re.compile(
     r"[)\]']?\s*(?:[,/&+;]\s*|\(?\s*(?=or|and))*(?:(?i:or|and|maybe|possibly|perhaps|option|choice)\s+){0,3}"
     r"[(\[]?(?:[A-Za-z](?=\s*(?:[)\].,/]|$|or\b|and\b))(?!\.\w)|[B-HJ-Z](?= is\b| too\b))"
 )
 _LATER_HEDGE = re.compile(r"\bor\s+(?:(?:maybe|possibly|perhaps|option)\s+)?(?:\(?[A-Z][).]|[A-Z]$)")
+_ENDORSED = re.compile(r"[)\]]? is (?:the )?(?:correct|right|best)\b")
+_REJECTED = re.compile(r"\bis (?:wrong|incorrect|not (?:correct|right))\b")
 _REASON = re.compile(r"\s+(?:because|since|as|is|which)\b")
 
 
@@ -35,7 +38,7 @@ def multiple_choice(reply: str, gold: Gold, choices: Sequence[str] | None = None
     letters = string.ascii_uppercase[: len(choices) if choices else None]
     golds = {_gold(text, letters) for text in accepted(gold)}
     text = spoken(reply)
-    marked = boxed(text) or labelled(text)
+    marked = _marked(text, choices or ())
     lines = [marked] if marked else [line for line in text.split("\n") if line.strip()]
     if not marked and len(lines) > 1:
         # The last line of a list of all the choices is no answer, so only a lone lettered line counts.
@@ -46,11 +49,23 @@ def multiple_choice(reply: str, gold: Gold, choices: Sequence[str] | None = None
     return verdict(letter if letter and letter in letters else None, letter in golds)
 
 
+def _marked(text: str, choices: Sequence[str]) -> str | None:
+    if box := boxed(text):
+        later = after_box(text)
+        return later if later and _pick(later, choices, marked=True) else box
+    if (label := last_label(text)) is None:
+        return None
+    # "Answer:" above a list of the choices does not pick the first of them.
+    opening = [_plain(line[:2000]) for line in label.rest.split("\n", 2)[:2]]
+    is_list = [line.lstrip("(")[:2].replace(")", ".") for line in opening] == ["A.", "B."]
+    return None if is_list and f"\n{label.line}" in text else label.line.partition("\n")[0]
+
+
 def _pick(line: str, choices: Sequence[str], marked: bool) -> str | None:
     line = _plain(line[:2000])
     texts = [_plain(str(choice)).casefold() for choice in choices]
     found = _OPENING.match(line)
-    if found and not found["rest"].strip(")]'.: "):
+    if found and not re.search(r"[\w?]", found["rest"]):
         return found["letter"].upper()
     if texts.count(line.casefold()) == 1:
         return string.ascii_uppercase[texts.index(line.casefold()) % 26]
@@ -61,7 +76,9 @@ def _pick(line: str, choices: Sequence[str], marked: bool) -> str | None:
         return letter
     if _SECOND_LETTER.match(rest) or _LATER_HEDGE.search(rest):
         return None
-    if re.match(r"[)\]]|[.:,](?!\w)|\s+[-–—(]", rest):
+    if not marked and _REJECTED.search(rest.lstrip(")].: ").partition(". ")[0]):
+        return None
+    if _ENDORSED.match(rest) or re.match(r"[)\]]|[.:,](?!\w)|\s+[-–—(]", rest):
         return letter
     # "A" and "I" also begin sentences.
     is_word = letter in "AI" and not _REASON.match(rest)

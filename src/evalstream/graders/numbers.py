@@ -9,9 +9,10 @@ from evalstream.graders.answers import (
     Gold,
     GoldError,
     accepted,
+    after_box,
     boxed,
-    labelled,
     last,
+    last_label,
     spoken,
     verdict,
     without_text_commands,
@@ -30,10 +31,14 @@ _NUMBER = re.compile(
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
 _RESPELLINGS: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
+    (re.compile(r"(?<=\d) [–—] (?=\d+ [a-z]+ )"), "; "),  # a dash before an explanation
     (re.compile(r"[−–]"), "-"),
-    (re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,|[\u00a0\u2009\u202f'’])(?=\d{3}(?!\d))"), ","),
+    (re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,|[_\u00a0\u2009\u202f'’])(?=\d{3}(?!\d))"), ","),
     (re.compile(r"(?<![\d.,/])[1-9]\d{0,2}(?: \d{3}(?![\d/-])){1,100}"), lambda found: found[0].replace(" ", ",")),
     (re.compile(r"\\[dt]?frac\s?(?:\{(-?\d+)\}|(\d))\s?(?:\{(\d+)\}|(\d))"), r" \1\2/\3\4"),
+    (re.compile(r"(?<=\d) / (?=\d)"), "/"),
+    (re.compile(r"(?<=\d):00\b"), ""),  # a whole hour
+    (re.compile(r"\\(?:displaystyle|q?quad|approx)(?![a-z])"), " "),
     (re.compile(r"-(?: (?=\d+/\d)|\*\*)"), "-"),
     (re.compile(r"\^\{?\\circ\}?|\\[ ,;!()\[\]]|\*\*|__|`"), " "),
     (re.compile(r"(?<=[a-zA-Z]) ?(?:\^\{?[23]\}?|[²³])"), ""),  # the power of a unit, as in m^2
@@ -43,45 +48,75 @@ _RESPELLINGS: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]]
 _LONGEST_SENTENCE = 2000
 _BARE_INTEGER = re.compile(r"-?[0-9]{1,18}")  # most gold answers are, and need none of the reading below
 _ASIDE = re.compile(r"(?<=[\w%]) \([^()]*\)")
+_DENIED = re.compile(r"\bnot [$€£¥₹]?-?\d[\d,./]*")
+_REASON = re.compile(r"\b(?:because|since)\b")
+_CIRCUMSTANCE = re.compile(r"\W*(?:after|in|for|the|with|if|at|on|by|from|all|when)\W*", re.IGNORECASE)
+_MULTIPLE = re.compile(r"k\b| (?:thousand|[mb]illion)\b", re.IGNORECASE)
+_MULTIPLES = {"k": 10**3, "thousand": 10**3, "million": 10**6, "billion": 10**9}
 _HEDGE = re.compile(r"(?: [a-z]+)?[$,]* \(?or (?:(?:maybe|possibly|perhaps) )?\$?")
 _FORMULA = re.compile(r"[\\^√π!]|\b(?:pi|[einxyz])\b")
 # What may stand beside a gold number: not "(5)" or "5-" for minus five, "2 million", or a fraction turned date.
 _UNITS = re.compile(r"(?!.*\b(?:k|thousand|[mb]illion)\b)[\w\s$€£¥₹%°./+']*", re.IGNORECASE | re.DOTALL)
-_FORMULA_BEFORE = re.compile(r"(?:\^\{?|\\sqrt ?\{?|sqrt\(|√|\d[,.])$")
-_FORMULA_AFTER = re.compile(r"\^|\s?(?:\\(?:sqrt|pi)|[√π])|,\d|\.\d| ?[-+*×] ?\d| to \d")
+_FORMULA_BEFORE = re.compile(r"(?:\^\{?|\\sqrt ?\{?|sqrt\(|√|\d[,.:])$")
+_FORMULA_AFTER = re.compile(r"\^|\s?(?:\\(?:sqrt|pi)|[√π])|[,.:]\d| ?[-+*×] ?\d| to \d")
 
 
 def numeric(reply: str, gold: Gold, *, tolerance: float = 0.0) -> Score:
     """Compare the reply's final number with the gold one, by value: `$1,250.00` is 1250.
 
-    The number is the one in the last `\\boxed{}`, else the one after the last "Answer:" or "the answer is",
-    else the last in the reply. `tolerance` is the largest error allowed, as a share of the gold answer.
+    The number is the one in the last `\\boxed{}`, unless a later "Answer:" gives another; else the one after the last
+    "Answer:" or "the answer is"; else the last in the reply. `tolerance` is the largest error allowed, as a share
+    of the gold answer.
     """
     golds = [_gold(text) for text in accepted(gold)]
     if (found := _final_number(spoken(reply))) is None:
         return verdict(None)
-    value = _value(found)
+    values = [_value(found)]
+    if multiple := _MULTIPLE.match(found.string, found.end()):  # "million" may also be the unit that was asked for
+        values.append(values[0] * _MULTIPLES.get(multiple[0].strip().lower(), 1))
     if not tolerance:
-        return verdict(found[0].strip(), value in golds)
+        return verdict(found[0].strip(), any(value in golds for value in values))
     margin = Fraction(str(tolerance))
-    return verdict(found[0].strip(), any(abs(Fraction(value) - one) <= margin * abs(Fraction(one)) for one in golds))
+    near = (abs(Fraction(value) - one) <= margin * abs(Fraction(one)) for one in golds for value in values)
+    return verdict(found[0].strip(), any(near))
 
 
 def _final_number(text: str) -> re.Match[str] | None:
     if not text or _BARE_INTEGER.fullmatch(text):
         return _NUMBER.match(text)
-    if (box := boxed(text)) is not None:
-        return _only_number(_respelt(box).rpartition("=")[2])
-    sentence = re.split(r"(?<=[^\s.])\.\s+(?=\D)", (labelled(text) or "")[:_LONGEST_SENTENCE], maxsplit=1)[0]
-    for emphasised in reversed(re.findall(r"(?<= )\*\*([^*]+)\*\*", sentence) if " or " not in sentence else []):
-        if found := _only_number(_respelt(emphasised)):
+    if box := boxed(text):
+        found = _only_number(_respelt(box).rpartition("=")[2])
+        later = _NUMBER.finditer(_respelt((after_box(text) or "")[:_LONGEST_SENTENCE]))
+        if not (values := list(map(_value, later))) or (found and _value(found) in values):
             return found
-    sentence = _ASIDE.sub("", _respelt(sentence)).rpartition("=")[2]
-    if numbers := list(_NUMBER.finditer(sentence)):
-        # "about 18, for 9 eggs" leads with its answer, where "she sells 9 eggs for $18" ends with it.
-        return _unless_unclear(numbers[0 if len(sentence[: numbers[0].start()].split()) <= 1 else -1])
-    found = last(_NUMBER.finditer(_respelt(text)))
+    if label := last_label(text):
+        sentence = re.split(r"(?<=[^\s.])\.\s+(?=\D)", label.line[:_LONGEST_SENTENCE], maxsplit=1)[0]
+        if _NUMBER.search(claim := _REASON.split(sentence)[0]):
+            sentence = claim
+        if found := _emphasised(sentence):
+            return found
+        sentence = _ASIDE.sub("", _DENIED.sub("", _respelt(sentence))).rpartition("=")[2]
+        if numbers := list(_NUMBER.finditer(sentence)):
+            # "about 18, for 9 eggs" leads with its answer, where "she sells 9 eggs for $18" ends with it.
+            lead = sentence[: numbers[0].start()]
+            return _unless_unclear(numbers[0 if len(lead.split()) <= 1 and not _CIRCUMSTANCE.fullmatch(lead) else -1])
+        if label.firm:  # the working above "Answer: none" is no answer
+            text = label.rest
+    closing = re.split(r"\n|(?<=[^\s.])\.\s+(?=\D)", text[-_LONGEST_SENTENCE:])[-1]
+    if found := _emphasised(closing.rpartition("=")[2]):
+        return found
+    if "(" in closing and _NUMBER.search(claim := _ASIDE.sub("", closing)):
+        text = text.removesuffix(closing) + claim
+    found = last(_NUMBER.finditer(_DENIED.sub("", _respelt(text))))
     return found and _unless_unclear(found)
+
+
+def _emphasised(sentence: str) -> re.Match[str] | None:
+    """The last number in bold, as in "She makes **$18** in 2 days"."""
+    for bold in reversed(re.findall(r"(?<= )(?<!not )\*\*([^*]+)\*\*", sentence) if " or " not in sentence else []):
+        if not bold.lower().startswith("step") and (found := _only_number(_respelt(bold))):
+            return found
+    return None
 
 
 def _unless_unclear(found: re.Match[str]) -> re.Match[str] | None:

@@ -10,6 +10,11 @@ from evalstream.score import Score
 
 _TRIES = 3
 _KEPT_CHARACTERS = 2000
+_WORDS = dict.fromkeys(["pass", "passed", "yes", "correct"], 1) | dict.fromkeys(
+    ["fail", "failed", "no", "incorrect"], 0
+)
+_LOOSE_LABEL = r"\b(?:verdict|grade|score)\S{0,20}?\W{1,99}(?:is\W{1,9})?"
+_PLAIN_LABEL = r"\b(?:verdict|grade|score)(?: ?:\s*| is )"
 
 
 class JudgeError(EpisodeError):
@@ -45,24 +50,41 @@ async def judge(
         for _ in range(_TRIES):
             said = await chat.say(prompt)
             cut_off = chat.reply is not None and chat.reply.finish_reason == "length"
-            if not cut_off and (reward := read_verdict(said, code, scale)) is not None:
+            if not cut_off and (reward := read_verdict(said, code, scale, answer)) is not None:
                 return Score(reward, answer=answer[-_KEPT_CHARACTERS:], info={"judge": said[-_KEPT_CHARACTERS:]})
             chat.reject()
     cause = f"was cut off (see env.{seat}.sampling.max_completion_tokens)" if cut_off else f"ended {said[-300:]!r}"
-    raise JudgeError(f"the judge gave no readable verdict in {_TRIES} tries; its last reply {cause}")
+    raise JudgeError(
+        f"the judge gave no readable verdict in {_TRIES} tries; its last reply {cause}. It must end with the line "
+        f"that its prompt asks for, such as 'VERDICT-{code}: {scale or 'pass'}'."
+    )
 
 
-def read_verdict(said: str, code: str, scale: int | None) -> float | None:
-    """None unless there is a verdict, and every verdict agrees."""
-    value = r"(pass|fail)(?:ed)?" if scale is None else rf"(\d{{1,9}})(?:\.0+)?(?: ?(?:/|out of) ?{scale})?"
-    pattern = rf"verdict[- ]{code}(?: ?:\s*| ){value}[ .]*$"
-    given = set(re.findall(pattern, re.sub(r"[*_`\"\r]", "", said).lower(), re.MULTILINE))
-    if len(given) != 1:
+def read_verdict(said: str, code: str, scale: int | None, answer: str = "") -> float | None:
+    """None unless there is a verdict, and every verdict agrees.
+
+    Small models drop the code. Their verdict counts unless `answer` spells the same one, for them to have quoted.
+    """
+    said = _undecorated(said)
+    if re.search(coded := rf"verdict[- ]{code}", said):
+        given = _points(said, rf"{coded}(?: ?:\s*| )", scale)
+    else:
+        given = _points(said, _PLAIN_LABEL, scale) or _points(said, r"\A", scale, r"[ .!]*\Z")
+        answer = _undecorated(answer)
+        if given & (_points(answer, _LOOSE_LABEL, scale, r"\b") | _points(answer, "^", scale)):
+            return None
+    if len(given) != 1 or (points := given.pop()) > (scale or 1):
         return None
-    if scale is None:
-        return float(given == {"pass"})
-    points = int(given.pop())
-    return points / scale if points <= scale else None
+    return points / (scale or 1)
+
+
+def _points(text: str, before: str, scale: int | None, after: str = r"[ .!]*$") -> set[int]:
+    value = f"({'|'.join(_WORDS)})" if scale is None else rf"(\d{{1,9}})(?:\.0+)?(?: ?(?:/|out of) ?{scale})?"
+    return {int(_WORDS.get(one, one)) for one in re.findall(before + value + after, text, re.MULTILINE)}
+
+
+def _undecorated(text: str) -> str:
+    return re.sub(r"[*_`\"\r]", "", text).lower().strip()
 
 
 def _prompt(texts: dict[str, str | None], rubric: str, code: str, scale: int | None) -> str:

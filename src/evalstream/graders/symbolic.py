@@ -4,7 +4,16 @@ import re
 from collections.abc import Coroutine
 from typing import Any
 
-from evalstream.graders.answers import Gold, GoldError, accepted, boxed, labelled, spoken, verdict
+from evalstream.graders.answers import (
+    Gold,
+    GoldError,
+    accepted,
+    boxed,
+    last_label,
+    spoken,
+    verdict,
+    without_text_commands,
+)
 from evalstream.graders.checker import CutOff, check
 from evalstream.score import Score
 
@@ -25,12 +34,15 @@ def maths(reply: str, gold: Gold, *, seconds: float = 5.0) -> Coroutine[Any, Any
 
 async def _grade(text: str, golds: list[str], seconds: float) -> Score:
     box = boxed(text)
-    if not text or box == "":
+    if not text:
         return verdict(None)
-    if box is not None and all(map(_INTEGER.fullmatch, [box, *golds])):
-        return verdict(box, int(box) in map(int, golds))
+    if box and all(map(_INTEGER.fullmatch, [bare := without_text_commands(box).strip(), *golds])):
+        return verdict(box, int(bare) in map(int, golds))
     # math-verify would gather several boxes into a set, and would prefer an earlier "final answer" to the last.
-    line = None if box is not None else labelled(text)
+    label = None if box else last_label(text)
+    line = label.line if label else None
+    if label and label.firm:  # the working above "Answer: unknown" is no answer
+        text = label.rest
     try:
         unread, answer, right = await check(_COMPARE, golds, box, line, "" if box else text, seconds=seconds)
     except CutOff:

@@ -1,6 +1,7 @@
 """The part of the maths grader that runs in the checker's process, which alone imports math-verify."""
 
 import logging
+import math
 import re
 from typing import Any
 
@@ -20,8 +21,18 @@ def compare(golds: list[str], box: str | None, line: str | None, text: str) -> t
         if not parsed:
             return gold, None, False
     given = _latex(box) if box is not None else (_sentence(line) if line else []) or _sentence(text)
-    right = any(math_verify.verify(parsed, given, timeout_seconds=None) for parsed in expected)
+    if not given and line and (word := re.fullmatch(r"\W*([A-Za-z]+)\W*", line)):
+        given = _latex(f"\\text{{{word[1]}}}") if any("\\text" in gold for gold in golds) else []
+    right = any(math_verify.verify(one, given, float_rounding=_places(one), timeout_seconds=None) for one in expected)
     return None, str(given[-1]) if given else None, right or box in golds
+
+
+def _places(gold: list[Any]) -> int:
+    """math-verify rounds decimals to six places, at which all small numbers are equal."""
+    try:
+        return max(6, 3 - math.floor(math.log10(abs(float(gold[0])))))
+    except (TypeError, ValueError, OverflowError):
+        return 6
 
 
 def _sentence(text: str) -> list[Any]:
@@ -35,6 +46,7 @@ def _sentence(text: str) -> list[Any]:
 def _latex(expression: str) -> list[Any]:
     if delimited := _DELIMITED.fullmatch(expression):
         expression = next(filter(None, delimited.groups()))
+    expression = re.sub(r"√ ?(\d+|[a-z]|\([^()]*\))", r"\\sqrt{\1}", expression)
     return _parse(f"$\\boxed{{{' '.join(expression.split())}}}$", [math_verify.LatexExtractionConfig()])
 
 

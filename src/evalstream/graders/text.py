@@ -3,10 +3,21 @@
 import re
 import unicodedata
 
-from evalstream.graders.answers import Gold, accepted, boxed, labelled, last, spoken, verdict, without_text_commands
+from evalstream.graders.answers import (
+    Gold,
+    accepted,
+    after_box,
+    boxed,
+    labelled,
+    last,
+    spoken,
+    verdict,
+    without_text_commands,
+)
 from evalstream.score import Score
 
 _WRAPPERS = ("**", "**"), ("*", "*"), ("`", "`"), ('"', '"'), ("'", "'"), ("$", "$"), ("\\(", "\\)")
+_BOLD_SENTENCE = re.compile(r"(?:\*\*)?([^*]+)\*\*\. (?!Or\b)")  # "**Paris**. It lies on the Seine."
 _TYPOGRAPHY = str.maketrans("‘’“”−", "''\"\"-")
 # Scripts from Thai on, such as Chinese, put no space between words, so any neighbour may touch them.
 _LETTER = r"[^\W_\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\ud7ff]"
@@ -19,9 +30,14 @@ def exact(reply: str, gold: Gold, *, case_sensitive: bool = False) -> Score:
     """
     golds = {_folded(_bare(one), case_sensitive) for one in accepted(gold)}
     text = spoken(reply)
-    box = boxed(text)
-    answer = _bare(without_text_commands(box) if box is not None else labelled(text) or text)
-    for candidate in (answer, _bare(text)):
+    if box := boxed(text):
+        box, later = without_text_commands(box).replace("\\ ", " ").strip(), after_box(text)
+        line = later if later and box.casefold() not in later.casefold() else box
+    else:
+        line = labelled(text) or text
+    answer = _bare(line)
+    bold = _BOLD_SENTENCE.match(line) if line != text else None
+    for candidate in (answer, _bare(text), *([_bare(bold[1])] if bold else [])):
         if _folded(candidate, case_sensitive) in golds:
             return verdict(candidate, True)
     return verdict(answer or None)
@@ -52,11 +68,13 @@ def regex(reply: str, gold: Gold, pattern: str | re.Pattern[str], *, case_sensit
 def _bare(text: str) -> str:
     text = text.translate(_TYPOGRAPHY).strip()
     for _ in range(4):  # as deep as wrappers are nested in practice
-        text = text.removesuffix(".").rstrip() or text
+        if text.count("**") == 1:  # the emphasis began before the label
+            text = text.removesuffix("**") or text
+        text = text.removesuffix(".").removesuffix("。").rstrip() or text
         for opening, closing in _WRAPPERS:
             if text.startswith(opening) and text.endswith(closing):
                 text = text[len(opening) : -len(closing)].strip() or text
-    return text.removesuffix("**") if text.count("**") == 1 and text != "**" else text
+    return text
 
 
 def _folded(text: str, case_sensitive: bool) -> str:

@@ -77,6 +77,9 @@ def prompt(card: str, moves: tuple[str, ...], choices: tuple[str, str]) -> str:
 
 
 def read_move(reply: str, choices: tuple[str, str]) -> str | None:
-    """The one choice that the reply's last line names."""
+    """The one choice that the reply declares, as in "I bet.", else the one that its last line names."""
+    declaration = rf"(?:^|[.!:,] )i ({'|'.join(choices)})(?=[.!,]|\s*$| because\b)"
+    if len(declared := set(re.findall(declaration, re.sub(r'[*_"“”]', "", reply.lower()), re.MULTILINE))) == 1:
+        return str(declared.pop())
     named = set(re.findall(r"[a-z]+", reply.strip().rpartition("\n")[2].lower())).intersection(choices)
     return named.pop() if len(named) == 1 else None
