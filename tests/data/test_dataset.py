@@ -52,6 +52,20 @@ def test_row_text_is_never_read_as_a_template(dataset):
     ]
 
 
+def test_a_gold_answer_that_no_reply_could_match_is_read_or_refused(dataset):
+    assert golds(dataset([{"question": "q", "answer": "(B)"}])) == [("multiple_choice", "(B)")]
+    assert golds(dataset([{"question": "q", "answer": "Add.\n#### 4"}], grader="contains")) == [("contains", "4")]
+    chat = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "<think>hm</think>4"}]
+    assert golds(dataset([{"chat": chat}], messages_field="chat")) == [("numeric", "4")]
+    with pytest.raises(ConfigError, match=r"line 1.*maths or numeric"):
+        golds(dataset([{"question": "q", "answer": r"So it is \boxed{3}."}]))
+    listed = """question,answer\nq,"['UK', 'Britain']"\n"""
+    with pytest.raises(ConfigError, match=r"line 2.*one text or a list"):
+        golds(dataset(listed))
+    [task] = dataset(listed, grader="exact", tag_fields=["answer"]).tasks()
+    assert (task["answers"], task.tags) == (["['UK', 'Britain']"], ["answer=UK", "answer=Britain"])
+
+
 def test_the_grader_follows_each_gold_answer_unless_one_is_named(dataset):
     rows = [{"question": "q", "answer": answer} for answer in (0, "$1,250", "x\n#### 4", "Paris", "1,2,3", ["a", "b"])]
     assert [grader for grader, *_ in golds(dataset(rows))] == ["numeric"] * 3 + ["exact"] * 3

@@ -3,6 +3,6 @@
 from evalstream.data.downloads import download
 from evalstream.data.formats import read_file
 from evalstream.data.hub import read_hub
-from evalstream.data.rows import Row
+from evalstream.data.rows import Row, as_text
 
-__all__ = ["Row", "download", "read_file", "read_hub"]
+__all__ = ["Row", "as_text", "download", "read_file", "read_hub"]

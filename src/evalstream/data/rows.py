@@ -46,6 +46,8 @@ class Row:
         return ConfigError(f"{self.where}: {message}")
 
     def _find(self, column: str) -> Any:
+        if column in self.fields:
+            return self.fields[column]
         value = self._within(self.fields, column)
         if value is _ABSENT and "." in column:
             value = self.fields

@@ -6,8 +6,7 @@ import string
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from evalstream.data import Row
-from evalstream.data.rows import as_text
+from evalstream.data import Row, as_text
 
 AnswerFormat = Literal["letter", "text", "index0", "index1"]
 
@@ -40,6 +39,19 @@ def read_messages(row: Row, column: str) -> list[dict[str, Any]]:
     return messages
 
 
+def text_in(message: dict[str, Any]) -> str:
+    content = message["content"] or ""
+    if isinstance(content, str):
+        return content
+    return "".join(as_text(part.get("text")) for part in content if isinstance(part, dict))
+
+
+def list_in_cell(row: Row, value: Any) -> list[str] | None:
+    """The texts in a CSV cell that spells a list of them."""
+    items = _literal(value) if row.delimiter and value.startswith(("['", '["')) else None
+    return items if isinstance(items, list) and all(isinstance(item, str) for item in items) else None
+
+
 def read_choices(row: Row, columns: str | Sequence[str]) -> list[str]:
     cells = (
         _list(row, columns, 'choices, such as ["red", "blue"]')
@@ -56,6 +68,8 @@ def read_choices(row: Row, columns: str | Sequence[str]) -> list[str]:
 
 def read_golds(row: Row, column: str) -> list[str]:
     value = row[column]
+    if isinstance(value, str) and (gold := value.strip()):
+        return [gold]
     golds = [as_text(one).strip() for one in (value if isinstance(value, list) else [value])]
     if not golds or not all(golds):
         raise row.error(f"the column {column!r} is empty")
@@ -91,6 +105,8 @@ def as_letter(row: Row, gold: str, choices: list[str], form: AnswerFormat | None
 
 def is_number(row: Row, gold: str) -> bool:
     """Or a worked solution in GSM8K's format, which ends with one."""
+    if gold.isdecimal():
+        return True
     if _NO_VALUE.fullmatch(gold):
         raise row.error(f"the answer {gold!r} marks a missing value. If it is meant, set env.taskset.grader to exact.")
     return bool(_NUMBER.fullmatch(gold.rpartition("####")[2].strip()))

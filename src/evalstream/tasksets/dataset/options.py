@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 from evalstream import ConfigError, Operational, Taskset
-from evalstream.data.rows import folded
 from evalstream.tasksets.dataset.cells import AnswerFormat
-from evalstream.tasksets.dataset.template import columns_of
+from evalstream.tasksets.dataset.template import columns_of, names
 
 Grader = Literal["auto", "numeric", "exact", "contains", "regex", "multiple_choice", "maths", "math", "judge"]
 
@@ -123,10 +122,9 @@ class DatasetOptions(Taskset):
             self._check_pattern()
 
     def _check_template(self) -> None:
-        named = set(map(folded, columns_of(self.prompt_template)))
-        if self.prompt_template is not None and not named:
+        if self.prompt_template is not None and not columns_of(self.prompt_template):
             raise _fault("prompt_template", "this names no column; write one in single braces, as in {question}")
-        if folded(self.answer_field) in named:
+        if names(self.prompt_template, self.answer_field):
             name = self.answer_field
             raise _fault("prompt_template", f"{{{name}}} would give the answer away; {{{{{name}}}}} is plain text")
 

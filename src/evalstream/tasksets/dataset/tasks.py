@@ -5,16 +5,17 @@ import json
 import re
 from typing import Any
 
-from evalstream import graders
-from evalstream.data import Row
-from evalstream.data.rows import as_text, folded
-from evalstream.messages import text_of
+from evalstream import Reply, graders
+from evalstream.data import Row, as_text
 from evalstream.tasksets.dataset import cells
 from evalstream.tasksets.dataset.options import DatasetOptions
-from evalstream.tasksets.dataset.template import columns_of, fill
+from evalstream.tasksets.dataset.template import columns_of, fill, names
 
 _PICK_A_LETTER = 'End your reply with "Answer:" and the letter of your choice.'
 _AGREEMENT = "The response's final answer means the same as the reference. Wording and style do not matter."
+_LETTER = re.compile(r"[A-J]|\([A-Z]\)")
+_SOLVED = re.compile(r"\n####[ \t]*(\S[^\n]*)\Z")
+_spell = json.JSONEncoder(sort_keys=True, default=str).encode
 
 
 class Task(dict[str, Any]):
@@ -22,6 +23,12 @@ class Task(dict[str, Any]):
 
     key: str
     tags: list[str]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Task":
+        """Each episode gets a copy. Playing one changes nothing in it, so the copies may share their parts."""
+        twin = Task(self)
+        twin.key, twin.tags = self.key, self.tags
+        return twin
 
 
 def wanted_columns(options: DatasetOptions) -> list[str]:
@@ -44,14 +51,14 @@ def build_task(options: DatasetOptions, row: Row) -> Task:
     choices = cells.read_choices(row, options.choices_field) if options.choices_field else None
     messages = _prompt(options, row, choices)
     if messages[-1]["role"] == "assistant" and options.answer_field not in row:  # fine-tuning data
-        row = Row(row.where, {**row.fields, options.answer_field: text_of(messages.pop()["content"])}, row.delimiter)
+        row = Row(row.where, {**row.fields, options.answer_field: Reply(messages.pop()).text}, row.delimiter)
     if not messages or messages[-1]["role"] != "user":
         raise row.error(f"the last message in {options.messages_field!r} must be the user's, for the model to answer")
     task = Task(messages=messages, **_grading(options, row, choices))
     if options.id_field:
         task.key = _column(row, options.id_field, "id_field").strip()
     else:
-        task.key = hashlib.sha256(json.dumps(messages, sort_keys=True, default=str).encode()).hexdigest()[:16]
+        task.key = hashlib.sha256(_spell(messages).encode()).hexdigest()[:16]
     task.tags = [f"{name}={value}" for name in options.tag_fields for value in values_of(row, name)]
     return task
 
@@ -74,25 +81,27 @@ def without_system(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def values_of(row: Row, column: str) -> list[str]:
     value = row[column]
+    value = cells.list_in_cell(row, value) or value
     return [text for one in (value if isinstance(value, list) else [value]) if (text := as_text(one).strip())]
 
 
 def _prompt(options: DatasetOptions, row: Row, choices: list[str] | None) -> list[dict[str, Any]]:
     if options.messages_field:
         return cells.read_messages(row, options.messages_field)
-    lettered = "\n".join(f"{letter}. {text}" for letter, text in zip(cells.LETTERS, choices or (), strict=False))
+    lettered = "\n".join(map("{}. {}".format, cells.LETTERS, choices)) if choices else ""
     if options.prompt_template is None:
-        if options.prompt_field in row and isinstance(row[options.prompt_field], list | dict):
+        _require(row, options.prompt_field, "prompt_field")
+        if isinstance(row[options.prompt_field], list | dict):
             raise row.error(f"the column {options.prompt_field!r} is not text; for a chat, set messages_field")
-        prompt = _column(row, options.prompt_field, "prompt_field")
+        prompt = row.text(options.prompt_field)
     else:
         prompt = fill(
             options.prompt_template,
-            lambda name: lettered if choices and folded(name) == "choices" else _templated(row, name),
+            lambda name: lettered if choices and names("{choices}", name) else _templated(row, name),
         )
     # A template that shows the choices in its own way is left as it is.
     own = [options.choices_field] if isinstance(options.choices_field, str) else options.choices_field or []
-    if choices and not set(map(folded, ["choices", *own])) & set(map(folded, columns_of(options.prompt_template))):
+    if choices and not any(names(options.prompt_template, column) for column in ["choices", *own]):
         prompt = f"{prompt}\n\n{lettered}\n\n{_PICK_A_LETTER}"
     if not prompt.strip():
         raise row.error("the prompt is empty")
@@ -114,17 +123,36 @@ def _grading(options: DatasetOptions, row: Row, choices: list[str] | None) -> di
     if choices:
         letters = [cells.as_letter(row, gold, choices, options.answer_format) for gold in golds]
         return {"grader": "multiple_choice", "answers": letters, "choices": choices}
-    if grader == "auto" and all(re.fullmatch("[A-J]", gold) for gold in golds):
-        grader = "multiple_choice"
-    elif grader == "auto":
-        grader = "numeric" if all(cells.is_number(row, gold) for gold in golds) else "exact"
+    if grader in ("auto", "contains") and golds[0][0] == "[" and cells.list_in_cell(row, row[options.answer_field]):
+        raise row.error(
+            f"the answer {golds[0]!r:.80} could be one text or a list of accepted answers. For the text, set "
+            "env.taskset.grader to exact; for a list, save the rows as JSONL."
+        )
+    if grader == "auto":
+        grader = _suited_grader(row, golds)
+    if grader in ("exact", "contains", "regex"):
+        golds = [solved[1] if (solved := _SOLVED.search(gold)) else gold for gold in golds]
     if grader == "numeric" or (grader == "maths" and options.decimal):
         golds = [cells.with_decimal_point(row, gold, options.decimal) for gold in golds]
     _check_golds(row, grader, golds)
     return {"grader": grader, "answers": golds}
 
 
+def _suited_grader(row: Row, golds: list[str]) -> str:
+    if all(map(_LETTER.fullmatch, golds)):
+        return "multiple_choice"
+    if all(cells.is_number(row, gold) for gold in golds):
+        return "numeric"
+    if "\\boxed{" in golds[0]:
+        raise row.error(
+            "the answer has a \\boxed{}; set env.taskset.grader to maths or numeric to grade by what it holds"
+        )
+    return "exact"
+
+
 def _check_golds(row: Row, grader: str, golds: list[str]) -> None:
+    if grader == "numeric" and len(golds) == 1 and len(golds[0]) < 100 and golds[0].isascii() and golds[0].isdigit():
+        return  # most are, and a large file loads faster without reading each twice
     try:
         if grader == "maths":
             graders.maths("", golds).close()

@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from evalstream import Chain, ConfigError, Episode, Score, graders
-from evalstream.data import Row, read_file, read_hub
-from evalstream.data.rows import as_text
-from evalstream.messages import text_of
-from evalstream.taskset import Role
+from evalstream.data import Row, as_text, read_file, read_hub
+from evalstream.tasksets.dataset.cells import text_in
 from evalstream.tasksets.dataset.options import DatasetOptions
 from evalstream.tasksets.dataset.tasks import Task, build_example, build_task, values_of, wanted_columns, without_system
 
@@ -21,7 +19,7 @@ class Dataset(DatasetOptions):
     version = 1
     seats = {"agent": "policy", "judge": "judge"}
 
-    def active_seats(self) -> Mapping[str, Role]:
+    def active_seats(self) -> Mapping[str, Any]:
         return self.seats if self.grader == "judge" else {"agent": "policy"}
 
     def tasks(self) -> Iterator[Task | Chain]:
@@ -44,7 +42,7 @@ class Dataset(DatasetOptions):
 
     async def run(self, task: Task, episode: Episode) -> Score:
         *opening, question = without_system(task["messages"])
-        own = [text_of(message["content"]) for message in task["messages"][:1] if message["role"] == "system"]
+        own = [text_in(message) for message in task["messages"][:1] if message["role"] == "system"]
         history: list[Any] = [*self._earlier(episode), *opening]
         chat = episode.chat(system="\n\n".join(filter(None, [self.system_prompt, *own])) or None)
         chat.messages += [*task.get("examples", ()), *history]
@@ -72,8 +70,8 @@ class Dataset(DatasetOptions):
             case "maths":
                 with episode.phase("scoring"):
                     return await graders.maths(reply, golds)
-        turns = [f"{message['role']}: {text_of(message['content'])}" for message in asked]
-        question = "\n\n".join(turns) if len(asked) > 1 else text_of(asked[0]["content"])
+        turns = [f"{message['role']}: {text_in(message)}" for message in asked]
+        question = "\n\n".join(turns) if len(asked) > 1 else text_in(asked[0])
         return await graders.judge(
             episode, reply, task["rubric"], question=question, gold=golds or None, scale=self.judge_scale
         )
@@ -105,7 +103,9 @@ class Dataset(DatasetOptions):
         }
         found = False
         for row in rows:
-            if all(values.intersection(map(str.casefold, values_of(row, name))) for name, values in wanted.items()):
+            if not wanted or all(
+                values.intersection(map(str.casefold, values_of(row, name))) for name, values in wanted.items()
+            ):
                 found = True
                 yield row
         if not found and wanted:
@@ -125,6 +125,8 @@ class Dataset(DatasetOptions):
                 seen[name] = row.where
             # An example that is this very task would give its answer away.
             asked = without_system(task["messages"])
-            if shown := [message for example in examples if example[:-1] != asked for message in example]:
+            if examples and (
+                shown := [message for example in examples if example[:-1] != asked for message in example]
+            ):
                 task["examples"] = shown
             yield row, task

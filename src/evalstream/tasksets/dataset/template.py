@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable
 
+from evalstream.data import Row
+
 _NAME = r"[^\W\d][\w .-]*"
 # Any other brace is text, so that \boxed{} and a sample of JSON need no escaping.
 _FIELD = re.compile(rf"\{{\{{\{{({_NAME})\}}\}}\}}|\{{(\{{[^{{}}]*\}})\}}|\{{({_NAME})\}}")
@@ -10,6 +12,11 @@ _FIELD = re.compile(rf"\{{\{{\{{({_NAME})\}}\}}\}}|\{{(\{{[^{{}}]*\}})\}}|\{{({_
 
 def columns_of(template: str | None) -> list[str]:
     return [found[1] or found[3] for found in _FIELD.finditer(template or "") if not found[2]]
+
+
+def names(template: str | None, column: str) -> bool:
+    """Whether the template names this column, in any spelling that would find it in a row."""
+    return any(column in Row("", {name: None}) for name in columns_of(template))
 
 
 def fill(template: str, value_of: Callable[[str], str]) -> str:
