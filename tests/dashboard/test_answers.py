@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from dashboard.streams import Stream
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from results.written import write_run
 
@@ -97,6 +97,7 @@ def test_the_overview_agrees_with_the_summary_and_each_bar_with_the_table(tmp_pa
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False) | st.integers(-50, 5000), min_size=1), st.booleans())
+@example([0.0, -1.7000000000000001e308], False)
 def test_every_value_falls_in_exactly_one_of_a_few_bars(values, discrete):
     bars = histogram(values, [], discrete=discrete)
     assert 1 <= len(bars) <= 24

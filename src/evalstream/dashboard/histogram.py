@@ -55,4 +55,6 @@ def _edges(least: float, top: float, whole: bool) -> list[float]:
     step = next(factor * 10.0**power for factor in (1, 2, 5, 10) if factor * 10.0**power >= rough)
     edges = [round(number * step, -power) for number in range(int(least // step) - 1, int(top // step) + 3)]
     edges = [edge for edge in edges if math.isfinite(edge)]
-    return edges[max(0, bisect_right(edges, least) - 1) : bisect_right(edges, top) + 1]
+    if not edges or edges[0] > least:  # the round number below it is beyond what a float holds
+        edges.insert(0, least)
+    return edges[bisect_right(edges, least) - 1 : bisect_right(edges, top) + 1]
