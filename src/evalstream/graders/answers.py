@@ -17,8 +17,8 @@ T = TypeVar("T")
 
 _BOX_OR_BRACE = re.compile(r"\\(?:boxed|fbox)\s*\{|\\.|[{}]", re.DOTALL)
 _LABEL = re.compile(
-    r"(?:\b(?:answer|(?:correct|right|best) (?:option|choice))|答案)[*_ \t]{0,8}"
-    r"(?:[:：=]|-(?= )|(?P<verb>(?:to th(?:e|is) (?:question|problem) )?(?:is|(?:would|should|must) be)\b|是)"
+    r"(?:\banswer|答案|\b(?:correct|right|best) (?:option|choice)(?=\W{1,8}(?:is\W{1,8})?(?-i:[A-Z])\b))[*_ \t]{0,8}"
+    r"(?:[:：]|(?-i:(?<=Answer ))[=-](?= )|(?P<verb>(?:to th(?:e|is) (?:question|problem) )?(?:is|would be)\b|是)"
     r"[*_ \t]{0,8}:?)(?:[*_]{1,3}(?=\s))?"
     r'|"(?:final[_ ])?answer"[ \t]{0,8}:[ \t]{0,8}(?:"(?P<string>(?:[^"\\\n]|\\.){0,2000})"|(?P<value>[\w.+-]{1,99}))'
     r"|<answer>(?:(?P<tagged>(?:(?!<answer>)[\s\S]){0,2000}?)</answer>)?"

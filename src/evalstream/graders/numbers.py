@@ -48,6 +48,7 @@ _RESPELLINGS: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]]
 _LONGEST_SENTENCE = 2000
 _BARE_INTEGER = re.compile(r"-?[0-9]{1,18}")  # most gold answers are, and need none of the reading below
 _ASIDE = re.compile(r"(?<=[\w%]) \([^()]*\)")
+_WORKING = re.compile(r" \([^()=\d]*\d[\d.,]* [^()=\d]+\d[^()=]*\)")  # as in "$18 (9 eggs at $2)"
 _DENIED = re.compile(r"\bnot [$€£¥₹]?-?\d[\d,./]*")
 _REASON = re.compile(r"\b(?:because|since)\b")
 _CIRCUMSTANCE = re.compile(r"\W*(?:after|in|for|the|with|if|at|on|by|from|all|when)\W*", re.IGNORECASE)
@@ -87,7 +88,7 @@ def _final_number(text: str) -> re.Match[str] | None:
     if box := boxed(text):
         found = _only_number(_respelt(box).rpartition("=")[2])
         later = _NUMBER.finditer(_respelt((after_box(text) or "")[:_LONGEST_SENTENCE]))
-        if not (values := list(map(_value, later))) or (found and _value(found) in values):
+        if len(values := list(map(_value, later))) != 1 or (found and _value(found) in values):
             return found
     if label := last_label(text):
         sentence = re.split(r"(?<=[^\s.])\.\s+(?=\D)", label.line[:_LONGEST_SENTENCE], maxsplit=1)[0]
@@ -105,7 +106,7 @@ def _final_number(text: str) -> re.Match[str] | None:
     closing = re.split(r"\n|(?<=[^\s.])\.\s+(?=\D)", text[-_LONGEST_SENTENCE:])[-1]
     if found := _emphasised(closing.rpartition("=")[2]):
         return found
-    if "(" in closing and _NUMBER.search(claim := _ASIDE.sub("", closing)):
+    if "(" in closing and _NUMBER.search(claim := _WORKING.sub("", closing)):
         text = text.removesuffix(closing) + claim
     found = last(_NUMBER.finditer(_DENIED.sub("", _respelt(text))))
     return found and _unless_unclear(found)
@@ -114,7 +115,7 @@ def _final_number(text: str) -> re.Match[str] | None:
 def _emphasised(sentence: str) -> re.Match[str] | None:
     """The last number in bold, as in "She makes **$18** in 2 days"."""
     for bold in reversed(re.findall(r"(?<= )(?<!not )\*\*([^*]+)\*\*", sentence) if " or " not in sentence else []):
-        if not bold.lower().startswith("step") and (found := _only_number(_respelt(bold))):
+        if not bold[0].isalpha() and (found := _only_number(_respelt(bold))):  # "**Day 3**" is a name
             return found
     return None
 

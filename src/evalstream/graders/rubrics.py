@@ -70,6 +70,8 @@ def read_verdict(said: str, code: str, scale: int | None, answer: str = "") -> f
         given = _points(said, rf"{coded}(?: ?:\s*| )", scale)
     else:
         given = _points(said, _PLAIN_LABEL, scale) or _points(said, r"\A", scale, r"[ .!]*\Z")
+        if not given and scale is None:  # beside an explanation, a lone "yes" could answer any question
+            given = _points(said, "^(?=pass|fail)", scale)
         answer = _undecorated(answer)
         if given & (_points(answer, _LOOSE_LABEL, scale, r"\b") | _points(answer, "^", scale)):
             return None
