@@ -76,6 +76,8 @@ def _shape(node: object) -> object:
     """The syntax tree without empty fields, which is the same under every version of Python."""
     if isinstance(node, list):
         return [_shape(item) for item in node if not _is_docstring(item)]
+    if isinstance(node, ast.JoinedStr):  # early 3.12 pads a format specification with empty strings
+        node = ast.JoinedStr([part for part in node.values if not isinstance(part, ast.Constant) or part.value])
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if isinstance(node, ast.AST):
