@@ -9,8 +9,8 @@ from evalstream.encoding import dumps, loads
 
 Content = str | list[dict[str, Any]]
 
-_THOUGHT = re.compile(r"<(think|thinking)>(.*?)(?:</\1>|\Z)", re.DOTALL)
-_THOUGHT_END = re.compile(r"</think(?:ing)?>")
+_THOUGHT_END = re.compile(r"</think(?:ing)?>|\[/THINK\]")
+_THOUGHT = re.compile(rf"(?:<think(?:ing)?>|\[THINK\])(.*?)(?:{_THOUGHT_END.pattern}|\Z)", re.DOTALL)
 
 
 class Message(TypedDict):
@@ -100,9 +100,9 @@ def parse_arguments(call: ToolCall) -> dict[str, Any] | None:
 
 def _split(content: str) -> tuple[str, str]:
     """Reasoning and answer. A thought may be cut off, or have been opened by the chat template."""
-    if "think" not in content:
+    if "think" not in content and "THINK" not in content:
         return "", content
-    thoughts = [match[2] for match in _THOUGHT.finditer(content)]
+    thoughts = [match[1] for match in _THOUGHT.finditer(content)]
     *opened_earlier, answer = _THOUGHT_END.split(_THOUGHT.sub("", content))
     if not thoughts and not opened_earlier:
         return "", content

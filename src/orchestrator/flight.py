@@ -53,7 +53,11 @@ class Flight:
         """Returns once the turn is in the stream."""
         exchange, ask, stage = self.exchange, self.exchange.ask, self._stage
         assert exchange.seat.caller is not None
-        completion = await exchange.seat.caller.complete(self.call)
+        try:
+            completion = await exchange.seat.caller.complete(self.call)
+        except Fault:
+            self.announce(overdue_only=False)  # no turn will show what was asked
+            raise
         turn = Turn(
             now(),
             *self._key,
@@ -84,9 +88,9 @@ class Flight:
             )
         return turn
 
-    def announce(self) -> None:
+    def announce(self, overdue_only: bool = True) -> None:
         """Show a slow call to those who watch the stream."""
-        if self._announce_at is None or time.monotonic() < self._announce_at:
+        if self._announce_at is None or (overdue_only and time.monotonic() < self._announce_at):
             return
         self._announce_at = None
         ask = self.exchange.ask

@@ -120,6 +120,7 @@ def test_reasoning_an_odd_finish_reason_and_no_usage_are_accepted(model, field):
         ("<think>9</think>\n4", "4", "9"),
         ("<think>maybe 9", "", "maybe 9"),
         ("opened by the template: 9</think>4", "4", "opened by the template: 9"),
+        ("[THINK]9[/THINK]4", "4", "9"),
         ("I think 4", "I think 4", ""),
         ([{"type": "thinking", "thinking": "9"}, {"type": "text", "text": "4"}], "4", ""),
         (None, "", ""),

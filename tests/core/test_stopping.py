@@ -90,6 +90,7 @@ def test_one_bad_request_is_one_error_and_max_error_rate_sets_the_exit_status(ws
     assert "--resume" in ws.eval(*flags, "--max_error_rate", 0.01).err.splitlines()[-1]
     assert (ws.summary()["status"], ws.source()["scored"], ws.source()["errors"]) == ("incomplete", 99, 1)
     assert len(ws.model.requests) == 101
+    assert [{"role": "user", "content": "q7"}] in [record["messages"] for record in ws.records("pending")]
 
 
 def test_token_and_cost_budgets_add_up_over_attempts(ws):

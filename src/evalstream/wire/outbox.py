@@ -6,6 +6,9 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
+# Without a bound, all episodes in flight travel as one convoy, and only one process at a time has work.
+_BATCH = 32
+
 
 class Outbox(Generic[T]):
     """Gathers what is sent during one turn of the event loop into one batch."""
@@ -19,6 +22,8 @@ class Outbox(Generic[T]):
         if not self._batch:
             self._loop.call_soon(self.flush)
         self._batch.append(message)
+        if len(self._batch) >= _BATCH:
+            self.flush()
 
     def flush(self) -> None:
         batch, self._batch = self._batch, []

@@ -11,6 +11,7 @@ from evalstream.wire.keys import key_pair
 # libzmq's own thread answers heartbeats, so a process that is only busy never misses one.
 _HEARTBEAT_MS = 5_000
 _SILENCE_MS = 30_000
+_READABLE = int(zmq.POLLIN)
 
 
 def open_socket(context: zmq.Context[zmq.Socket[bytes]], kind: int, secret: str) -> zmq.Socket[bytes]:
@@ -39,15 +40,16 @@ class Watched:
         self._on_message = on_message
         self._loop = asyncio.get_running_loop()
         self._fd = socket.fileno()
-        self._loop.add_reader(self._fd, self._drain)
-        self._loop.call_soon(self._drain)
+        self._loop.add_reader(self._fd, self._drain_soon)
+        self._scheduled = False
+        self._drain_soon()
 
     def send(self, parts: list[bytes]) -> None:
         try:
             self.socket.send_multipart(parts, zmq.NOBLOCK)
         finally:
             # The descriptor signals edges, and any call on the socket may swallow one.
-            self._loop.call_soon(self._drain)
+            self._drain_soon()
 
     def close(self, linger_ms: int = 0) -> None:
         if not self.socket.closed:
@@ -55,13 +57,13 @@ class Watched:
             self.socket.close(linger_ms)
 
     def _drain(self) -> None:
-        while not self.socket.closed:
-            try:
-                parts = self.socket.recv_multipart(zmq.NOBLOCK)
-            except zmq.Again:
-                return
-            try:
-                self._on_message(parts)
-            except BaseException:
-                self._loop.call_soon(self._drain)
-                raise
+        """One message for each turn of the loop, so that the work which it starts is not held up by the next."""
+        self._scheduled = False
+        if not self.socket.closed and self.socket.getsockopt(zmq.EVENTS) & _READABLE:  # type: ignore[operator]
+            self._drain_soon()
+            self._on_message(self.socket.recv_multipart(zmq.NOBLOCK))
+
+    def _drain_soon(self) -> None:
+        if not self._scheduled:
+            self._scheduled = True
+            self._loop.call_soon(self._drain)
