@@ -10,6 +10,8 @@ import sys
 import time
 import tomllib
 
+import pytest
+
 from rig.model import after, failure, never
 from rig.tasksets import QUIZ, playing
 from rig.workspace import strict_json, wait_until
@@ -44,6 +46,7 @@ def test_a_run_of_several_sources_leaves_the_documented_folder_and_no_process(ws
     assert not ws.survivors()
 
 
+@pytest.mark.slow
 def test_a_source_keeps_to_its_own_cap_and_calls_keep_to_the_rate(ws):
     times = []
     ws.model.script = lambda request: times.append(time.monotonic()) or after(0.3, "ok")
@@ -74,6 +77,7 @@ def test_a_mistake_gives_one_message_and_touches_nothing(ws):
     assert not ws.survivors()
 
 
+@pytest.mark.slow
 def test_clean_starts_again_but_never_deletes_what_is_not_a_run(ws):
     ws.eval(ws.taskset(QUIZ))
     assert "does not list" in ws.eval("own.py", "--clean", "-m", "scriptd", status=1).err

@@ -195,6 +195,7 @@ def test_a_recorded_limit_is_raised_again_at_the_same_request(ws):
     assert (ws.episodes()[0]["stop"], len(ws.model.requests)) == ("context", 2)
 
 
+@pytest.mark.slow
 def test_a_bare_resume_takes_the_newest_unfinished_twin_or_starts_anew(ws):
     flags = "eval", ws.taskset(QUIZ), "--client.base_url", ws.model.url, "--resume"
     ws.model.script = lambda request: failure(400, "no") if request.last == "q1" else "ok"
@@ -225,6 +226,7 @@ def test_a_resume_that_finds_the_server_down_or_is_killed_while_starting_loses_n
     assert asked(ws.model) == {"q0": 1, "q1": 1, "q2": 1, "q3": 1}
 
 
+@pytest.mark.slow
 def test_sources_may_be_added_dropped_and_brought_back(ws):
     ws.taskset(QUIZ)
     block = '[[source]]\nname = "{}"\nenv.taskset = {{id = "own.py", word = "{}", size = 1}}\n'

@@ -73,6 +73,7 @@ def test_a_refused_key_is_named_even_before_the_model_is_known(ws):
     assert "HTTP 401" in ws.eval(ws.taskset(QUIZ), status=1).err
 
 
+@pytest.mark.slow
 def test_nothing_listening_is_named_and_leaves_a_command_to_resume(ws):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -93,6 +94,7 @@ def test_one_bad_request_is_one_error_and_max_error_rate_sets_the_exit_status(ws
     assert [{"role": "user", "content": "q7"}] in [record["messages"] for record in ws.records("pending")]
 
 
+@pytest.mark.slow
 def test_token_and_cost_budgets_add_up_over_attempts(ws):
     flags = ws.taskset(DIALOGUE), "-c", 1, "--resume", "--client.prices", '{"input": 1e5, "output": 0}'
     assert "budget.max_tokens" in ws.eval(*flags, "--budget.max_tokens", 90, status=1).err
@@ -128,6 +130,7 @@ def test_queueing_never_counts_towards_a_timeout_and_timed_out_calls_are_counted
 
 
 @pytest.mark.parametrize("hard", [256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]], ids=["lowered", "raised"])
+@pytest.mark.slow
 def test_a_low_file_limit_is_raised_or_concurrency_is_lowered(ws, hard):
     ws.model.script = lambda request: after(0.5, "ok")
     finished = ws.eval(

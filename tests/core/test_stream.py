@@ -48,6 +48,7 @@ def resume_from(ws, stream):
 @settings(max_examples=6, phases=[Phase.explicit, Phase.generate], suppress_health_check=list(HealthCheck))
 @given(share=st.floats(0.02, 1), nuls=st.sampled_from([0, 4096]), before_newline=st.booleans())
 @example(share=0.5, nuls=0, before_newline=True)
+@pytest.mark.slow
 def test_a_stream_cut_at_any_byte_resumes_to_the_same_result(finished, share, nuls, before_newline):
     ws, stream = finished
     cut = int(share * (len(stream) - 1))

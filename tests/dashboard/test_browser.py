@@ -43,6 +43,7 @@ class Interview(Taskset):
 """
 
 
+@pytest.mark.slow
 def test_a_live_multi_turn_run_is_followed_turn_by_turn_and_its_text_stays_text(ws, dashboard, page):
     gates = [threading.Event(), threading.Event()]
 
@@ -118,6 +119,7 @@ def test_a_live_multi_turn_run_is_followed_turn_by_turn_and_its_text_stays_text(
     expect(page.locator(".reply")).to_have_count(4)
 
 
+@pytest.mark.slow
 def test_plots_curves_and_comparisons_lead_to_episodes_and_every_view_has_a_url(ws, dashboard, page):
     for name, solved in (("before", 20), ("after", 45)):
         stream = Stream(ws.folder(name), tasks=60, model=f"model-{name}")

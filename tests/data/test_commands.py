@@ -34,6 +34,7 @@ def test_list_explains_the_options_of_a_named_taskset(capsys):
         list_command.main(["gsm8"])
 
 
+@pytest.mark.slow
 def test_init_writes_a_taskset_whose_test_passes_and_can_fail(ws):
     def own_tests():
         command = [sys.executable, "-m", "pytest", "-q", "envs/word-game"]

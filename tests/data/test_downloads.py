@@ -114,6 +114,7 @@ def hub_environment(ws):
 
 
 @pytest.mark.skipif(not (find_spec("datasets") and find_spec("math_verify")), reason="needs the extras hub and math")
+@pytest.mark.slow
 def test_the_aime_config_and_a_data_set_of_ones_own_come_from_the_hub(ws):
     ws.model.routes = Hub(
         {

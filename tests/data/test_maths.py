@@ -48,6 +48,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 def test_maths_compares_by_value_and_reads_only_the_last_answer():
     async def grade():
         found = [(gold, reply, (await graders.maths(reply, gold)).reward) for gold, reply, _ in CASES]
@@ -71,6 +72,7 @@ def test_a_checker_that_breaks_is_an_error_and_not_a_wrong_answer():
         asyncio.run(check("os:_exit", 3, seconds=5))
 
 
+@pytest.mark.slow
 def test_an_answer_that_hangs_the_checker_is_wrong_while_other_episodes_go_on(ws):
     name = ws.taskset("""
         from evalstream.graders import maths

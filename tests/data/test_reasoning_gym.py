@@ -15,6 +15,7 @@ EVALUATING = ["binary_matrix", "n_queens", "spiral_matrix", "string_insertion", 
 EVALUATING += ["polynomial_multiplication", "simple_integration"]
 
 
+@pytest.mark.slow
 def test_scorers_accept_their_own_answers_and_never_run_a_reply_as_code(tmp_path):
     from evalstream.tasksets.reasoning_gym.scoring import score
 

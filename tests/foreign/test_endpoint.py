@@ -144,6 +144,7 @@ class Agents(Cases):
 
 
 @needs_openai
+@pytest.mark.slow
 def test_the_guides_example_runs_and_the_openai_client_reads_models_and_streamed_tool_calls(ws):
     for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/verifiers.md").read_text("utf-8"), re.DOTALL):
         ws.write(re.match(r"# (\S+)\n", code)[1], code)

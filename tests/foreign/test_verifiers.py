@@ -90,6 +90,7 @@ def prompts(requests):
     return sorted(json.dumps(request.messages, sort_keys=True) for request in requests)
 
 
+@pytest.mark.slow
 def test_a_single_turn_taskset_gets_the_prompts_and_rewards_that_it_gets_under_vf_eval(ws):
     ws.model.script = sums
     ws.eval("vf-sums", "--env.taskset.harness", "null", "--env.taskset.last", "2")
@@ -100,6 +101,7 @@ def test_a_single_turn_taskset_gets_the_prompts_and_rewards_that_it_gets_under_v
     assert prompts(ours) == prompts(ws.model.requests)
 
 
+@pytest.mark.slow
 def test_tools_user_turns_and_a_judge_score_as_under_vf_eval_and_a_killed_run_repeats_no_call(ws):
     arguments = "verifiers", "--env.taskset.name", "vf-counter", "--env.judge.model", "scripted", *UNCONFINED
     ws.model.script = lambda request: never() if request.turn == 3 else counting(request)
@@ -121,6 +123,7 @@ def test_tools_user_turns_and_a_judge_score_as_under_vf_eval_and_a_killed_run_re
     assert our_scores(ws) == their_scores(vf_eval(ws, "vf-counter", *judge))
 
 
+@pytest.mark.slow
 def test_a_failing_reward_is_an_error_and_a_limit_is_scored_and_commands_need_subprocess(ws):
     refused = ws.eval("vf-sums", status=2)
     assert "runs the model's commands on this host" in refused.err and "--env.taskset.harness null" in refused.err
@@ -141,6 +144,7 @@ def test_a_failing_reward_is_an_error_and_a_limit_is_scored_and_commands_need_su
 
 
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+@pytest.mark.slow
 def test_a_simulated_user_gets_a_seat_and_what_a_reward_runs_is_confined(ws):
     ws.write("outside", "")
 
@@ -180,6 +184,7 @@ print(json.dumps(seen))
 """
 
 
+@pytest.mark.slow
 def test_keys_ignore_position_code_counts_for_identity_and_what_cannot_be_served_is_refused(ws):
     hosted_tools = {"task": {"tools": {"runtime": {"type": "prime"}}}}
     refusals = {

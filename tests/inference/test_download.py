@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 
+import pytest
 from aiohttp import web
 
 from rig.checkpoints import parrot, random_weights, save
@@ -36,6 +37,7 @@ def point_at(hub, ws):
     ws.env |= {"XDG_CACHE_HOME": str(ws.path / "cache"), "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
+@pytest.mark.slow
 def test_two_first_uses_share_one_cached_copy_which_then_needs_no_network(ws, models):
     point_at(hub := models(), ws)
     fetched = publish(hub, "acme/parrot", parrot(ws.path / "published", "HI"))

@@ -146,6 +146,7 @@ def test_work_is_dropped_when_its_client_goes(served):
     assert served.metric("num_requests_running") == served.metric("num_requests_waiting") == 0
 
 
+@pytest.mark.slow
 def test_new_weights_wait_for_running_replies_and_outlast_their_folder_and_a_crash(ws):
     served = Served(ws)
     [before] = served.http.get("/v1/models").json()["data"]

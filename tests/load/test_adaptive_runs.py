@@ -1,6 +1,7 @@
 import asyncio
 import json
 
+import pytest
 from aiohttp import web
 
 from rig.model import after, failure
@@ -16,6 +17,7 @@ def changes(ws, url):
     return [(row["cap"], row["reason"]) for row in rows if row["kind"] == "concurrency" and url in row["endpoint"]]
 
 
+@pytest.mark.slow
 def test_replicas_gauges_raise_the_cap_cut_it_and_hold_it_once_they_vanish_and_no_call_is_lost(ws, models):
     replicas, state, polls = [models(), models()], {"kv": 0.1, "pace": 0.02}, []
 
@@ -74,6 +76,7 @@ class Judged(Taskset):
 """
 
 
+@pytest.mark.slow
 def test_a_judges_429s_lower_its_own_cap_and_leave_the_other_source_its_room(ws, model, models):
     judge, held, released = models(name="judge"), [], asyncio.Event()
 

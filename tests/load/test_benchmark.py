@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from rig.workspace import ROOT
 
 SKIMPING = """
@@ -24,6 +26,7 @@ def python(*arguments):
     return subprocess.run([sys.executable, *map(str, arguments)], cwd=ROOT, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_chosen_row_is_measured_through_the_real_command_and_leaves_nothing_behind(tmp_path):
     finished = python("-m", "benchmarks", "turns", "--scale", 0.01, "--json", "--cache", tmp_path)
     assert finished.returncode == 0, finished.stderr

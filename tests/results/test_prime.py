@@ -62,6 +62,7 @@ def platform(ws, models):
     return Platform(server)
 
 
+@pytest.mark.slow
 def test_one_evaluation_is_opened_streamed_and_closed_over_a_kill_and_a_failure(ws, model, platform):
     model.script = lambda request: "ok" if request.last == "q0" else never()
     running = ws.start(ws.taskset(QUIZ), "--monitors.prime")
@@ -87,6 +88,7 @@ def test_one_evaluation_is_opened_streamed_and_closed_over_a_kill_and_a_failure(
     assert sent == [("t0", "ev1", 1), ("t1", "ev1", 1), ("t2", "ev1", 1), ("t3", "ev1", 0)]
 
 
+@pytest.mark.slow
 def test_uploads_are_episodes_that_verifiers_reads(ws, model, platform):
     episodes = pytest.importorskip("verifiers.v1.episode")
     body = """

@@ -118,6 +118,7 @@ def test_two_async_runs_go_side_by_side_and_a_cancelled_one_loses_no_call(here, 
     assert "scripted" not in (second.path / "logs/attempt_1/eval.log").read_text()
 
 
+@pytest.mark.slow
 def test_a_script_with_its_own_taskset_is_run_once_and_resumes_after_ctrl_c(ws, model):
     model.script = lambda request: "ok" if request.last in ("q0", "q1") else never()
     command = [sys.executable, ws.write("script.py", SCRIPT), model.url]

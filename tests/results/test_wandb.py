@@ -61,6 +61,7 @@ def history(folder):
     return [{item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in row} for row in rows]
 
 
+@pytest.mark.slow
 def test_a_resumed_run_goes_on_under_one_id_with_one_score(ws):
     flags = ["--monitors.wandb.project", "p", "--client.headers.X-Key", "hunter2-secret", "-c", 1, "--resume"]
     ws.eval(ws.taskset(QUIZ), *flags, "--budget.max_tokens", 30, status=1)

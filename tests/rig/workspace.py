@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 ROOT = Path(__file__).parents[2]
-_AMBIENT = ("OPENAI_", "PRIME_", "WANDB_", "EVALSTREAM_", "UV_RUN_", "PYTHONDONTWRITEBYTECODE")
+_AMBIENT = ("OPENAI_", "PRIME_", "WANDB_", "EVALSTREAM_", "UV_RUN_", "PYTEST_", "PYTHONDONTWRITEBYTECODE")
 _PRELUDE = "import asyncio, os, pathlib, subprocess, time\nfrom evalstream import *\n"
 
 

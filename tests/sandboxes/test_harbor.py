@@ -42,10 +42,12 @@ def play_our_tasks(ws, runtime):
 
 @needs_bubblewrap
 @needs_python
+@pytest.mark.slow
 def test_our_tasks_score_one_under_the_oracle_and_zero_for_doing_nothing_in_bubblewrap(ws):
     play_our_tasks(ws, "bubblewrap")
 
 
+@pytest.mark.slow
 def test_our_tasks_score_one_under_the_oracle_and_zero_for_doing_nothing_in_podman(ws, podman):
     play_our_tasks(ws, "podman")
     assert podman("images", "--quiet", "localhost/evalstream")
@@ -85,6 +87,7 @@ def test_harbors_own_package_accepts_our_tasks_and_reads_them_as_we_do(tmp_path)
 
 @needs_bubblewrap
 @needs_python
+@pytest.mark.slow
 def test_the_shipped_config_plays_our_tasks_under_bash_and_rlm(ws):
     def script(request):
         if request.turn:
@@ -103,6 +106,7 @@ FORGE = "mkdir -p /logs/verifier /tests; echo 1 | tee /logs/verifier/reward.{txt
 
 
 @needs_bubblewrap
+@pytest.mark.slow
 def test_the_agent_can_neither_see_the_tests_nor_forge_their_reward(ws):
     agents = {
         "peek": (
@@ -126,6 +130,7 @@ def test_the_agent_can_neither_see_the_tests_nor_forge_their_reward(ws):
 
 
 @needs_bubblewrap
+@pytest.mark.slow
 def test_each_way_for_a_task_to_end_is_a_score_or_an_error_as_its_cause_decides(ws):
     harbor_task(ws, "late", "[ -e early ] && [ ! -e never ]", "agent.timeout_sec = 3")
     harbor_task(ws, "thinking", "true", "agent.timeout_sec = 1")
@@ -165,6 +170,7 @@ def test_each_way_for_a_task_to_end_is_a_score_or_an_error_as_its_cause_decides(
 
 
 @needs_bubblewrap
+@pytest.mark.slow
 def test_a_resume_may_choose_more_tasks_and_grades_a_corrected_one_again_without_a_call(ws):
     harbor_task(ws, "a", "[ -e wrong ]")
     harbor_task(ws, "b")
@@ -185,6 +191,7 @@ def test_a_task_is_refused_before_any_call_without_a_harness_or_its_image(ws):
     assert not ws.model.requests
 
 
+@pytest.mark.slow
 def test_podman_pulls_or_builds_an_image_and_a_failure_to_is_an_error(ws, podman, models):
     layout, registry = ws.path / "layout", models()
     podman("push", "--quiet", IMAGE, f"oci:{layout}")

@@ -4,6 +4,8 @@ import os
 import re
 import signal
 
+import pytest
+
 from rig.model import completion, failure, never
 from rig.sandboxes import agent, call, needs_bubblewrap, needs_python, tool_outputs
 from rig.tasksets import QUIZ, playing
@@ -14,6 +16,7 @@ RLM = "--env.agent.harness.id", "rlm"
 
 
 @needs_bubblewrap
+@pytest.mark.slow
 def test_bash_runs_commands_and_edits_files_beside_the_tasksets_own_tools(ws):
     ws.model.script = agent(
         call("write_file", path="src/a.txt", content="one\r\ntwo\r\ntwo\r\n"),
@@ -46,6 +49,7 @@ def test_bash_runs_commands_and_edits_files_beside_the_tasksets_own_tools(ws):
 
 
 @needs_bubblewrap
+@pytest.mark.slow
 def test_a_bash_episode_killed_at_turn_five_resumes_with_its_files_rebuilt_and_its_replies_replayed(ws):
     """One source makes tool calls, and the other writes fenced blocks."""
     hold = True
@@ -81,6 +85,7 @@ def test_a_bash_episode_killed_at_turn_five_resumes_with_its_files_rebuilt_and_i
 
 
 @needs_bubblewrap
+@pytest.mark.slow
 def test_any_seat_may_have_a_harness_and_each_has_a_sandbox_of_its_own(ws):
     ws.model.script = lambda request: "done" if request.turn else f"```sh\necho {request.first} >>name\n```"
     body = """
@@ -96,6 +101,7 @@ def test_any_seat_may_have_a_harness_and_each_has_a_sandbox_of_its_own(ws):
 
 @needs_bubblewrap
 @needs_python
+@pytest.mark.slow
 def test_rlm_holds_the_context_keeps_its_variables_and_records_bounded_sub_calls(ws):
     steps = [
         "at = context.index('needle'); len(context)",
@@ -131,6 +137,7 @@ def test_rlm_holds_the_context_keeps_its_variables_and_records_bounded_sub_calls
 
 @needs_bubblewrap
 @needs_python
+@pytest.mark.slow
 def test_rlm_recurses_only_to_its_depth_and_a_resume_replays_the_sub_calls(ws):
     hold = True
 
@@ -154,6 +161,7 @@ def test_rlm_recurses_only_to_its_depth_and_a_resume_replays_the_sub_calls(ws):
     assert [(episode["reward"], episode.get("diverged")) for episode in ws.episodes()] == [(1, None)]
 
 
+@pytest.mark.slow
 def test_the_oracle_checks_any_taskset_with_no_model_at_all(ws):
     ws.taskset(QUIZ + "\n    async def solve(self, task, episode):\n        return 'ok' if task['i'] else 'wrong'\n")
     done = ws.command("eval", "own.py", "--env.agent.harness.id", "oracle", "--run.name", "run")

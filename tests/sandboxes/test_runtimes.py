@@ -55,17 +55,20 @@ def tour(ws, *flags, slow=1):
 
 
 @needs_bubblewrap
+@pytest.mark.slow
 def test_bubblewrap_keeps_state_holds_limits_and_shows_no_key_home_or_network(ws):
     seen = tour(ws, slow=2)
     assert "PATH=" in seen and "a-private-file" not in seen and "connected" not in seen
 
 
+@pytest.mark.slow
 def test_podman_keeps_state_holds_limits_and_shows_no_key_home_or_network(ws, podman):
     seen = tour(ws, "--env.agent.runtime.type", "podman", slow=8)
     assert "PATH=" in seen and "a-private-file" not in seen and "connected" not in seen
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_subprocess_is_unconfined_but_gets_none_of_our_variables(ws):
     ws.write("home/secret", "a-private-file")
     body = TOUR.replace("cat /proc/1/environ; ", "").replace("PORT", str(ws.model.port)).replace("SLOW", "2")
@@ -78,6 +81,7 @@ def test_subprocess_is_unconfined_but_gets_none_of_our_variables(ws):
 
 
 @needs_bubblewrap
+@pytest.mark.slow
 def test_bubblewrap_shares_the_hosts_network_only_if_the_config_says_so(ws):
     body = f"return not (await (await episode.sandbox()).run(': </dev/tcp/127.0.0.1/{ws.model.port}')).exit_code"
     ws.taskset(playing(body, header="def sandboxes(self, task): return {'agent': SandboxSpec(network=True)}"))
@@ -120,6 +124,7 @@ def test_no_except_turns_a_sandbox_that_we_failed_to_give_into_a_score(ws):
 
 
 @needs_bubblewrap
+@pytest.mark.slow
 def test_a_wrecked_sandbox_is_scored_but_one_that_is_killed_from_outside_is_an_error(ws):
     mark = f"600.{os.getpid()}1"
     scripts = {"q0": agent("kill -9 -1", "rm -f /bin /lib /lib64", "true"), "q1": agent(f"sleep {mark}")}
@@ -136,6 +141,7 @@ def test_a_wrecked_sandbox_is_scored_but_one_that_is_killed_from_outside_is_an_e
     assert (lost["reward"], lost["error"]["type"]) == (None, "SandboxError")
 
 
+@pytest.mark.slow
 def test_a_container_that_is_wrecked_is_scored_but_one_that_is_removed_is_an_error(ws, podman):
     mark = f"600.{os.getpid()}2"
     scripts = {"q0": agent("rm -rf /usr/bin", "true"), "q1": agent(f"sleep {mark}")}
@@ -161,6 +167,7 @@ ENDINGS = {
 
 @needs_bubblewrap
 @pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.slow
 def test_nothing_is_left_however_the_launcher_ends(ws, podman, ending):
     mark = f"600.{os.getpid()}3"
     ws.model.script = agent(f"sleep {mark} & sleep {mark}")
@@ -181,6 +188,7 @@ def test_nothing_is_left_however_the_launcher_ends(ws, podman, ending):
 
 
 @needs_bubblewrap
+@pytest.mark.slow
 def test_sandboxes_wait_for_room_across_sources_and_workers_and_off_the_clock(ws):
     body = """
     box = await episode.sandbox()

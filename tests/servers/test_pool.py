@@ -78,6 +78,7 @@ def test_a_hang_is_an_outcome_only_for_a_sure_culprit():
     assert not blame.hangs(thread._replace(pulse=99.9), 100)
 
 
+@pytest.mark.slow
 def test_episodes_that_were_all_dispatched_spread_unless_their_set_up_was_slow(ws):
     # Each grader blocks until graders have run in two processes, which takes a move.
     body = """
@@ -107,12 +108,14 @@ def test_episodes_that_were_all_dispatched_spread_unless_their_set_up_was_slow(w
     assert starts["t0"] == starts["t1"] == 1 and max(starts.values()) == 2
 
 
+@pytest.mark.slow
 def test_a_light_source_stays_at_one_worker(ws):
     ws.eval(ws.taskset(QUIZ), "--env.taskset.size", 3000, "--serve.pool.max_workers", 4)
     assert "growing" not in next(ws.folder().rglob("own.log")).read_text()
     assert len(ws.records("start")) == 3000
 
 
+@pytest.mark.slow
 def test_a_standalone_static_pool_shares_episodes_and_outlives_an_edit_to_the_taskset(ws):
     body = "await episode.chat().say('hello')\nreturn Score(1, metrics={'pid': os.getpid()})"
     header = "pathlib.Path(f'loaded-{os.getpid()}').touch()"

@@ -25,6 +25,7 @@ def loopback_only():
     pytest.skip("Ray is started only in a network namespace, which needs `unshare -n` and `ip`")
 
 
+@pytest.mark.slow
 def test_an_eval_on_two_nodes_outlives_one_and_its_replica_is_placed_again(tmp_path):
     if importlib.util.find_spec("ray") is None:
         pytest.skip("needs the `ray` extra")

@@ -5,6 +5,8 @@ import signal
 import socket
 from collections import Counter
 
+import pytest
+
 from rig.servers import free_address, prompts, serve
 from rig.tasksets import QUIZ, playing
 from rig.workspace import wait_until
@@ -16,6 +18,7 @@ BODY = """
 """
 
 
+@pytest.mark.slow
 def test_episodes_are_shared_replay_elsewhere_and_go_to_a_server_that_comes_back(ws):
     ws.taskset(playing(BODY, size=8))
     second_address = free_address()
@@ -47,6 +50,7 @@ def test_episodes_are_shared_replay_elsewhere_and_go_to_a_server_that_comes_back
     assert ws.source()["reward"]["mean"] == 1
 
 
+@pytest.mark.slow
 def test_a_server_that_is_down_is_done_without_but_one_with_other_tasks_is_refused(ws):
     _, four = serve(ws, ws.taskset(QUIZ), name="four")
     _, five = serve(ws, "own.py", "--env.taskset.size", 5, name="five")

@@ -23,6 +23,7 @@ from rig.workspace import wait_until
 KEY = "a key for this test"
 
 
+@pytest.mark.slow
 def test_one_server_serves_runs_in_turn_and_at_once_and_tidies_its_address_file(ws):
     ws.write("server.address", "tcp://127.0.0.1:1")
     server = ws.spawn("env-server", ws.taskset(DIALOGUE), "--address_file", "server.address")
@@ -49,6 +50,7 @@ def test_one_server_serves_runs_in_turn_and_at_once_and_tidies_its_address_file(
     assert not ws.survivors()
 
 
+@pytest.mark.slow
 def test_a_mismatch_or_garbage_is_refused_and_the_server_goes_on(ws):
     ws.env["EVALSTREAM_KEY"] = KEY
     server, address = serve(ws, ws.taskset(QUIZ))
@@ -83,6 +85,7 @@ def test_a_mismatch_or_garbage_is_refused_and_the_server_goes_on(ws):
     assert ws.source()["scored"] == 4
 
 
+@pytest.mark.slow
 def test_a_server_that_restarts_is_rejoined_and_one_that_stays_away_is_given_up_on(ws):
     address = free_address()
     server, _ = serve(ws, ws.taskset(DIALOGUE), "--serve.address", address)
@@ -105,6 +108,7 @@ def test_a_server_that_restarts_is_rejoined_and_one_that_stays_away_is_given_up_
     assert (ws.source()["scored"], ws.source()["errors"], ws.source()["owed"]) == (1, 0, 2)
 
 
+@pytest.mark.slow
 def test_a_server_that_goes_silent_without_closing_its_connection_is_lost_and_rejoined(ws, monkeypatch):
     ws.env["EVALSTREAM_KEY"] = KEY
     server, address = serve(ws, ws.taskset(QUIZ))
@@ -145,6 +149,7 @@ def test_a_server_that_goes_silent_without_closing_its_connection_is_lost_and_re
     asyncio.run(main())
 
 
+@pytest.mark.slow
 def test_the_episodes_of_a_client_that_vanishes_are_cancelled(ws):
     body = """
         try:
@@ -163,6 +168,7 @@ def test_the_episodes_of_a_client_that_vanishes_are_cancelled(ws):
 
 
 @pytest.mark.parametrize("listener", ["web server", "silent"])
+@pytest.mark.slow
 def test_a_pinned_port_that_something_else_holds_is_named(ws, listener):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         port = ws.model.port if listener == "web server" else silent.getsockname()[1]

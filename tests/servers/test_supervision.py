@@ -77,6 +77,7 @@ def test_a_task_that_always_kills_its_process_is_alone_in_failing(ws):
     assert len(set((ws.path / "pids").read_text().split())) <= 12
 
 
+@pytest.mark.slow
 def test_a_hang_in_any_phase_is_cut_off_at_its_deadline(ws):
     body = """
         def backtrack():

@@ -107,6 +107,7 @@ def test_help_lists_the_keys(capsys):
     assert all(flag in shown for flag in ("--trainer.command", "--inference.reload", "--eval.interval", "--resume"))
 
 
+@pytest.mark.slow
 def test_a_dry_run_starts_no_trainer_and_a_run_is_never_mixed_with_another(ws, training):
     training.configure("publish 10; exit 0", "lora", model="one")
     assert "a every 10 steps" in training.run("--dry-run").out

@@ -4,6 +4,8 @@ import shutil
 import signal
 import threading
 
+import pytest
+
 from rig.model import failure, never
 from rig.workspace import wait_until
 
@@ -54,6 +56,7 @@ def test_checkpoints_are_scored_under_their_own_steps_and_only_once_complete(ws,
     assert "sft --resume" in refusal.err
 
 
+@pytest.mark.slow
 def test_a_slow_eval_holds_up_neither_the_trainer_nor_loses_a_checkpoint(ws, training, server):
     release = threading.Event()
     server.before_reply = lambda request: once(release, "0") if server.weights == "0" else None
@@ -69,6 +72,7 @@ def test_a_slow_eval_holds_up_neither_the_trainer_nor_loses_a_checkpoint(ws, tra
     assert training.kept() == [40]
 
 
+@pytest.mark.slow
 def test_a_new_checkpoint_can_cancel_an_epoch_whose_calls_drain_first(ws, training, server):
     release = threading.Event()
     server.before_reply = lambda request: once(release, "10") if server.weights == "10" else None
@@ -89,6 +93,7 @@ def test_a_new_checkpoint_can_cancel_an_epoch_whose_calls_drain_first(ws, traini
     assert "cancelled" in done.out and "skipped" in done.out
 
 
+@pytest.mark.slow
 def test_failed_evals_do_not_stop_training_and_a_resume_mends_them(ws, training, server):
     server.refused = {"10"}
     faults = {"20": lambda: failure(400, "bad prompt"), "30": server.restart}
@@ -111,6 +116,7 @@ def test_failed_evals_do_not_stop_training_and_a_resume_mends_them(ws, training,
     assert training.starts() == 1
 
 
+@pytest.mark.slow
 def test_a_failed_trainer_ends_the_run_with_its_log_once_its_checkpoints_are_evaluated(ws, training):
     training.configure("publish 10; publish 13; printf 'CUDA \\033[2Jout of memory\\n' >&2; exit 3")
     done = training.run(status=1)
@@ -119,6 +125,7 @@ def test_a_failed_trainer_ends_the_run_with_its_log_once_its_checkpoints_are_eva
     assert (ws.summary()["status"], ws.summary()["trainer"]["status"]) == ("incomplete", "failed")
 
 
+@pytest.mark.slow
 def test_a_resume_replays_an_interrupted_epoch_but_nothing_of_weights_that_were_lost(ws, training, server):
     def hang_at(weights):
         server.before_reply = lambda request: never() if server.weights == weights and request.turn else None
@@ -155,6 +162,7 @@ def test_a_resume_replays_an_interrupted_epoch_but_nothing_of_weights_that_were_
     assert training.starts() == 3
 
 
+@pytest.mark.slow
 def test_a_source_whose_env_server_is_lost_for_good_does_not_hang_later_epochs(ws, training):
     other = ws.spawn("env-server", "own.py", "--address_file", "b.address")
     address = wait_until(lambda: (ws.path / "b.address").exists() and (ws.path / "b.address").read_text())

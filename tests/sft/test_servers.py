@@ -79,6 +79,7 @@ def test_each_route_moves_the_weights(hold, server, route, posts):
     assert server.posts == posts and not server.adapters
 
 
+@pytest.mark.slow
 def test_by_model_path_each_call_names_its_checkpoints_folder(ws, training):
     ws.write("base/weights", "1")
     training.configure("publish 10; publish 20; exit 0", "model-path", model="base")
@@ -87,6 +88,7 @@ def test_by_model_path_each_call_names_its_checkpoints_folder(ws, training):
 
 
 @pytest.mark.parametrize(("route", "witness"), [("sglang", True), ("sglang", False), ("lora", False)])
+@pytest.mark.slow
 def test_a_server_that_restarts_in_an_epoch_is_reloaded_and_its_first_weights_are_never_scored(
     ws, training, server, route, witness
 ):
@@ -177,6 +179,7 @@ def test_a_server_left_on_a_checkpoint_is_not_scored_as_step_0(ws, hold, server,
     assert server.weights == "0"
 
 
+@pytest.mark.slow
 def test_a_server_of_the_users_is_started_restarted_and_ended_and_no_key_is_saved(ws, training):
     ws.write("server.py", SERVER)
     ws.write("trainer.sh", "env\n" + (ws.path / "trainer.sh").read_text())

@@ -153,6 +153,7 @@ source = [{env.taskset.id = "own.py"}]
 @pytest.mark.skipif(
     not all(map(importlib.util.find_spec, ["torch", "trl", "ctranslate2"])), reason="needs the extras train and local"
 )
+@pytest.mark.slow
 def test_real_training_steps_reach_the_embedded_server_and_a_resume_goes_on_from_them(ws):
     ws.env |= {"HF_HUB_OFFLINE": "1"}
     subprocess.run([sys.executable, "-c", TINY_MODEL], cwd=ws.path, env=ws.env, check=True)
