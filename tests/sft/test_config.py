@@ -41,6 +41,7 @@ def test_flags_override_files_and_paths_start_from_the_file(ws, load):
     config = load("-n 7 --run.name x --trainer.args.warmup_steps 3 --eval.source.0.interval=4 --clean").config
     assert config.trainer.data == ws.path / "in/chats.jsonl" and config.trainer.args == {"warmup_steps": 3}
     assert config.eval.model == f"local/{ws.path}/in/org/model"
+    assert config.eval.output_dir == ws.path / "outputs"
     assert config.eval.of(config.eval.source[0], "num_examples") == 7
     assert (config.eval.run.name, config.eval.clean, config.eval.intervals) == ("x", True, {"arithmetic": 4})
     own = load(text=CONFIG.replace('data = "chats.jsonl"', "command = \"sh -c 'exit 0'\"")).config.trainer

@@ -143,7 +143,8 @@ class Layers(Generic[M]):
         return next((origin for key, origin in self._origins.items() if key[: len(path)] == path), None)
 
     def base(self, path: KeyPath) -> Path:
-        origin = self.origin(path)
+        """A default, which no file set, starts from the working directory."""
+        origin = self.origin(path) if self.get(path) is not None else None
         return origin.base if origin else Path()
 
     def error(self, path: KeyPath, message: str) -> ConfigError:
