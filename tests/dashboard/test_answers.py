@@ -26,24 +26,37 @@ def test_the_list_gives_each_status_without_the_streams(tmp_path, ask):
     for stream, reward in ((done, 1.0), (erred, None)):
         stream.play(0, reward=reward)
         stream.finish()
-        stream.folder.traces.write_bytes(b"")
+        stream.folder.traces.write_bytes(stream.folder.traces.read_bytes().splitlines(keepends=True)[-1])
     killed.play(0)
     live.play(0, reply="long " * 300_000)
-    for name, reason in (("trained", None), ("preempted", "SIGTERM")):
+    for name, reason in (("trained", None), ("preempted", "interrupted by SIGTERM"), ("broke", "no trainer")):
         Stream(tmp_path / name, online=True).finish(reason)
     with live.running():
         runs = {run["id"]: (run["status"], run["sources"][0].get("scored")) for run in ask("runs")["runs"]}
         assert runs == {
             "done": ("complete", 1),
-            "erred": ("interrupted", 0),
+            "erred": ("incomplete", 0),
             "killed": ("interrupted", None),
             "live": ("running", None),
             "trained": ("complete", None),
             "preempted": ("interrupted", None),
+            "broke": ("incomplete", None),
         }
         ask("overview", run="live")
         first = ask("runs")["runs"][0]
         assert (first["id"], first["sources"][0]["scored"]) == ("live", 1)
+
+
+@pytest.mark.parametrize(
+    ("reason", "status"), [(None, "incomplete"), ("a budget", "incomplete"), ("interrupted by SIGINT", "interrupted")]
+)
+def test_a_run_that_ended_by_itself_with_errors_is_not_called_interrupted(tmp_path, ask, reason, status):
+    stream = Stream(tmp_path / "erred", tasks=1)
+    stream.play(0, reward=None)
+    stream.finish(reason)
+    heading = ask("overview", run="erred")["run"]
+    assert ask("runs")["runs"][0]["status"] == heading["status"] == status
+    assert heading["stopped"] == reason and "--resume" in heading["resume"]
 
 
 def test_a_run_without_a_plan_or_with_a_broken_summary_spoils_nothing(tmp_path, ask):

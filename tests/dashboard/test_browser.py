@@ -97,7 +97,7 @@ def test_a_live_multi_turn_run_is_followed_turn_by_turn_and_its_text_stays_text(
     expect(page.locator(".reply")).to_contain_text(["It is."])
 
     run.wait(1)
-    expect(page.locator("header.run .badge")).to_have_text("interrupted")
+    expect(page.locator("header.run .badge")).to_have_text("incomplete")
     page.keyboard.press("u")
     expect(page.locator("table.episodes tbody tr")).to_have_count(3)
     assert injected.count() == 0

@@ -14,6 +14,7 @@ from evalstream.encoding import loads
 from evalstream.errors import ConfigError
 from evalstream.files import decode_text
 from evalstream.folder import RunFolder
+from evalstream.index import RunIndex
 from evalstream.lock import is_held
 from evalstream.plan import Plan
 from evalstream.records import End
@@ -29,6 +30,11 @@ _TAIL_BYTES = 1 << 14
 def policy_models(plan: Plan) -> list[dict[str, Any]]:
     seats = (seat for source in plan.sources.values() for seat in source.seats.values() if seat.role == "policy")
     return list({seat.model: {"name": seat.model, "demo": seat.demo} for seat in seats}.values())
+
+
+def status_of(index: RunIndex) -> str:
+    status = index.status
+    return _short_status(index.tally.end) if status == "interrupted" else status
 
 
 class Listing:
@@ -65,8 +71,9 @@ class Listing:
         sources = [source | figures.get(source["name"], {}) for source in planned["sources"]]
         if not running:
             all_scored = all(source.get("scored") == source["planned"] for source in sources)
-            complete = _ends_well(folder.traces) if planned["online"] else all_scored
-            row["status"] = "complete" if complete else "interrupted"
+            end = None if all_scored and not planned["online"] else _last_end(folder.traces)
+            complete = end is not None and end.reason is None if planned["online"] else all_scored
+            row["status"] = "complete" if complete else _short_status(end)
         return row | planned | {"step": step, "sources": sources}
 
     def _read(self, path: Path, read: Callable[[Path], T]) -> T:
@@ -89,12 +96,18 @@ def _figures(source: Summary) -> Summary:
     return {key: source[key] for key in ("scored", "errors", "reward")}
 
 
-def _ends_well(stream: Path) -> bool:
-    """Whether the last record is the end of an attempt that nothing stopped."""
+def _short_status(end: End | None) -> str:
+    """Of a run that owes episodes: whether it was cut short from outside, or ended by itself, as after errors."""
+    from_outside = end is None or (end.reason or "").startswith(("interrupted", "cancelled"))
+    return "interrupted" if from_outside else "incomplete"
+
+
+def _last_end(stream: Path) -> End | None:
+    """The last record, if that is the end of an attempt."""
     with stream.open("rb") as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
         lines = file.read().splitlines()
     with contextlib.suppress(ValueError, IndexError):
-        last = parse_line(lines[-1])
-        return isinstance(last, End) and last.reason is None
-    return False
+        if isinstance(last := parse_line(lines[-1]), End):
+            return last
+    return None

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from evalstream.dashboard.histogram import Bar, histogram
-from evalstream.dashboard.listing import policy_models
+from evalstream.dashboard.listing import policy_models, status_of
 from evalstream.dashboard.watch import Watch, sheet_stamp
 from evalstream.index import RunIndex
 from evalstream.tally import Sheet
@@ -15,7 +15,8 @@ from evalstream.tally import Sheet
 def heading(watch: Watch) -> dict[str, Any]:
     index, tally = watch.index, watch.index.tally
     watch.series.refresh()
-    status = index.status
+    status = status_of(index)
+    falls_short = status in ("interrupted", "incomplete")
     return {
         "id": watch.id,
         "status": status,
@@ -25,8 +26,8 @@ def heading(watch: Watch) -> dict[str, Any]:
         "steps": watch.steps(),
         "started": tally.attempts[0].at if tally.attempts else None,
         "attempts": len(tally.attempts),
-        "stopped": tally.end.reason if tally.end and status == "interrupted" else None,
-        "resume": _resume_command(watch) if status == "interrupted" and not tally.plan.online else None,
+        "stopped": tally.end.reason if tally.end and falls_short else None,
+        "resume": _resume_command(watch) if falls_short and not tally.plan.online else None,
         "changes": [change for attempt in tally.attempts for change in attempt.changes],
         "damaged": {"count": len(index.reader.damaged), "lines": index.reader.damaged[:20]},
         "links": watch.series.links(),
