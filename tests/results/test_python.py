@@ -94,6 +94,10 @@ def test_evaluate_works_inside_a_running_loop_with_a_local_class_a_callback_and_
     assert not (run.path / "metrics.jsonl").exists() and not here.survivors()
 
 
+def test_monitors_may_be_none(here, model):
+    assert evalstream.evaluate(here.taskset(QUIZ), client={"base_url": model.url}, monitors=None).status == "complete"
+
+
 def test_two_async_runs_go_side_by_side_and_a_cancelled_one_loses_no_call(here, model, models):
     here.taskset(QUIZ)
     config = here.write("sub/eval.toml", 'env.taskset.id = "../own.py"\nrun.name = "a"\noutput_dir = "../outputs"')

@@ -26,7 +26,7 @@ log = logging.getLogger("evalstream")
 
 Subject = str | os.PathLike[str] | type[Taskset] | Taskset | None
 OnProgress = Callable[[dict[str, Any]], object] | None
-Monitors = Sequence[Monitor | Mapping[str, Any]] | Mapping[str, Any]
+Monitors = Sequence[Monitor | Mapping[str, Any]] | Mapping[str, Any] | None
 
 
 def evaluate(
@@ -34,7 +34,7 @@ def evaluate(
     *,
     config: str | os.PathLike[str] | None = None,
     progress: OnProgress = None,
-    monitors: Monitors = (),
+    monitors: Monitors = None,
     quiet: bool = False,
     **keys: Any,
 ) -> Run:
@@ -69,7 +69,7 @@ async def evaluate_async(
     *,
     config: str | os.PathLike[str] | None = None,
     progress: OnProgress = None,
-    monitors: Monitors = (),
+    monitors: Monitors = None,
     quiet: bool = False,
     **keys: Any,
 ) -> Run:
@@ -108,7 +108,7 @@ class _Job:
         quiet: bool,
         keys: dict[str, Any],
     ) -> None:
-        given = [monitors] if isinstance(monitors, Mapping | Monitor) else list(monitors)
+        given = [monitors] if isinstance(monitors, Mapping | Monitor) else list(monitors or ())
         if not all(isinstance(one, Mapping | Monitor) for one in given):
             raise TypeError("monitors takes instances of evalstream.Monitor, and tables such as {'wandb': {}}")
         if progress is not None and (not callable(progress) or inspect.iscoroutinefunction(progress)):
