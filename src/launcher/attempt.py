@@ -15,21 +15,22 @@ from typing import TYPE_CHECKING, Any
 from evalstream import records
 from evalstream.config.eval import LAUNCH_KEYS
 from evalstream.encoding import plain
-from evalstream.errors import ConfigError
 from evalstream.files import write_json
 from evalstream.folder import RunFolder
 from evalstream.monitor import EndStatus, Monitor, RunInfo
 from evalstream.plan import Plan
 from evalstream.summary import Summary, summarize
-from launcher.claim import check_usable, choose_folder, claim, named_folder
+from launcher.claim import check_identity, check_usable, choose_folder, claim, named_folder
 from launcher.config.launch import Launch
 from launcher.config.saved import hide_secrets, load_identities, save_config, save_identities
 from launcher.console.notices import describe_models, describe_resume
+from launcher.error_types import doubts_after, doubts_before
 from launcher.load import open_admission
+from launcher.naming import name_models
 from launcher.sources import Sources, Unavailable
 from orchestrator.brake import GRACE_SECONDS
 from orchestrator.client.faults import Fault
-from orchestrator.identity import changes, identify
+from orchestrator.identity import identify
 from orchestrator.ledger import Ledger
 from orchestrator.monitors.hub import Hub
 from orchestrator.monitors.loading import load_monitors
@@ -103,7 +104,7 @@ class Attempt:
             await self._models.glance(
                 seat for source in self.sources if source.name in done for seat in source.seats.values()
             )
-        self._check_identity()
+        check_identity(self.folder, self.config, self.sources, self.tally)
         for line in describe_resume(self.folder, self.ledger):
             self.notify(line)
         unreachable = None
@@ -113,7 +114,7 @@ class Attempt:
             unreachable = self._servers.redact(fault.message)
         for seat in () if check_root else self.seats:
             seat.root = None
-        changed = self._check_identity()
+        changed = check_identity(self.folder, self.config, self.sources, self.tally)
         links = await self._monitors.start(self._describe())
         self._record(changed)
         self.stack.push_async_exit(self._close_monitors)  # while the log is open, if we get this far
@@ -146,6 +147,10 @@ class Attempt:
         except StreamError:
             self.tally.end = end
         self._finished = True
+        sheets = self.tally.at_step(max(self.tally.epochs, default=None))
+        for source in self.sources:
+            for doubt in doubts_after(source, sheets[source.name]) if source.name in sheets else ():
+                log.warning("%s", doubt)
         log.info("Attempt %d ended%s", self.number, f": {reason}" if reason else "")
 
     def _describe(self) -> RunInfo:
@@ -177,16 +182,6 @@ class Attempt:
         reason = None if status == "complete" else reason
         await self._monitors.close(status, reason, patience, self.notify, interrupted_since)
 
-    def _check_identity(self) -> list[str]:
-        changed = changes(self.sources, self.config.seed, self.tally)
-        if changed and not self.config.allow_changes:
-            raise ConfigError(
-                f"cannot resume {self.folder.path}, as its results would no longer measure one thing:\n  "
-                + "\n  ".join(changed)
-                + "\nChoose another --run.name, or mix old and new results with --allow-changes."
-            )
-        return changed
-
     def _record(self, changed: list[str]) -> None:
         folder, known = self.folder, self.tally.identity
         identity = {source.name: identify(source, self.config.seed, known.get(source.name)) for source in self.sources}
@@ -206,6 +201,9 @@ class Attempt:
         log.info("Attempt %d. %s", self.number, describe_models(self.sources))
         for change in changed:
             log.warning("Allowed a change: %s", change)
+        for source in self.sources:
+            for doubt in doubts_before(source):
+                log.warning("%s", doubt)
 
     def _open_log(self) -> None:
         path = self.folder.logs(self.number) / "eval.log"
@@ -258,7 +256,7 @@ async def open_attempt(
         models = Models(stack, servers.redact, servers.environment)
         monitors = load_monitors(config.monitors) | dict(monitors or {})
         sources = await servers.survey()
-        await _name_models(launch, sources, models, servers)
+        await name_models(config, sources, models, servers.redact)
         folder = choose_folder(config, sources)
         lock = await claim(folder, config, notify)
         stack.callback(_discard_if_unused, folder)
@@ -271,24 +269,6 @@ async def open_attempt(
             raise Unavailable(f"cannot open {folder.traces}: {error.strerror}") from None
         stack.callback(ledger.close)
         yield Attempt(launch, servers, sources, models, folder, ledger, stack, notify, monitors)
-
-
-async def _name_models(launch: Launch, sources: Sequence[Source], models: "Models", servers: Sources) -> None:
-    seats = [seat for source in sources for seat in source.seats.values()]
-    try:
-        await models.name(seats)
-        if launch.config.clean:  # a run is not deleted for the sake of one that cannot start
-            await models.check(seats)
-    except Fault as fault:
-        raise Unavailable(servers.redact(fault.message)) from None
-    # Pinned in the saved config, so that a resume does not depend on what the environment then suggests.
-    config = launch.config
-    for source in sources:
-        seat = source.primary
-        if not (seat.is_oracle or seat.config.model or seat.config.client.urls):
-            config.model = seat.model
-            if not config.client.urls and seat.client.urls:
-                config.client = config.client.model_copy(update={"base_url": seat.client.base_url})
 
 
 def _discard_if_unused(folder: RunFolder) -> None:

@@ -13,7 +13,7 @@ from evalstream.lock import RunLock
 from evalstream.plan import Plan
 from evalstream.stream import StreamReader
 from evalstream.tally import Tally
-from launcher.config.saved import check_kind
+from launcher.config.saved import check_kind, load_identities
 from orchestrator.identity import changes
 from orchestrator.source import Source
 
@@ -48,6 +48,31 @@ def check_usable(folder: RunFolder, config: EvalConfig) -> None:
         not folder.attempts() and any(path != folder.lock for path in folder.path.glob("*"))
     ):
         raise ConfigError(f"{folder.path} holds files but no run, so it is left alone; choose another --run.name")
+
+
+def check_identity(folder: RunFolder, config: EvalConfig, sources: Sequence[Source], tally: Tally) -> list[str]:
+    """Returns what `allow_changes` lets through."""
+    changed = changes(sources, config.seed, tally)
+    if changed and not config.allow_changes:
+        raise ConfigError(
+            f"cannot resume {folder.path}, as its results would no longer measure one thing:\n  "
+            + "\n  ".join(changed)
+            + "\nChoose another --run.name, or mix old and new results with --allow-changes."
+        )
+    return changed
+
+
+def read_tally(folder: RunFolder, plan: Plan) -> Tally:
+    """What a run adds up to under a plan. It needs no lock, and changes nothing."""
+    tally, reader = Tally(plan), StreamReader(folder.traces)
+    try:
+        for offset, record in reader.read():
+            tally.feed(offset, record)
+    except OSError as error:
+        raise ConfigError(f"cannot read {folder.traces}: {error.strerror}") from None
+    if reader.damaged:  # one of them may be the record of what the results depend on
+        tally.identity |= load_identities(folder)
+    return tally
 
 
 async def claim(folder: RunFolder, config: EvalConfig, notify: Callable[[str], None]) -> RunLock:
@@ -87,10 +112,8 @@ def _is_unfinished_twin(folder: RunFolder, config: EvalConfig, sources: Sequence
             other_tasks = {task.digest for task in saved.tasks}.isdisjoint(task.digest for task in source.tasks)
             if other_tasks or saved.seats != source.plan().seats:
                 return False
-        tally = Tally(plan)
-        for offset, record in StreamReader(folder.traces).read():
-            tally.feed(offset, record)
-    except (ConfigError, OSError):
+        tally = read_tally(folder, plan)
+    except ConfigError:
         return False
     tally.graded.update(plan.sources)  # a twin is alike in every key, whether or not that has had an effect yet
     return any(sheet.owed for sheet in tally.sheets.values()) and not changes(sources, config.seed, tally)

@@ -1,16 +1,27 @@
-"""`--dry-run`: the plan and a first prompt, with no model called and nothing written."""
+"""`--dry-run`: the plan, a first prompt and what a resume owes, with no model called and nothing written."""
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
 from typing import Any
 
+from evalstream.config.eval import EvalConfig
 from evalstream.encoding import loads
+from evalstream.errors import ConfigError
+from evalstream.folder import find_runs
+from evalstream.lock import is_held
 from evalstream.messages import text_of
+from evalstream.plan import Plan
+from evalstream.tally import Sheet
 from evalstream.wire import messages as wire
+from launcher.claim import check_identity, check_usable, choose_folder, named_folder, read_tally
 from launcher.config.launch import Launch
 from launcher.console.notices import describe_models
 from launcher.console.results import print_table
-from launcher.console.text import inert, say
+from launcher.console.text import inert, plural, say
+from launcher.error_types import doubts_before
+from launcher.models import Models
+from launcher.naming import name_models, recall_models
 from launcher.sources import Sources
 from orchestrator.monitors.loading import load_monitors
 from orchestrator.seats import encode_rules
@@ -21,14 +32,19 @@ _SHOWN_CHARACTERS = 2000
 
 
 async def dry_run(launch: Launch, check: Callable[[Sequence[Source]], object] = lambda sources: None) -> dict[str, Any]:
-    load_monitors(launch.config.monitors)
+    config = launch.config
+    load_monitors(config.monitors)
     servers = Sources(launch)
     try:
         servers.start()
         sources = await servers.survey()
         check(sources)
+        sheets = await _look_at_run(config, sources, servers) if config.resume and not config.online else {}
         say(describe_models(sources))
-        prompts = await asyncio.gather(*(_first_prompt(source, launch.config.seed) for source in sources))
+        for source in sources:
+            for doubt in doubts_before(source):
+                say(doubt)
+        prompts = await asyncio.gather(*(_first_prompt(source, config.seed) for source in sources))
     finally:
         servers.close()
     return {
@@ -37,10 +53,51 @@ async def dry_run(launch: Launch, check: Callable[[Sequence[Source]], object] = 
             "tasks": len(source.tasks),
             "group_size": source.group_size,
             "planned": len(source.tasks) * source.group_size,
+            **({"owed": sheets[source.name].owed} if sheets else {}),
             **prompt,
         }
         for source, prompt in zip(sources, prompts, strict=True)
     }
+
+
+async def _look_at_run(config: EvalConfig, sources: Sequence[Source], servers: Sources) -> dict[str, Sheet]:
+    """The sheets of the run that would be continued, if there is one. Raises the ConfigError that the resume would."""
+    named = named_folder(config)
+    if named:
+        check_usable(named, config)
+    if (named.is_run() if named else find_runs(config.output_dir)) and not await _ask_servers(config, sources, servers):
+        say("Which run would be resumed depends on the model, and its server does not say; name it with -m")
+        return {}
+    folder = choose_folder(config, sources)
+    if not folder.is_run():
+        say("There is no run to resume, so a new one would start")
+        return {}
+    if is_held(folder.lock):
+        raise ConfigError(f"{folder.path} is in use by a live run; let it end, or stop it first")
+    tally = read_tally(folder, Plan({source.name: source.plan() for source in sources}))
+    for change in check_identity(folder, config, sources, tally):
+        say(f"Would allow a change: {change}")
+    sheets = tally.at_step(None)
+    scored, owed = sum(sheet.scored for sheet in sheets.values()), sum(sheet.owed for sheet in sheets.values())
+    rest = f"{owed:,} owed" if owed else "nothing is owed"
+    say(f"Would resume {folder.path}: {plural(scored, 'episode')} scored, {rest}")
+    if changed := sum(len({task for task, _ in sheet.stale}) for sheet in sheets.values()):
+        say(f"{plural(changed, 'task')} changed since being scored, and would be replayed and graded again")
+    return sheets
+
+
+async def _ask_servers(config: EvalConfig, sources: Sequence[Source], servers: Sources) -> bool:
+    """Learn what they serve, which is part of a run's identity. Returns whether every seat's model is known."""
+    seats = [seat for source in sources for seat in source.seats.values()]
+    async with AsyncExitStack() as stack:
+        models = Models(stack, servers.redact, servers.environment)
+        if await models.can_name(seats):
+            await name_models(config, sources, models, servers.redact)
+        elif folder := named_folder(config):
+            say("A model server does not answer, so it is taken to serve what it did before")
+            recall_models(folder, sources)
+        await models.glance(seat for seat in seats if seat.model)
+    return all(seat.model for seat in seats)
 
 
 async def _first_prompt(source: Source, seed: int) -> dict[str, Any]:
@@ -74,8 +131,11 @@ async def _first_prompt(source: Source, seed: int) -> dict[str, Any]:
 
 
 def print_plan(plan: dict[str, Any]) -> None:
-    rows = [[name, *(str(row[key]) for key in ("tasks", "group_size", "planned"))] for name, row in plan.items()]
-    print_table(["source", "tasks", "rollouts", "episodes"], rows)
+    columns = {"tasks": "tasks", "rollouts": "group_size", "episodes": "planned"}
+    if all("owed" in row for row in plan.values()):
+        columns["owed"] = "owed"
+    rows = [[name, *(str(row[key]) for key in columns.values())] for name, row in plan.items()]
+    print_table(["source", *columns], rows)
     for name, row in plan.items():
         if "prompt" not in row:
             print(inert(f"\n{name}: {row.get('note') or 'the first episode failed: ' + row['error']}"))

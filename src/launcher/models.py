@@ -47,6 +47,16 @@ class Models:
                 if seat.config.client.urls:  # so that a resume does not take it for the run's model
                     seat.config.model = seat.model
 
+    async def can_name(self, seats: Iterable[Seat]) -> bool:
+        """Whether every seat that names no model has an endpoint that lists its models, without waiting for any."""
+        try:
+            for seat in seats:
+                for host in self._hosts(seat, [] if seat.model else seat.client.urls[:1]):
+                    await asyncio.wait_for(list_models(host, 0, needed=True), _GLANCE_SECONDS)
+        except (Fault, TimeoutError):
+            return False
+        return True
+
     async def connect(self, seats: Iterable[Seat], logs: Path) -> None:
         """Raises Fault if an endpoint is down, or does not have the model."""
         for seat in seats:

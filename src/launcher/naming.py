@@ -1,0 +1,51 @@
+"""Gives each seat that names no model one: the one that its endpoint lists, or the one that its run has on record."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from evalstream.config.eval import EvalConfig
+from evalstream.errors import ConfigError
+from evalstream.folder import RunFolder
+from evalstream.plan import Plan
+from launcher.claim import named_folder, read_tally
+from launcher.sources import Unavailable
+from orchestrator.client.faults import Fault
+from orchestrator.client.secrets import Redactor
+from orchestrator.source import Source
+
+if TYPE_CHECKING:
+    from launcher.models import Models
+
+
+async def name_models(config: EvalConfig, sources: Sequence[Source], models: "Models", redact: Redactor) -> None:
+    seats = [seat for source in sources for seat in source.seats.values()]
+    folder = named_folder(config) if config.resume and not config.online else None
+    if folder and folder.is_run() and not await models.can_name(seats):
+        # A source that owes nothing will make no call, so it does not wait for its server.
+        sheets = read_tally(folder, Plan({source.name: source.plan() for source in sources})).at_step(None)
+        recall_models(folder, [source for source in sources if not sheets[source.name].owed])
+    try:
+        await models.name(seats)
+        if config.clean:  # a run is not deleted for the sake of one that cannot start
+            await models.check(seats)
+    except Fault as fault:
+        raise Unavailable(redact(fault.message)) from None
+    # Pinned in the saved config, so that a resume does not depend on what the environment then suggests.
+    for source in sources:
+        seat = source.primary
+        if not (seat.is_oracle or seat.config.model or seat.config.client.urls):
+            config.model = seat.model
+            if not config.client.urls and seat.client.urls:
+                config.client = config.client.model_copy(update={"base_url": seat.client.base_url})
+
+
+def recall_models(folder: RunFolder, sources: Sequence[Source]) -> None:
+    with contextlib.suppress(ConfigError):  # without its plan, only the endpoints can say
+        saved = Plan.load(folder.plan).sources
+        for source in sources:
+            for name, planned in saved[source.name].seats.items() if source.name in saved else ():
+                if (seat := source.seats.get(name)) and not seat.model:
+                    seat.model = planned.model
+                    if seat.config.client.urls:
+                        seat.config.model = seat.model
