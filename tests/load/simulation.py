@@ -1,6 +1,7 @@
 """A run in virtual time: the real controller and page reader, against the benchmark's simulated servers."""
 
 import runpy
+from collections import deque
 from dataclasses import dataclass, field
 
 from orchestrator.concurrency.controller import Controller
@@ -20,9 +21,9 @@ class Run:
 
 
 def simulate(server, episodes, least, most, turns=1, tick=0.02, each_tick=lambda now: None):
-    """As in the client, a refusal holds every call back for as long as the server asks."""
+    """As in the client, a refusal holds every call back for as long as the server asks, and calls are spaced."""
     controller, fleet, run = Controller(least, most, 0), Fleet(), Run()
-    unsent, unstarted, held_until, next_poll, now = [], episodes, 0, 0, 0
+    unsent, unstarted, held_until, next_call, next_poll, now = deque(), episodes, 0, 0, 0, 0
 
     def note(reason):
         if reason:
@@ -40,12 +41,16 @@ def simulate(server, episodes, least, most, turns=1, tick=0.02, each_tick=lambda
             unstarted -= 1
             controller.enter()
             unsent.append(turns)
-        if now >= held_until:
-            unsent = [call for call in unsent if not server.offer(now, call)]
-            for _ in unsent:
-                run.refusals += 1
-                held_until = now + (server.retry_after or 0.4)
-                note(controller.rate_limited(now, server.retry_after))
+        refused = []
+        while unsent and now >= max(held_until, next_call):
+            next_call = max(next_call, now - tick) + controller.spacing
+            if not server.offer(now, call := unsent.popleft()):
+                refused.append(call)
+        for call in refused:
+            unsent.append(call)
+            run.refusals += 1
+            held_until = now + (server.retry_after or 0.4)
+            note(controller.rate_limited(now, server.retry_after))
         if now >= next_poll:
             page = read_page((server.metrics() or "").encode())
             note(controller.read(now, fleet.load(now, {0: page} if page else {})))

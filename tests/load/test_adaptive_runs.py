@@ -1,9 +1,13 @@
 import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 
+from orchestrator.client.endpoint import Endpoint
+from orchestrator.client.faults import Fault
+from orchestrator.concurrency.adaptive import AdaptiveAdmission
 from rig.model import after, failure
 from rig.tasksets import QUIZ, playing
 from rig.workspace import wait_until
@@ -19,7 +23,7 @@ def changes(ws, url):
 
 @pytest.mark.slow
 def test_replicas_gauges_raise_the_cap_cut_it_and_hold_it_once_they_vanish_and_no_call_is_lost(ws, models):
-    replicas, state, polls = [models(), models()], {"kv": 0.1, "pace": 0.02}, []
+    replicas, state, polls = [models(), models()], {"kv": 0.1}, []
 
     def page(name):
         def answer(request):
@@ -45,7 +49,7 @@ def test_replicas_gauges_raise_the_cap_cut_it_and_hold_it_once_they_vanish_and_n
     def seen():
         return changes(ws, replicas[0].url)
 
-    wait_until(lambda: seen() and seen()[-1][0] >= 16)
+    wait_until(lambda: sum(replica.in_flight for replica in replicas) >= 16)
     state["kv"] = 0.99
     wait_until(lambda: seen()[-1][1] == "kv cache")
     state["kv"], asked = None, len(polls)
@@ -58,7 +62,6 @@ def test_replicas_gauges_raise_the_cap_cut_it_and_hold_it_once_they_vanish_and_n
     assert seen() == held
     assert held[:4] == [(2, "start"), (4, "headroom"), (8, "headroom"), (16, "headroom")]
     assert set(polls) == {"Bearer sk-for-the-replicas"}
-    assert sum(replica.most_in_flight for replica in replicas) >= 16
     assert len(ws.records("turn")) == sum(len(replica.requests) for replica in replicas)
     assert len(ws.records("start")) == len({(start["task"], start["rollout"]) for start in ws.records("start")})
 
@@ -123,6 +126,29 @@ def test_timeouts_lower_the_cap_at_a_server_that_has_no_metrics(ws, model):
     cut = reasons.index("timeouts")
     assert set(reasons[1:cut]) == {"probe"}
     assert caps[cut] < caps[cut - 1]
+
+
+def test_the_client_is_given_the_spacing_that_follows_a_rate_limit():
+    async def main():
+        endpoint, reasons = Endpoint("api"), []
+        seat = SimpleNamespace(caller=SimpleNamespace(endpoint=endpoint, hosts=[]))
+        source = SimpleNamespace(name="source", seats={"agent": seat})
+        admission = AdaptiveAdmission(4, 5, [source], lambda *change: reasons.append(change[-1]))
+        for _ in range(4):
+            admission.enter(source)
+        while "probe" not in reasons:
+            await asyncio.sleep(0.05)
+            endpoint.succeeded()
+        endpoint.failed(Fault("rate_limit", "slow down", 429, retry_after=60))
+        await admission.close()
+        assert reasons[-1] == "rate limit"
+        await endpoint.pacer.wait()
+        second = asyncio.create_task(endpoint.pacer.wait())
+        await asyncio.sleep(0)
+        assert not second.done()
+        await second
+
+    asyncio.run(main())
 
 
 def test_a_pinned_run_neither_asks_for_metrics_nor_loads_the_controller(ws, model):

@@ -66,7 +66,8 @@ class AtMostSixty(Api):
         pytest.param(lambda: Engine(2400, 3000), 1200, [80, 96], {"turns": 5}, id="the same with five turns"),
         pytest.param(lambda: Engine(2400, slowness=200), 2000, [80, 96], {"tick": 1}, id="replies that take minutes"),
         pytest.param(lambda: Engine(24000, slots=32), 3000, [32, 48], {}, id="an engine with few slots"),
-        pytest.param(lambda: Api(100, 50, 0.4), 10000, [36, 40, 44, 256], {}, id="a limit for each second"),
+        pytest.param(lambda: Api(100, 50, 0.4), 600, [40], {"turns": 10}, id="a short run of ten-turn episodes"),
+        pytest.param(lambda: Api(7, 7, 5), 3000, [33, 35], {"tick": 0.1}, id="a burst below min_inflight"),
         pytest.param(lambda: Api(10, 600, 5), 6000, [50, 64, 256], {"tick": 0.1}, id="a limit for each minute"),
         pytest.param(lambda: Api(100, 50, 0.4, None), 6000, [40, 64], {}, id="429s without Retry-After"),
         pytest.param(lambda: AtMostSixty(1e4, 1e4, 2), 10000, [60], {}, id="a limit on calls at once"),
@@ -77,16 +78,54 @@ def test_the_adaptive_cap_gets_nine_tenths_of_the_best_fixed_caps_throughput(ser
     assert best / simulate(server(), episodes, 8, 256, **options).seconds >= 0.9
 
 
+@pytest.mark.parametrize("ideal", [28, 40, 56])  # early, midway and late in a doubling
 @pytest.mark.parametrize(
-    ("server", "episodes", "turns"),
+    ("latency", "burst_seconds", "retry_after", "rounds", "turns", "floor"),
     [
-        pytest.param(lambda: Api(20, 40, 2, retry_after=10), 6000, 1, id="a 429 costs ten seconds"),
-        pytest.param(lambda: Api(100, 50, 0.4), 600, 10, id="a short run of ten-turn episodes"),
+        pytest.param(0.4, 0.5, 1, 250, 1, 0.95, id="the benchmark's"),
+        pytest.param(2, 2, 10, 150, 1, 0.85, id="a 429 costs ten seconds"),
+        pytest.param(5, 10, 20, 180, 30, 0.85, id="a 429 costs twenty seconds, and episodes take thirty turns"),
     ],
 )
-def test_where_crossing_the_limit_is_costly_it_still_gets_six_tenths(server, episodes, turns):
-    best = simulate(server(), episodes, 40, 40, turns).seconds
-    assert best / simulate(server(), episodes, 8, 256, turns).seconds >= 0.6
+def test_wherever_a_rate_limit_lies_the_cap_comes_close_to_the_ideal_ones_throughput(
+    latency, burst_seconds, retry_after, rounds, turns, floor, ideal
+):
+    def seconds(least, most):
+        api = Api(ideal / latency, ideal / latency * burst_seconds, latency, retry_after)
+        return simulate(api, ideal * rounds // turns, least, most, turns, tick=latency / 40).seconds
+
+    assert seconds(ideal, ideal) / seconds(8, 256) >= floor
+
+
+def test_after_a_rate_limit_calls_are_spaced_at_the_caps_rate_until_the_episodes_above_it_have_ended():
+    driver = Driver(most=64).grow_to(64)
+    controller = driver.controller
+    for _ in range(3):
+        driver.round()
+    assert controller.spacing == 0
+    assert controller.rate_limited(driver.now, 1.5) == "rate limit"
+    cap = driver.cap
+    assert controller.rate_limited(driver.now, 1.5) is None
+    driver.round()
+    assert controller.spacing == pytest.approx(2 / cap, rel=0.05)
+    driver.drain()
+    driver.round()
+    assert controller.spacing == 0
+
+
+@pytest.mark.parametrize("gap", ["an outage", "an idle spell"])
+def test_a_gap_in_the_calls_is_not_taken_for_slow_replies(gap):
+    driver = Driver(most=64).grow_to(64)
+    controller = driver.controller
+    driver.round()
+    for _ in range(1 if gap == "an outage" else 3):
+        while gap == "an idle spell" and controller.in_flight:
+            controller.leave()
+        driver.now += 3600
+        driver.fill()
+        driver.round()
+    assert controller.rate_limited(driver.now, 10) == "rate limit"
+    assert 0 < controller.spacing <= 2 / driver.cap
 
 
 def test_when_an_engines_cache_halves_so_does_the_cap_and_most_preemptions_are_avoided():
@@ -227,4 +266,5 @@ def test_whatever_happens_the_cap_stays_in_bounds_each_change_has_a_reason_and_w
         else:
             assert bool(getattr(controller, name)(driver.now, *arguments)) == (controller.cap != before)
         assert least <= controller.cap <= least + more
+        assert 0 <= controller.spacing <= driver.now
         assert controller.has_room or controller.in_flight >= least

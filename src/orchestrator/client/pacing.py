@@ -16,7 +16,9 @@ def backoff(failures: int) -> float:
 class Pacer:
     def __init__(self) -> None:
         self.spacing = 0.0
-        """Seconds between calls."""
+        """Seconds between calls, as configured."""
+        self.adaptive_spacing = 0.0
+        """The same, as the adaptive cap asks for now. The wider counts."""
         self._held_until = 0.0
         self._next_call = 0.0
         self._queue = asyncio.Lock()
@@ -25,10 +27,10 @@ class Pacer:
         self._held_until = max(self._held_until, time.monotonic() + seconds)
 
     async def wait(self) -> None:
-        if not self.spacing and self._held_until <= time.monotonic():
+        if not (self.spacing or self.adaptive_spacing) and self._held_until <= time.monotonic():
             return
         async with self._queue:
             while (delay := max(self._held_until, self._next_call) - time.monotonic()) > 0:
                 await asyncio.sleep(delay)
             # A little credit, so that timer lateness does not eat into a high rate.
-            self._next_call = max(self._next_call, time.monotonic() - 0.005) + self.spacing
+            self._next_call = max(self._next_call, time.monotonic() - 0.005) + max(self.spacing, self.adaptive_spacing)

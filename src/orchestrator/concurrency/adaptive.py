@@ -93,6 +93,7 @@ class AdaptiveAdmission(Admission):
 
     def _act(self, endpoint: Endpoint, reason: Reason | None) -> None:
         controller = self._controllers[endpoint]
+        endpoint.pacer.adaptive_spacing = controller.spacing
         if reason:
             self._report(endpoint.name, controller.cap, reason)
         if controller.has_room:

@@ -1,10 +1,12 @@
 """How many episodes one endpoint can take. Pure: it is told what happened and when, and moves its cap.
 
 It works in rounds. A round is as many tries as there were episodes in flight, so that each has had about one
-call answered, whether that takes a millisecond or ten minutes. A lower cap only delays new episodes.
+call answered, whether that takes a millisecond or ten minutes. A lower cap only delays new episodes,
+so after a rate limit it also asks for the calls to be spaced out, until those episodes have ended.
 """
 
 import math
+from collections import deque
 from dataclasses import dataclass
 from typing import Literal
 
@@ -26,13 +28,18 @@ _TOLERATED_PAUSES = 0.02
 _PAUSED_SHARE_CUT = 0.6
 # A longer pause is a penalty, or the rest of a minute's window, and says no more about how far over the cap was.
 _TELLING_PAUSE_SECONDS = 2.0
-# After losing a second to pauses, wait this many before risking another, so that probing costs under 5%.
+# A cut stands until it has cost this many times the pause that led to it, so a deep one is soon looked into again.
+_REST_COST = 2.0
+# After a shallow one, wait this many seconds for each that was lost, so that probing costs under 5%.
 _REST_PER_LOST_SECOND = 20.0
 _LONGEST_REST = 300.0  # a limit that was raised is still found
-# The limit is probably just above. If it is not, the steps grow, and a dozen of them triple the cap.
-_STEP_AFTER_REFUSAL = 0.02
+# The limit lies within the last cut, so the first step wins back a part of that. If it has moved, the steps grow,
+# and a dozen of the smallest triple the cap.
+_CUT_WON_BACK = 0.1
+_SMALLEST_STEP = 0.02
 _STEP_GROWTH = 1.25
-# A token bucket hides a small excess until it has drained, so each step gets this long to be refused.
+# A token bucket hides a small excess until it has drained, so each step gets this long to be refused. It also gets
+# as long as the last refusal cost, since a costly limit is worth approaching slowly.
 _STEP_SECONDS = 3.0
 # For the same reason, a probe crosses the limit well before it is refused, and only its first part is kept. With
 # none kept, a cap that was once cut too deep would be returned to for ever.
@@ -83,15 +90,20 @@ class _Round:
     began: float
     peak: int
     """The most episodes in flight."""
+    low: float
+    """The fewest."""
     tries: int = 0
     timeouts: int = 0
     refusals: int = 0
-    told_to_wait: bool = False
     paused: float = 0.0
-    """Seconds that calls were held back by 429s, added up."""
+    """Seconds for which 429s held the endpoint's calls back."""
 
     def is_many(self, faults: int) -> bool:
-        return faults >= min(_STRAY_FAULTS, self.peak) and faults > _STRAY_SHARE * self.tries
+        return faults >= min(_STRAY_FAULTS, self.peak) and faults > _STRAY_SHARE * max(self.tries, self.peak)
+
+    def call_seconds(self, now: float) -> float:
+        """From one call of an episode to its next, by Little's law."""
+        return (now - self.began - self.paused) * math.sqrt(min(self.low, self.peak) * self.peak) / self.tries
 
 
 class Controller:
@@ -109,10 +121,14 @@ class Controller:
         self._release_step = 0.0
         self._step = _LARGEST_STEP
         self._changed_at = self._rest_until = self._held_until = now
-        self._was_refused = False
+        self._step_seconds = 0.0
+        """The least time between two steps up. There is none before the first refusal."""
         self._foothold: int | None = None
         """The cap at which it last rested after a refusal, once it has begun to probe above that."""
-        self._round = _Round(now, 0)
+        self._round = _Round(now, 0, math.inf)
+        self._call_seconds: deque[float] = deque(maxlen=2)
+        """In the last rounds. The shorter counts, as an outage stretches one."""
+        self._spaced = False
         self._proven = False
         """The last round used the whole cap, and lost nothing."""
         self._blind_limit = least
@@ -125,12 +141,18 @@ class Controller:
     def has_room(self) -> bool:
         return self.in_flight + 1 <= self._released
 
+    @property
+    def spacing(self) -> float:
+        """Seconds to leave between calls, so that they come at the rate that the cap would give, and in no burst."""
+        return min(self._call_seconds) / self.cap if self._spaced else 0.0
+
     def enter(self) -> None:
         self.in_flight += 1
         self._round.peak = max(self._round.peak, self.in_flight)
 
     def leave(self) -> None:
         self.in_flight -= 1
+        self._round.low = min(self._round.low, self.in_flight)
 
     def replied(self, now: float) -> Reason | None:
         self._released = min(self.cap, self._released + self._release_step)
@@ -143,11 +165,26 @@ class Controller:
 
     def rate_limited(self, now: float, retry_after: float | None) -> Reason | None:
         """A 429, which holds back every call to the endpoint for a while."""
-        reason = self._tried(now, retry_after or _BARE_PAUSE_SECONDS)
-        if self.in_flight <= self.cap:
-            self._round.refusals += 1
-            self._round.told_to_wait |= retry_after is not None
-        return reason
+        current, held_from = self._round, max(now, self._held_until)
+        self._held_until = max(held_from, now + (retry_after or _BARE_PAUSE_SECONDS))
+        if now < current.began:  # this call went out before the last cut
+            current.began = self._changed_at = self._held_until
+            return None
+        current.refusals += 1
+        current.paused += self._held_until - held_from
+        # The first calls go out together, which an API may refuse though it takes their rate.
+        if not self._call_seconds or not (retry_after or current.is_many(current.refusals)):
+            return None
+        # Calls that are at the server go on, so a pause much shorter than they are catches few episodes, and briefly.
+        call = min(self._call_seconds)
+        lost = current.paused**2 / (current.paused + 2 * call) if current.paused else 0.0
+        if lost <= _TOLERATED_PAUSES * max(call, now - current.began):
+            return None
+        worked, telling = max(call, now - self._changed_at), min(lost, _TELLING_PAUSE_SECONDS)
+        # While the cap doubles, it is likely to be far past the limit.
+        cut = lost / (worked + lost) if self.opening else _PAUSED_SHARE_CUT * telling / (worked + telling)
+        self._spaced = True
+        return self._back_off(self._held_until, current.paused, 1 - cut, "rate limit")
 
     def read(self, now: float, load: Load | None) -> Reason | None:
         """`/metrics` was asked. None is no data."""
@@ -177,29 +214,29 @@ class Controller:
             return self._grow(now, min(self._step, _UNPROVEN_STEP), "headroom")
         return None
 
-    def _tried(self, now: float, pause: float = 0.0) -> Reason | None:
-        # A round takes in the whole of a pause, or its cost would not be known.
+    def _tried(self, now: float) -> Reason | None:
         over = self._round.tries >= self._round.peak > 0 and now >= self._held_until
         reason = self._end_round(now) if over else None
-        self._held_until = max(self._held_until, now + pause)
-        if self.in_flight > self.cap:  # the last cut has yet to take effect, and this says nothing about it
-            self._round = _Round(self._held_until, self.cap)
-            self._changed_at = self._held_until
+        if self.in_flight > self.cap and not self._spaced:  # the last cut has yet to take effect
+            self._begin_round(now)
+            self._changed_at = now
         elif now >= self._round.began:
             self._round.tries += 1
-            self._round.paused += self._held_until - now  # the call that follows this one waits that long
         return reason
+
+    def _begin_round(self, now: float) -> None:
+        counted = min(self.in_flight, self.cap)
+        self._round = _Round(now, counted, counted)
 
     def _end_round(self, now: float) -> Reason | None:
         ended = self._round
         if ended.is_many(ended.timeouts):
             return self._back_off(now, now - ended.began, 1 - ended.timeouts / ended.tries, "timeouts")
-        lost = ended.paused / ended.peak
-        if (ended.told_to_wait or ended.is_many(ended.refusals)) and lost > _TOLERATED_PAUSES * (now - ended.began):
-            worked, telling = max(0.0, now - self._changed_at - lost), min(lost, _TELLING_PAUSE_SECONDS)
-            return self._back_off(now, lost, 1 - _PAUSED_SHARE_CUT * telling / (worked + telling), "rate limit")
-        self._proven = ended.peak >= self.cap
-        self._round = _Round(now, self.in_flight)
+        self._proven = ended.peak >= self.cap and (bool(self._call_seconds) or not ended.paused)
+        if not self._spaced and ended.low:  # else it timed our own spacing, or an idle spell
+            self._call_seconds.append(ended.call_seconds(now))
+        self._spaced = self._spaced and self.in_flight > self.cap
+        self._begin_round(now)
         if self._proven and self.cap < self._blind_limit:
             return self._grow(now, min(self._step, self._blind_limit / self.cap - 1), "probe")
         return None
@@ -220,11 +257,13 @@ class Controller:
         return None
 
     def _back_off(self, now: float, lost_seconds: float, share: float, reason: Reason) -> Reason | None:
-        self._rest_until = now + min(_LONGEST_REST, _REST_PER_LOST_SECOND * lost_seconds)
-        self._step, self._was_refused = _STEP_AFTER_REFUSAL, True
         if self._foothold:
             share = max(share, 1 - (1 - _PROBE_KEPT) * (1 - self._foothold / self.cap))
-        self._foothold = None
+        cut = 1 - max(_DEEPEST_CUT, share)
+        rest = _REST_COST / max(cut, _REST_COST / _REST_PER_LOST_SECOND)
+        self._rest_until, self._foothold = now + min(_LONGEST_REST, rest * lost_seconds), None
+        self._step = max(_SMALLEST_STEP, _CUT_WON_BACK * cut)
+        self._step_seconds = _STEP_SECONDS + min(_LONGEST_REST, lost_seconds)
         return self._cut(now, share, reason)
 
     def _cut(self, now: float, share: float, reason: Reason) -> Reason | None:
@@ -234,8 +273,8 @@ class Controller:
     def _grow(self, now: float, step: float, reason: Reason) -> Reason | None:
         if now < self._rest_until:
             return None
-        if self._was_refused:
-            self._rest_until, self._foothold = now + _STEP_SECONDS, self._foothold or self.cap
+        if self._step_seconds:
+            self._rest_until, self._foothold = now + self._step_seconds, self._foothold or self.cap
         self._step = min(_LARGEST_STEP, self._step * _STEP_GROWTH)
         return self._move(now, max(self.cap + 1, round(self.cap * (1 + step))), reason)
 
@@ -246,5 +285,5 @@ class Controller:
         self._release_step = max(0, self.cap - before) / before
         self.opening = self.opening and self.cap < self._most
         self._changed_at, self._proven, self._queued_since = now, False, None
-        self._round = _Round(now, min(self.in_flight, self.cap))
+        self._begin_round(now)
         return reason if self.cap != before else None
