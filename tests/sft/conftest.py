@@ -42,6 +42,7 @@ class Reloadable:
         self.model = model
         self.weights, self.path = "0", "base"
         self.adapters = {}
+        self.folders = {}
         self.posts = []
         self.refused = set()
         self.overlapped = False
@@ -97,8 +98,8 @@ class Reloadable:
         name = request.body["model"]
         if name == "scripted" or not self.named:
             return self.weights
-        if Path(name).is_dir():
-            return Path(name, "weights").read_text().strip()
+        if Path(name).is_dir():  # read once, as `transformers serve` does
+            return self.folders.setdefault(name, Path(name, "weights").read_text().strip())
         return self.adapters.get(name) or failure(404, f"no model {name}")
 
 

@@ -1,14 +1,17 @@
 import asyncio
 import contextlib
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
 import pytest
 from aiohttp import web
 
+from evalstream.config.client import ClientConfig, Sampling
 from orchestrator.brake import Stopped
 from orchestrator.client.endpoint import Endpoint
+from orchestrator.client.model import ModelClient
 from orchestrator.online.checkpoints import Checkpoint, scan
 from orchestrator.online.policy import Policy
 from orchestrator.online.routes import ReloadError, Server, open_http
@@ -51,11 +54,12 @@ def hold(training, server):
             async with open_http() as http:
                 servers = [Server(http, url, {}, 60) for url in urls]
                 hosting = SimpleNamespace(servers=servers, untouched=False, ensure_up=lambda: asyncio.sleep(0))
-                caller = SimpleNamespace(model="scripted", endpoint=Endpoint("x"))
+                caller = ModelClient("scripted", ClientConfig(), Sampling(), [], Endpoint("x"), str)
+                seat = SimpleNamespace(model="scripted", sampling=Sampling(), caller=caller)
                 checkpoint = scan(training.checkpoints)[step] if step else Checkpoint(0, "first", None)
-                policy = Policy(hosting, route, [caller], start, reloaded_before=reloaded)
+                policy = Policy(hosting, route, [seat], start, str, reloaded_before=reloaded)
                 async with policy.holding(checkpoint, lambda doubt: None) as watch:
-                    return inside and await inside(caller, watch)
+                    return inside and await inside(seat.caller, watch)
 
         return asyncio.run(main())
 
@@ -80,11 +84,26 @@ def test_each_route_moves_the_weights(hold, server, route, posts):
 
 
 @pytest.mark.slow
-def test_by_model_path_each_call_names_its_checkpoints_folder(ws, training):
+def test_by_model_path_each_call_names_its_checkpoints_folder_by_a_path_that_is_never_used_again(ws, training):
     ws.write("base/weights", "1")
     training.configure("publish 10; publish 20; exit 0", "model-path", model="base")
     training.run()
     assert training.curve() == {0: 1, 10: 10, 20: 20}
+    assert Path(ws.model.requests[-1].body["model"]).name == "step_20" and not (ws.folder() / "served").exists()
+    ws.write("script.sh", "publish 10 11; exit 0")
+    training.run("--clean")
+    assert training.curve() == {0: 1, 10: 11}
+
+
+@pytest.mark.parametrize("route", ["vllm", "prime-rl"])
+@pytest.mark.slow
+def test_no_reply_draws_on_a_prefix_that_other_weights_left_in_the_cache(ws, training, server, route):
+    cache = {}
+    server.before_reply = lambda call: cache.setdefault((call.body.get("cache_salt"), call.first), server.weights)
+    training.configure("publish 10; exit 0", route, eval={"sampling": {"extra_body": {"own": 1}}})
+    training.run()
+    assert training.curve() == {0: 0, 10: 10}
+    assert len({salt for salt, _ in cache}) == 2 and all(call.body["own"] for call in ws.model.requests)
 
 
 @pytest.mark.parametrize(("route", "witness"), [("sglang", True), ("sglang", False), ("lora", False)])
@@ -124,6 +143,66 @@ def test_a_restart_shows_in_the_start_time_that_vllm_reports(hold, server):
     assert "has restarted" in hold("vllm", inside)
 
 
+@pytest.mark.parametrize("route", ["vllm", "sglang"])
+def test_a_restart_just_after_the_reload_is_noticed(hold, server, route):
+    restarts = []
+
+    def restart_after(answer):
+        restarts.append(server.restart())
+        return answer
+
+    async def inside(caller, watch):
+        with pytest.raises(Stopped):
+            await caller.vouch()
+
+    server.speak(route)
+    if route == "vllm":
+        server.model.routes["/metrics"] = lambda raw: web.Response(text=f"process_start_time_seconds {len(restarts)}")
+        server.model.routes["/reset_prefix_cache"] = lambda raw: restart_after({})
+    else:
+        server.model.routes["/get_model_info"] = lambda raw: restart_after({"model_path": server.path})
+    hold(route, inside)
+
+
+def test_sglang_is_asked_for_its_path_by_the_routes_present_name(hold, server):
+    server.speak("sglang", witness=False)
+    server.model.routes["/model_info"] = lambda raw: {"model_path": "base"}
+    with pytest.raises(ReloadError, match="says that it holds base"):
+        hold("sglang")
+
+
+def test_an_adapter_is_not_sent_in_place_of_a_models_weights(hold, training, server):
+    (training.checkpoints / "step_10" / "adapter_config.json").write_text("{}")
+    server.speak("vllm")
+    with pytest.raises(ReloadError, match="holds an adapter"):
+        hold("vllm")
+    assert not server.posts
+
+
+@pytest.mark.slow
+def test_a_run_starts_on_an_sglang_server_that_an_earlier_run_has_renamed(ws, training, server):
+    ws.write("base/weights", "0")
+    server.weights, ws.model.listing = "50", [{"id": "/earlier/checkpoints/step_50"}]
+    training.configure("publish 10; exit 0", model="base", eval={"model": "scripted"})
+    training.run()
+    assert training.curve() == {0: 0, 10: 10}
+
+
+@pytest.mark.slow
+def test_clean_does_not_wait_for_a_server_that_is_yet_to_be_started_nor_delete_for_a_bad_config(ws, training):
+    ws.write("server.py", SERVER)
+    training.configure(
+        "publish 10; exit 0", model="served", inference={"command": f"{sys.executable} server.py {{port}}"}
+    )
+    flags = ["--no-eval.client.base_url", "--clean"]
+    training.run(*flags)
+    training.run(*flags, "--eval.source.0.env.taskset.sise", 3, status=2)
+    assert training.curve() == {0: 0, 10: 10}
+    ws.write("script.sh", "publish 20; exit 0")
+    training.run(*flags)
+    assert training.curve() == {0: 0, 20: 20}
+
+
 def test_a_server_that_goes_down_between_calls_is_no_longer_trusted(hold, server):
     async def inside(caller, watch):
         await caller.vouch()
@@ -144,6 +223,7 @@ def test_a_server_that_goes_down_between_calls_is_no_longer_trusted(hold, server
         ("vllm", "/collective_rpc", lambda: failure(404, "Not Found"), "VLLM_SERVER_DEV_MODE"),
         ("vllm", "/reset_prefix_cache", lambda: {"success": False}, "reset_prefix_cache"),
         ("prime-rl", "/update_weights", lambda: {"status": "error", "message": "no such file"}, "no such file"),
+        ("prime-rl", "/pause", lambda: failure(404, "Not Found"), "not at its router's"),
         ("lora", "/v1/load_lora_adapter", lambda: failure(400, "rank too high"), "rank too high"),
         ("lora", "/v1/chat/completions", lambda: "0", "answers to any model name"),
         ("model-path", "/v1/chat/completions", lambda: "0", "answers to any model name"),

@@ -34,6 +34,7 @@ def main(argv: list[str]) -> int:
 
 async def _run(job: Job, as_json: bool) -> int:
     signals, evals = Signals(), job.config.eval
+    again = [] if evals.resume or evals.clean or evals.dry_run else ["--resume"]
     try:
         if evals.dry_run:
             return await _dry_run(job, as_json)
@@ -45,7 +46,6 @@ async def _run(job: Job, as_json: bool) -> int:
             summary = await session.run()
     except (Unavailable, asyncio.CancelledError) as error:
         say(f"error: {error}" if isinstance(error, Unavailable) else "Interrupted while starting.")
-        again = [] if evals.resume or evals.clean or evals.dry_run else ["--resume"]
         same = public_command([*job.launch.command[1:], *again], job.redact)
         say(f"Nothing was trained. To try again:\n{command_line('sft')} {same}")
         return signals.status or 1

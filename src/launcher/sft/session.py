@@ -15,14 +15,15 @@ from evalstream.plan import Plan
 from evalstream.summary import Summary
 from launcher.attempt import Attempt, open_attempt
 from launcher.children import ChildLog
-from launcher.claim import named_folder
+from launcher.claim import claim, named_folder
 from launcher.sft.job import Job
 from launcher.sft.report import Report
 from launcher.sft.saved import read_record, save_config, trainer_changes
 from launcher.sft.serving import Commanded, Running, divide_seats
 from launcher.sft.trainer import Trainer
-from launcher.sources import Unavailable
+from launcher.sources import Sources, Unavailable
 from orchestrator.client.faults import Fault
+from orchestrator.monitors.loading import load_monitors
 from orchestrator.online.epochs import Epochs
 from orchestrator.online.policy import Hosting, Policy
 from orchestrator.online.routes import ReloadError, Server, open_http
@@ -113,10 +114,31 @@ class Session:
 async def open_session(job: Job, notify: Callable[[str], None]) -> AsyncIterator[Session]:
     """Raises ConfigError or Unavailable, before anything is trained."""
     _recall(job)
+    if job.config.eval.clean and (job.config.inference.command or _is_unlisted(job)):
+        await _clean_now(job, notify)
     async with open_http() as http, open_attempt(job.launch, notify, online=True) as attempt:
         session = Session(job, attempt, _check_trainer(job, attempt))
         await session.begin(http)
         yield session
+
+
+def _is_unlisted(job: Job) -> bool:
+    """A server that loads any folder does not list it, and SGLang lists its model by the path last loaded."""
+    inference = job.config.inference
+    running = bool(job.config.eval.client.urls) and not inference.command
+    return inference.reload == "model-path" or (inference.reload == "sglang" and running and bool(job.config.model))
+
+
+async def _clean_now(job: Job, notify: Callable[[str], None]) -> None:
+    """An attempt would first want the server to list the model, which this one cannot do, or not yet."""
+    evals = job.config.eval
+    if (folder := named_folder(evals)) and folder.is_run():
+        load_monitors(evals.monitors)
+        with contextlib.closing(Sources(job.launch)) as servers:  # a run is not deleted for the sake of a bad config
+            servers.start()
+            divide_seats(await servers.survey(), job.config.inference)
+        (await claim(folder, evals, notify)).release()
+    evals.clean = False
 
 
 def _recall(job: Job) -> None:
@@ -167,8 +189,7 @@ async def _connect(job: Job, attempt: Attempt, http: httpx.AsyncClient) -> Polic
     following, fixed = divide_seats(attempt.sources, inference)
     first, reloaded = following[0], any(attempt.tally.epochs)
     trusted = first.client.skip_model_check
-    # A server that loads any folder does not list it, and SGLang may list its model under a checkpoint's path.
-    if inference.reload == "model-path" or (reloaded and inference.reload == "sglang"):
+    if _is_unlisted(job) or (reloaded and inference.reload == "sglang"):
         for seat in following:
             seat.client = seat.client.model_copy(update={"skip_model_check": True})
     hosting: Hosting | None = None
@@ -186,7 +207,10 @@ async def _connect(job: Job, attempt: Attempt, http: httpx.AsyncClient) -> Polic
     if hosting is None:
         servers = [_server(job, http, first, url) for url in first.client.urls or [callers[0].hosts[0].name]]
         hosting = Running(servers, inference.reconnect_timeout, untouched=first.is_embedded)
-    return Policy(hosting, inference.reload, callers, job.config.model, reloaded_before=reloaded, heeds_names=trusted)
+    start = job.config.model
+    return Policy(
+        hosting, inference.reload, following, start, job.redact, reloaded_before=reloaded, heeds_names=trusted
+    )
 
 
 async def _start_command(job: Job, attempt: Attempt, http: httpx.AsyncClient, seat: Seat) -> Commanded:

@@ -18,6 +18,12 @@ class Checkpoint:
     def is_intact(self) -> bool:
         return self.path is None or weights_id(self.path) == self.weights
 
+    def is_adapter(self) -> bool:
+        folder = self.path
+        return (
+            folder is not None and (folder / "adapter_config.json").exists() and not (folder / "config.json").exists()
+        )
+
 
 def scan(directory: Path) -> dict[int, Checkpoint]:
     found = ((step, weights_id(path), path) for step, path in numbered(directory, "step_").items())

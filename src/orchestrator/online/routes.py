@@ -1,9 +1,8 @@
 """The ways of getting a checkpoint into one inference server."""
 
 import contextlib
-import os
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,11 +15,14 @@ from orchestrator.client.secrets import public_url
 
 IN_PLACE: tuple[Route, ...] = ("sglang", "vllm", "prime-rl")
 """These replace the weights behind the model's name. The others give each checkpoint a name of its own."""
+SALTED: tuple[Route, ...] = ("vllm", "prime-rl")
+"""A reload leaves the prefix cache as the old weights filled it. Its reset may be absent, or fail without a word."""
 
 _PROBE_SECONDS = 20.0
 _START_TIME = re.compile(r"^process_start_time_seconds(?:\{.*\})? (\S+)", re.M)
 _HINTS: dict[Route, str] = {
     "vllm": "vLLM offers this route only with VLLM_SERVER_DEV_MODE=1",
+    "prime-rl": "prime-rl offers this route at its engine's port, and not at its router's",
     "lora": "vLLM offers this route only with --enable-lora and VLLM_ALLOW_RUNTIME_LORA_UPDATING=1",
 }
 
@@ -42,13 +44,12 @@ class Server:
         self._base = urlsplit(base_url)
         self._headers = dict(headers)
         self._timeout = timeout
+        self._info_paths = ["/model_info", "/get_model_info"]  # SGLang logs a warning at each use of the older one
 
     async def reload(self, route: Route, path: str, name: str) -> None:
         """`name` is what the checkpoint is to be called, where the route names it."""
         if route == "sglang":
             await self._command(route, "/update_weights_from_disk", {"model_path": path}, confirmed=True)
-            if (held := await self.model_path()) is not None and os.path.normpath(held) != os.path.normpath(path):
-                raise ReloadError(f"{self.name} took the reload, but says that it holds {held}")
         elif route == "vllm":
             call = {"method": "reload_weights", "kwargs": {"weights_path": path}}
             await self._command(route, "/collective_rpc", call)
@@ -62,7 +63,6 @@ class Server:
                     await self._request("POST", "/resume", None, _PROBE_SECONDS)
                 raise
             await self._command(route, "/resume")
-            await self._forget_prefixes()
         elif route == "lora" and name not in await self._listed():
             await self._command(route, "load_lora_adapter", {"lora_name": name, "lora_path": path})
 
@@ -78,17 +78,12 @@ class Server:
     async def ping(self) -> None:
         await self._probe("models")
 
-    async def find_witness(self, route: Route) -> Callable[[], Awaitable[str | None]] | None:
-        """Something that the server says of itself, and that a restart changes."""
-        candidates = [self.model_path, self.start_time] if route == "sglang" else [self.start_time]
-        for witness in candidates if route in IN_PLACE else ():
-            if await witness() is not None:
-                return witness
-        return None
-
     async def model_path(self) -> str | None:
-        found = _table(await self._probe("/get_model_info")).get("model_path")
-        return found if isinstance(found, str) else None
+        for path in self._info_paths:
+            if isinstance(found := _table(await self._probe(path)).get("model_path"), str):
+                self._info_paths = [path]
+                return found
+        return None
 
     async def start_time(self) -> str | None:
         found = _START_TIME.search((await self._probe("/metrics")).text)
@@ -98,17 +93,8 @@ class Server:
         entries = _table(await self._probe("models")).get("data")
         return [entry.get("id") for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
 
-    async def _forget_prefixes(self) -> None:
-        """prime-rl's pause keeps the prefix cache, which holds what the old weights made of the same prompts."""
-        response = await self._request("POST", "/reset_prefix_cache", None, self._timeout)
-        if response.status_code not in (404, 405):
-            self._check("prime-rl", "/reset_prefix_cache", response)
-
     async def _command(self, route: Route, path: str, body: Any = None, *, confirmed: bool = False) -> None:
         response = await self._request("POST", path, body, self._timeout)
-        self._check(route, path, response, confirmed=confirmed)
-
-    def _check(self, route: Route, path: str, response: httpx.Response, *, confirmed: bool = False) -> None:
         said = _table(response)
         refused = said.get("success", not confirmed) is not True or said.get("error") or said.get("status") == "error"
         if response.is_success and not refused:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from evalstream.config.sft import Route
@@ -30,11 +31,20 @@ class Watch:
         self._wanted = asyncio.Event()
         self._on_doubt: Callable[[str], None] = lambda reason: None
 
-    async def take_note(self) -> None:
-        """Remember what each server says of itself now. Raises ReloadError."""
-        for server in self._servers:
-            if witness := await server.find_witness(self._route):
-                self._witnesses[server] = witness, await witness()
+    async def note_start_times(self) -> None:
+        """Call it before the reload, or a restart just after that would be taken for the start. Raises ReloadError."""
+        for server in self._servers if self._route in IN_PLACE else ():
+            if (started := await server.start_time()) is not None:
+                self._witnesses[server] = server.start_time, started
+
+    async def note_paths(self, loaded: str | None) -> None:
+        """Call it after the reload, if there is one. Raises ReloadError."""
+        for server in self._servers if self._route == "sglang" else ():
+            if (held := await server.model_path()) is None:
+                continue
+            if loaded is not None and os.path.normpath(held) != os.path.normpath(loaded):
+                raise ReloadError(f"{server.name} took the reload, but says that it holds {held}")
+            self._witnesses[server] = server.model_path, held
 
     @contextlib.asynccontextmanager
     async def kept(self, on_doubt: Callable[[str], None]) -> AsyncIterator[None]:
