@@ -176,3 +176,49 @@ def test_a_source_whose_env_server_is_lost_for_good_does_not_hang_later_epochs(w
     training.end()
     assert "env-server of b" in running.wait(1).err
     assert training.curve("a")[20] == 20 and training.curve("b") == {0: 0}
+
+
+@pytest.mark.slow
+def test_steps_that_a_resumed_trainer_has_gone_back_on_leave_the_curve_and_push_out_no_new_checkpoint(ws, training):
+    training.configure("for n in 10 20 30 33; do publish $n; done; exit 1", sources=[{}, {"name": "b", "interval": 50}])
+    training.run(status=1)
+    ws.write("script.sh", "publish 10 11; publish 25 26; exit 0")
+    done = training.run("--resume")
+    assert "The last checkpoint: outputs/run/checkpoints/step_25" in done.err and "STABLE" not in done.err
+    assert "training went back" in done.out and training.kept() == [10, 25, 30, 33]
+    for _ in range(2):
+        assert training.curve("a") == {0: 0, 10: 11, 25: 26} and training.curve("b") == {0: 0, 25: 26}
+        assert (ws.summary()["status"], ws.summary()["step"]) == ("complete", 25)
+        assert not training.step_summary(30)["sources"]
+        assert "Nothing is owed" in training.run("--resume").err
+
+
+@pytest.mark.slow
+def test_an_epoch_that_is_running_when_the_trainer_goes_back_on_it_is_cancelled(ws, training, server):
+    server.refused = {"30"}
+    training.configure("publish 30; exit 1")
+    training.run(status=1)
+    server.refused, release = set(), threading.Event()
+    server.before_reply = lambda request: once(release, "30") if server.weights == "30" else None
+    ws.write("script.sh", "")
+    running = training.start("--resume")
+    wait_until(lambda: ws.model.in_flight)
+    training.publish(10)
+    training.end()
+    running.wait(0)
+    assert training.statuses() == {0: "complete", 10: "complete", 30: "cancelled"}
+    assert training.curve() == {0: 0, 10: 10}
+
+
+@pytest.mark.slow
+def test_a_resume_closes_an_epoch_that_was_killed_after_its_last_episode_and_restates_each_summary(ws, training):
+    training.configure("publish 10; exit 0")
+    training.run()
+    traces = ws.folder() / "traces.jsonl"
+    traces.write_bytes(traces.read_bytes().rpartition(b'{"kind":"epoch"')[0])
+    shutil.rmtree(ws.folder() / "steps" / "10")
+    assert training.statuses()[10] == "started"
+    training.run("--resume", "-n", 1)
+    assert [epoch["status"] for epoch in ws.summary()["epochs"]] == ["complete", "complete"]
+    assert [training.step_summary(step)["sources"]["a"]["scored"] for step in (0, 10)] == [1, 1]
+    assert len(ws.model.requests) == 4

@@ -83,7 +83,8 @@ def _say_how_it_ended(session: Session, summary: Summary) -> None:
     trainer, shelf = session.trainer, session.shelf
     if shelf.is_final:
         for step in sorted(numbered(shelf.directory, "step_").keys() - set(shelf.present)):
-            say(f"Step {step} was never marked STABLE, so it was not evaluated")
+            if not shelf.lost_id(step):
+                say(f"Step {step} was never marked STABLE, so it was not evaluated")
     if shelf.present and (newest := shelf.known[shelf.present[-1]].path):
         say(f"The last checkpoint: {_shown(newest)}")
     if summary["status"] == "complete":

@@ -16,6 +16,8 @@ from launcher.console.text import inert, plural, say
 from launcher.evaluation import is_acceptable
 from launcher.sft.trainer import Trainer, read_row
 from orchestrator.client.secrets import Redactor
+from orchestrator.flight import now
+from orchestrator.online.schedule import DROPPED
 from orchestrator.online.shelf import Shelf
 
 log = logging.getLogger("evalstream")
@@ -67,11 +69,22 @@ class Report:
             if sheet.errors:
                 say(f"  {name}: {plural(sheet.errors, 'error')}, the last being {sheet.last_error:.500}")
 
+    def catch_up(self) -> None:
+        """A kill can fall between an epoch's last episode, its record and its summary, and counts may have changed."""
+        tally = self._attempt.tally
+        for step, epoch in list(tally.epochs.items()):
+            sheets = tally.at_step(step).values()
+            if epoch.status not in ("complete", *DROPPED) and sheets and not any(sheet.owed for sheet in sheets):
+                self._attempt.ledger.append(epoch := Epoch(now(), step, epoch.weights, epoch.sources, "complete"))
+                self.recorded(epoch)
+            elif epoch.status != "started":
+                self._save(self._summary(step), step)
+
     def write(self) -> Summary:
         """The run's summary is its latest epoch's, with the curve that leads there."""
         tally, trainer = self._attempt.tally, self._trainer
         complete = trainer.status == "finished" and self._shelf.is_final and not self._shelf.pending()
-        latest = summarize(tally, max(tally.epochs, default=None))
+        latest = summarize(tally, max((step for _, step in tally.sheets if step is not None), default=None))
         step, loss = next(reversed(self._losses.items()), (None, None))
         summary = latest | {
             "status": "complete" if complete else "incomplete",
@@ -80,10 +93,7 @@ class Report:
             "trainer": {"status": trainer.status, "step": step, "loss": loss},
             "epochs": [self._row(tally.epochs[step]) for step in sorted(tally.epochs)],
         }
-        try:
-            write_json(self._attempt.folder.summary(), summary)
-        except OSError as error:
-            log.warning("Could not write %s: %s", self._attempt.folder.summary(), error.strerror)
+        self._save(summary, None)
         return summary
 
     def is_acceptable(self) -> bool:
@@ -95,6 +105,12 @@ class Report:
             and is_acceptable(self._summary(due.step), rate)
             for due in self._shelf.pending()
         )
+
+    def _save(self, summary: Summary, step: int | None) -> None:
+        try:
+            write_json(self._attempt.folder.summary(step), summary)
+        except OSError as error:
+            log.warning("Could not write %s: %s", self._attempt.folder.summary(step), error.strerror)
 
     def _summary(self, step: int) -> Summary:
         if step not in self._summaries:

@@ -56,7 +56,8 @@ class Session:
         policy = await (attempt.begin([], check_root=False) if idle else _connect(job, attempt, http))
         try:
             save_config(job.config, job.identity, self._changes, attempt.folder, attempt.number, job.redact)
-        except OSError as error:
+            self.report.catch_up()
+        except (OSError, StreamError) as error:
             raise Unavailable(f"cannot write to {attempt.folder.path}: {error}") from None
         if problem := attempt.orchestrator.stopped:
             attempt.finish(problem)

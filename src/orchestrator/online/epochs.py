@@ -26,6 +26,7 @@ EpochStatus = Literal["started", "complete", "incomplete", "cancelled", "skipped
 
 _POLL_SECONDS = 0.2
 _FRUITLESS_RELOADS = 3  # in a row, each followed by a restart before any reply
+_WENT_BACK = "training went back to an earlier step"
 
 
 class Audience(Protocol):
@@ -72,6 +73,7 @@ class Epochs:
                     playing.result()
                     playing = None
                 if playing is None:
+                    self._void_lost()
                     if due := self._next():
                         playing = asyncio.create_task(self._epoch(due))
                     elif self._shelf.is_final:
@@ -109,7 +111,9 @@ class Epochs:
         if self.halted and not self._evaluating:  # it is waiting for a server, with no call to lose
             playing.cancel()
         later = [other.step for other in self._queue() if other.step > due.step]
-        if self._shelf.known[due.step].weights != due.weights:
+        if due.step in self._shelf.lost:
+            self._overtaken = _WENT_BACK
+        elif self._shelf.known[due.step].weights != due.weights:
             self._overtaken = "the step was published again, with other weights"
         elif later and self._config.cancel_on_new_checkpoint:
             self._overtaken = f"step {later[-1]} became due"
@@ -170,6 +174,10 @@ class Epochs:
                 await asyncio.sleep(_POLL_SECONDS)
         self._given_up |= {source.name for source in sources if not source.link.is_up}
         return [source.name for source in sources if source.link.is_up]
+
+    def _void_lost(self) -> None:
+        for step in sorted(self._shelf.lost):
+            self._record(Due(step, self._shelf.lost.pop(step), ()), "cancelled", _WENT_BACK)
 
     def _drop(self, due: Due, reason: str) -> None:
         before = self._ledger.tally.epochs.get(due.step)
