@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 
+import httpx
 import pytest
 from aiohttp import web
 
@@ -60,6 +61,21 @@ def test_two_first_uses_share_one_cached_copy_which_then_needs_no_network(ws, mo
 
     error = ws.command("inference", "acme/other", status=2).err
     assert "hub cannot be reached" in error and "--client.base_url" in error and "Traceback" not in error
+
+
+@pytest.mark.slow
+def test_a_server_goes_back_to_its_own_hub_model_as_step_0_needs_but_fetches_no_other(ws, models):
+    point_at(hub := models(), ws)
+    publish(hub, "acme/parrot", parrot(ws.path / "published", "HI"))
+    fetched = publish(hub, "acme/other", parrot(ws.path / "step", "NEW"))
+    server = ws.spawn("inference", "acme/parrot", "--port", 0)
+    url = wait_until(lambda: re.search(r"(http://127.0.0.1:\d+)/v1", server.err))[1]
+    with httpx.Client(base_url=url, timeout=100, trust_env=False) as http:
+        for path, taken, said in [("step", True, "NEW"), ("acme/other", False, "NEW"), ("acme/parrot", True, "HI")]:
+            assert http.post("/update_weights_from_disk", json={"model_path": path}).json()["success"] == taken
+            reply = http.post("/v1/chat/completions", json={"messages": [{"role": "user", "content": ">"}]})
+            assert reply.json()["choices"][0]["message"]["content"] == said
+    assert not fetched
 
 
 def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(ws, models):

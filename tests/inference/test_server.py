@@ -6,11 +6,13 @@ import os
 import re
 import shutil
 import signal
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
+from launcher.inference.batching import next_batch
 from orchestrator.client.faults import from_response, room_left
 from rig.checkpoints import parrot
 from rig.workspace import Workspace, wait_until
@@ -18,6 +20,7 @@ from rig.workspace import Workspace, wait_until
 
 class Served:
     def __init__(self, ws):
+        self.path = ws.path
         (ws.path / "tmp").mkdir()
         parrot(ws.path / "parrot", "HÉY☃ BOT")
         scratch = {"TMPDIR": str(ws.path / "tmp"), "XDG_CACHE_HOME": str(ws.path / "cache")}
@@ -92,7 +95,7 @@ def test_rollouts_differ_unless_sampling_or_a_seed_says_otherwise(served):
         return [reply for reply, _, _ in served.ask_together([("x", {"max_tokens": 40, **one}) for one in settings])]
 
     assert len(set(digits(*[{}] * 8))) == 8
-    greedy, best, top_two, nucleus = digits({"temperature": 0}, {"top_k": 1}, {"top_k": 2}, {"top_p": 0.01})
+    greedy, best, top_two, nucleus = digits({"temperature": 0}, {"top_k": 1}, {"top_k": 2}, {"top_p": 1e-300})
     assert greedy == best == nucleus == "0" * 40 and set(top_two) == {"0", "1"}
     one, free, again, other, free_too = digits({"seed": 7}, {}, {"seed": 7}, {"seed": -(2**62)}, {})
     assert one == again and len({one, free, other, free_too}) == 4
@@ -121,6 +124,17 @@ def test_the_orchestrator_understands_its_context_errors(served):
         response = served.post("x" * length, max_tokens=500)
         fault = from_response(response.status_code, response.content, None, proven=True)
         assert (fault.status, fault.cause, room_left(fault.message, 500)) == (400, "context", room)
+
+
+def test_a_greedy_request_with_a_seed_has_no_company_to_change_its_rounding(served, monkeypatch):
+    from launcher.inference.request import read_request
+    from launcher.inference.store import open_folder
+
+    monkeypatch.setattr(tempfile, "tempdir", str(served.path))
+    model = open_folder(str(served.path / "parrot"))
+    for seed, batch in ((None, [0, 1]), (1, [0])):
+        assert next_batch([read_request(served.body(">", temperature=0, seed=seed)).order(model)] * 2, 1) == batch
+    assert served.ask("x", temperature=0, seed=1, max_tokens=3)[0] == "000"
 
 
 def test_a_web_page_cannot_swap_the_weights(served):
@@ -170,7 +184,7 @@ def test_new_weights_wait_for_running_replies_and_outlast_their_folder_and_a_cra
     child.kill()
     wait_until(lambda: "starting it again" in served.launcher.err and served.is_up())
     assert served.ask(">")[0] == "NEW"
-    assert served.http.get("/get_model_info").json()["model_path"] == str(step)
+    assert {served.http.get(path).json()["model_path"] for path in ("/model_info", "/get_model_info")} == {str(step)}
     assert served.http.get("/v1/models").json()["data"][0]["root"] != before["root"]
 
     port = served.url.rpartition(":")[2]

@@ -16,6 +16,10 @@ class Sampler:
     top_k: int = 0
     seed: int | None = None
 
+    @property
+    def draws_from_seed(self) -> bool:
+        return self.seed is not None and self.temperature > 0
+
 
 @dataclass(frozen=True)
 class Order:
@@ -28,7 +32,8 @@ class Order:
 def next_batch(waiting: Sequence[Order], idle_lanes: int) -> list[int]:
     """The positions of the oldest order, so that none starves, and of those that go best with it."""
     first = waiting[0]
-    if first.sampler.seed is not None:  # a batch draws from one random stream, so company would change its draws
+    # Company changes a reply: a batch draws from one random stream, and rounds to int8 a little differently.
+    if first.sampler.seed is not None:
         return [0]
     alike = [at for at, order in enumerate(waiting) if order.sampler == first.sampler]
     alike.sort(key=lambda at: abs(len(waiting[at].prompt) - len(first.prompt)))

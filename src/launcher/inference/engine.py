@@ -122,7 +122,7 @@ class Engine:
     def _dispatch(self) -> None:
         while self._waiting and len(self._batches) < LANES:
             heads = [self._waiting[0], *(batch[0] for batch in self._batches.values())]
-            if self._batches and any(job.order.sampler.seed is not None for job in heads):
+            if self._batches and any(job.order.sampler.draws_from_seed for job in heads):
                 break
             chosen = next_batch([job.order for job in self._waiting], LANES - len(self._batches))
             batch = [self._waiting[at] for at in chosen]

@@ -42,12 +42,12 @@ class Model:
     def generate(self, batch: Sequence[Order], on_token: Callable[[int, int], bool]) -> None:
         """Blocks. `on_token(position in the batch, token)` returns whether that order needs no more.
 
-        A seeded batch must have the process to itself, as the seed is global.
+        A batch that draws from a seed must have the process to itself, as the seed is global.
         """
         sampler, generator = batch[0].sampler, self._generator
         # A CTranslate2 thread reads the seed only once, at its first draw, so a seed needs a new generator.
-        ctranslate2.set_random_seed(_UNSEEDED if sampler.seed is None else sampler.seed % _UNSEEDED)
-        if sampler.seed is not None:
+        ctranslate2.set_random_seed((sampler.seed or 0) % _UNSEEDED if sampler.draws_from_seed else _UNSEEDED)
+        if sampler.draws_from_seed:
             generator = self._load(1)
         generator.generate_batch(
             [[str(token) for token in order.prompt] for order in batch],

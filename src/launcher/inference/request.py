@@ -11,6 +11,7 @@ from launcher.inference.model import Model
 DEFAULT_CAP = 512  # a small model often loops, and would fill its window for minutes
 DEFAULT_TEMPERATURE = 0.6  # rollouts differ, yet a small model stays coherent
 _COLDEST = 1e-4  # dividing by less overflows
+_NARROWEST = 1e-6  # far less is 0 in single precision, which CTranslate2 refuses
 
 _IGNORED = {"user", "metadata", "store", "service_tier", "parallel_tool_calls", "prompt_cache_key", "safety_identifier"}
 _NEUTRAL: dict[str, list[Any]] = {
@@ -98,9 +99,9 @@ class ChatRequest(msgspec.Struct):
         given = {key: value for key in ("temperature", "top_p", "top_k") if (value := getattr(self, key)) is not None}
         chosen = {"temperature": DEFAULT_TEMPERATURE, "top_p": 1, "top_k": 0} | model.card.sampling | given
         if chosen["temperature"] < _COLDEST or chosen["top_k"] == 1:
-            return Sampler(0)
+            return Sampler(0, seed=self.seed)
         top_k = int(chosen["top_k"]) if 0 < chosen["top_k"] < model.vocabulary_size else 0
-        return Sampler(chosen["temperature"], chosen["top_p"], top_k, self.seed)
+        return Sampler(chosen["temperature"], max(chosen["top_p"], _NARROWEST), top_k, self.seed)
 
 
 def read_request(body: dict[str, Any]) -> ChatRequest:

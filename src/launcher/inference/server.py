@@ -14,7 +14,7 @@ from evalstream.errors import ConfigError
 from launcher.inference.engine import Engine, GenerationFailed, Job
 from launcher.inference.model import Model
 from launcher.inference.request import ChatRequest, Refusal, read_request
-from launcher.inference.store import discard, open_folder
+from launcher.inference.store import discard, open_folder, open_model
 
 _LARGEST_BODY = 4 << 20  # a hundred times what fits a window
 
@@ -34,6 +34,7 @@ class Server:
         app.router.add_get("/v1/models", self._models)
         app.router.add_get("/health", self._health)
         app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/model_info", self._model_info)
         app.router.add_get("/get_model_info", self._model_info)
         app.router.add_post("/update_weights_from_disk", self._update_weights)
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True)
@@ -80,7 +81,7 @@ class Server:
 
     async def _update_weights(self, request: web.Request) -> web.Response:
         def load() -> Model:
-            model = open_folder(path)
+            model = open_model(path, lambda *progress: None) if path == self._name else open_folder(path)
             self._on_swap(model)
             discard(self._engine.model)
             return model
