@@ -54,8 +54,10 @@ class Publisher:
         self._folder = Path(folder) if folder else None
         self._metrics = Path(metrics) if metrics else None
         self._intervals = [int(word) for word in os.environ.get(INTERVALS_VAR, "").split(",") if word]
+        self._saved = 0
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **context: Any) -> None:
+        self._saved = 0
         if self._folder is None or not state.is_world_process_zero:
             return
         # Later steps are about to be trained again, and saving them would write through their hard links.
@@ -72,14 +74,18 @@ class Publisher:
             self._publish(saves[step], step, fresh=not (saves[step] / STABLE).exists())
 
     def on_step_end(self, args: Any, state: Any, control: Any, **context: Any) -> None:
-        if self._is_due(state, control):
+        # A second save of a step would write through the hard links of the first, while that is being loaded.
+        coming = args.save_strategy == "epoch" and (control.should_training_stop or (state.epoch or 0) % 1 == 0)
+        if self._is_due(state, control) and not coming and state.global_step != self._saved:
             control.should_save = True
 
     on_evaluate = on_step_end  # where early stopping decides
 
     def on_save(self, args: Any, state: Any, control: Any, **context: Any) -> None:
-        if state.is_world_process_zero and self._is_due(state, control):
-            self._publish(Path(args.output_dir) / f"checkpoint-{state.global_step}", state.global_step, fresh=True)
+        if self._is_due(state, control) and state.global_step != self._saved:
+            step = self._saved = state.global_step
+            if state.is_world_process_zero:
+                self._publish(Path(args.output_dir) / f"checkpoint-{step}", step, fresh=True)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any] | None = None, **context: Any) -> None:
         if self._metrics is None or not state.is_world_process_zero or "loss" not in (logs or {}):

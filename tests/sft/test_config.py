@@ -64,6 +64,8 @@ def test_flags_override_files_and_paths_start_from_the_file(ws, load):
         ('--no-trainer.data --trainer.command "sh \'"', "quotation"),
         ("--no-trainer.data --trainer.command []", "should name a program"),
         ("--trainer.args.output_dir x", "set by the run folder"),
+        ("--trainer.args.chat_template_path x", "model's own tokenizer"),
+        ("--eval.model local/org/other", "would be scored as step 0 of org/model"),
         ("--inference.reload vllm", "embedded server speaks sglang"),
         ("--inference.reload hope", "'model-path'"),
         (f"--inference.reload lora {URL}", "saves adapters"),
@@ -76,6 +78,14 @@ def test_flags_override_files_and_paths_start_from_the_file(ws, load):
 def test_a_bad_config_is_refused_with_its_cause(load, line, said):
     with pytest.raises(ConfigError, match=said):
         load(line)
+
+
+def test_a_resume_can_tell_that_the_first_weights_were_replaced(ws, load):
+    def identity(weights):
+        ws.write("in/org/model/model.safetensors", "header" * 1000 + weights * 10_000)
+        return load("--eval.model local/in/org/model").identity
+
+    assert identity("a") == identity("a") != identity("b")
 
 
 def test_a_config_for_eval_or_without_evals_is_refused(load):

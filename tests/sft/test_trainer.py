@@ -30,7 +30,12 @@ def test_chats_read_the_same_however_the_file_was_saved(tmp_path):
 
 @pytest.mark.parametrize(
     ("line", "said"),
-    [("{", "not JSON"), ('{"text": "a"}', "should be like"), (CHAT.replace("assistant", "user"), "no assistant reply")],
+    [
+        ("{", "not JSON"),
+        ('{"text": "a"}', "should be like"),
+        (CHAT.replace("assistant", "user"), "no assistant reply"),
+        (CHAT.replace("]", ', {"role": "asistant", "content": "b"}]'), "did you mean 'assistant'"),
+    ],
 )
 def test_a_bad_chat_is_named_by_its_line(tmp_path, line, said):
     (tmp_path / "chats.jsonl").write_text(f"{CHAT}\n\n{line}\n", encoding="utf-8")
@@ -63,8 +68,33 @@ def test_only_replies_are_learnt_and_a_template_that_rewrites_history_splits_the
     assert learnt(forget="t") == ["..tA", ".....tB"]
 
 
+def test_a_tool_call_that_the_template_leaves_out_is_not_learnt_as_an_empty_reply():
+    messages = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "", "tool_calls": ["f"]}]
+    [row] = examples(messages, lambda some, _: [one["content"] or one.get("tool_calls") for one in some])
+    assert row["completion_mask"] == [0, 1]
+    with pytest.raises(ValueError, match="leaves tool calls out"):
+        list(examples(messages, lambda some, _: [one["content"] for one in some]))
+
+
+@pytest.mark.parametrize("strategy", ["epoch", "steps"])
+def test_the_callback_has_a_step_that_ends_a_pass_saved_once(tmp_path, monkeypatch, strategy):
+    monkeypatch.setenv("EVALSTREAM_CHECKPOINTS", str(tmp_path / "checkpoints"))
+    monkeypatch.setenv("EVALSTREAM_INTERVALS", "4")
+    (tmp_path / "checkpoint-4").mkdir()
+    callback, arguments = Publisher(), SimpleNamespace(output_dir=tmp_path, save_strategy=strategy)
+    state, saves = SimpleNamespace(global_step=4, max_steps=8, epoch=1.0, is_world_process_zero=True), 0
+    for event, asked in [(callback.on_step_end, False), (callback.on_evaluate, strategy == "epoch")]:
+        event(arguments, state, control := SimpleNamespace(should_save=asked, should_training_stop=False))
+        if control.should_save:
+            callback.on_save(arguments, state, control)
+            saves += 1
+    published = scan(tmp_path / "checkpoints")
+    callback.on_save(arguments, state, control)
+    assert saves == 1 and list(published) == [4] and scan(tmp_path / "checkpoints") == published
+
+
 def test_the_callback_publishes_what_is_due_and_mends_a_resume(tmp_path, monkeypatch):
-    shelf, arguments = tmp_path / "checkpoints", SimpleNamespace(output_dir=tmp_path / "out")
+    shelf, arguments = tmp_path / "checkpoints", SimpleNamespace(output_dir=tmp_path / "out", save_strategy="steps")
     monkeypatch.setenv("EVALSTREAM_CHECKPOINTS", str(shelf))
     monkeypatch.setenv("EVALSTREAM_INTERVALS", "3,4")
 
@@ -150,10 +180,37 @@ source = [{env.taskset.id = "own.py"}]
 """
 
 
-@pytest.mark.skipif(
+needs_extras = pytest.mark.skipif(
     not all(map(importlib.util.find_spec, ["torch", "trl", "ctranslate2"])), reason="needs the extras train and local"
 )
+
+
+@needs_extras
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--trainer.args.warmup_step", 1], "trainer.args: TRL's SFTConfig has no field 'warmup_step'; did you mean"),
+        (
+            ["--trainer.args.lr_scheduler_type", "cosin", "--dry-run"],
+            "trainer.args: TRL's SFTConfig says: cosin is not",
+        ),
+        (["--dry-run"], "chats.jsonl, line 2, in the model's chat template: the user speaks first"),
+    ],
+)
 @pytest.mark.slow
+def test_what_the_trainer_would_refuse_is_refused_before_there_is_a_run(ws, flags, said):
+    from rig.checkpoints import parrot
+
+    (parrot(ws.path / "tiny", "a") / "tokenizer_config.json").write_text('{"eos_token": "<end>"}')
+    ws.taskset(PING)
+    ws.write("chats.jsonl", f"{CHAT}\n{CHAT.replace('user', 'assistant')}\n")
+    done = ws.command("sft", "@", ws.write("sft.toml", REAL), *flags, status=2, env={"HF_HUB_OFFLINE": "1"})
+    assert said in done.err.splitlines()[-1] and "Traceback" not in done.err and not ws.folder().exists()
+
+
+@needs_extras
+@pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_real_training_steps_reach_the_embedded_server_and_a_resume_goes_on_from_them(ws):
     ws.env |= {"HF_HUB_OFFLINE": "1"}
     subprocess.run([sys.executable, "-c", TINY_MODEL], cwd=ws.path, env=ws.env, check=True)

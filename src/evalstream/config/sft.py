@@ -18,6 +18,7 @@ BUILT_IN_KEYS = ("data", "max_steps", "learning_rate", "batch_size", "args")
 _SET_ELSEWHERE = {
     "output_dir": "the run folder",
     "resume_from_checkpoint": "--resume",
+    "chat_template_path": "the model's own tokenizer",
     "max_steps": "trainer.max_steps",
     "learning_rate": "trainer.learning_rate",
     "per_device_train_batch_size": "trainer.batch_size",

@@ -4,6 +4,7 @@ import asyncio
 import json
 from pathlib import Path
 
+from evalstream.errors import ConfigError
 from evalstream.summary import Summary
 from evalstream.training import numbered
 from launcher.config.saved import public_command
@@ -12,6 +13,7 @@ from launcher.console.text import command_line, inert, plural, say
 from launcher.dashboard_link import show_dashboard_link
 from launcher.sft import flags
 from launcher.sft.job import Job
+from launcher.sft.rehearsal import rehearse
 from launcher.sft.report import print_curve
 from launcher.sft.serving import divide_seats
 from launcher.sft.session import Session, open_session
@@ -39,6 +41,8 @@ async def _run(job: Job, as_json: bool) -> int:
         if evals.dry_run:
             return await _dry_run(job, as_json)
         job.check_installed()
+        if job.config.trainer.args:
+            await rehearse(job, chats=False)
         async with open_session(job, say) as session:
             signals.stop = session.stop
             if evals.dashboard:
@@ -67,6 +71,7 @@ async def _dry_run(job: Job, as_json: bool) -> int:
     if config.trainer.command:
         trainer = f"{public_command(config.trainer.command, job.redact)}, in {config.trainer.cwd}"
     else:
+        await _check_built_in(job)
         steps = plural(config.trainer.max_steps, "step") if config.trainer.max_steps else "one pass"
         trainer = f"TRL, on {config.model}, for {steps} over {plural(job.chats, 'chat')}"
     if as_json:
@@ -77,6 +82,15 @@ async def _dry_run(job: Job, as_json: bool) -> int:
         print(inert(f"Trainer: {trainer}\nEvals: {first}{due}, and at the end; reloads by {config.inference.reload}\n"))
         print_plan(sources)
     return 2 if any("error" in source for source in sources.values()) else 0
+
+
+async def _check_built_in(job: Job) -> None:
+    try:
+        job.check_installed()
+    except ConfigError as error:
+        say(f"warning: trainer.args and the chat template are not checked, as {error}")
+    else:
+        await rehearse(job, chats=True)
 
 
 def _say_how_it_ended(session: Session, summary: Summary) -> None:

@@ -3,21 +3,24 @@
 import contextlib
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from evalstream.encoding import loads
-from evalstream.errors import ConfigError
+from evalstream.errors import ConfigError, nearest
 from evalstream.files import decode_text
 
 Messages = list[dict[str, Any]]
+
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
 
 
 @dataclass
 class Chat:
     messages: Messages
     tools: list[Any] | None
+    line: int = field(repr=False, compare=False)
 
 
 def read_chats(path: Path) -> list[Chat]:
@@ -28,7 +31,7 @@ def read_chats(path: Path) -> list[Chat]:
     chats = []
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         try:
-            chats += [_chat(line)] if line.strip() else []
+            chats += [_chat(line, number)] if line.strip() else []
         except ValueError as error:
             raise ConfigError(f"{path}, line {number}: {error}") from None
     if not chats:
@@ -36,7 +39,7 @@ def read_chats(path: Path) -> list[Chat]:
     return chats
 
 
-def _chat(line: str) -> Chat:
+def _chat(line: str, number: int) -> Chat:
     try:
         row = loads(line)
     except ValueError as error:
@@ -44,12 +47,14 @@ def _chat(line: str) -> Chat:
     messages = row.get("messages") if isinstance(row, dict) else None
     if not isinstance(messages, list) or not all(isinstance(one, dict) and "role" in one for one in messages):
         raise ValueError('it should be like {"messages": [{"role": "user", "content": "..."}, ...]}')
+    for role in (message["role"] for message in messages if message["role"] not in _ROLES):
+        raise ValueError(f"there is no role {role!r:.40}; {nearest(str(role), _ROLES)}")  # it would not be learnt
     if not any(message["role"] == "assistant" for message in messages[1:]):
         raise ValueError("it has no assistant reply to learn from")
     tools = loads(row["tools"]) if isinstance(row.get("tools"), str) else row.get("tools")
     if not isinstance(tools, list | None):
         raise ValueError("`tools` should be a list")
-    return Chat([_for_templates(message) for message in messages], tools or None)
+    return Chat([_for_templates(message) for message in messages], tools or None, number)
 
 
 def _for_templates(message: dict[str, Any]) -> dict[str, Any]:
@@ -79,6 +84,9 @@ def examples(messages: Messages, tokenize: Callable[[Messages, bool], list[int]]
         if index == 0 or message["role"] != "assistant":
             continue
         prompt, whole = tokenize(messages[:index], True), tokenize(messages[: index + 1], False)
+        without_calls = {key: value for key, value in message.items() if key != "tool_calls"}
+        if message.get("tool_calls") and tokenize([*messages[:index], without_calls], False) == whole:
+            raise ValueError("it leaves tool calls out, so the model would learn to reply without them")
         differing = (at for at, (one, other) in enumerate(zip(prompt, whole, strict=False)) if one != other)
         shared = next(differing, min(len(prompt), len(whole)))
         if whole[: len(ids)] != ids or shared < len(ids):

@@ -1,5 +1,6 @@
 """A checked `sft` config, with what it leaves unsaid filled in."""
 
+import contextlib
 import hashlib
 import importlib.util
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from launcher.sft.serving import free_url
 from launcher.sources import Sources
 from orchestrator.client.secrets import Redactor
 from orchestrator.seats import LOCAL
+
+_SAMPLES = 64
 
 
 @dataclass
@@ -43,6 +46,8 @@ class Job:
         launch.command = [keys.redact(word) for word in command]
         own, chats = config.trainer, []
         identity: dict[str, Any] = {"model": config.model}
+        if config.model and Path(config.model).is_absolute():
+            identity["model (its weights)"] = _sample_weights(Path(config.model))
         if own.data is not None:
             try:
                 chats = read_chats(own.data)
@@ -69,11 +74,29 @@ def _settle_model(config: SftConfig, layers: Layers[SftConfig]) -> None:
         if not config.trainer.command:
             raise ConfigError("which model is to be trained? Set `model` to a hub id or a folder.")
         return
-    name = config.model.removeprefix(LOCAL)
+    config.model = _located(config.model, key, layers)
+    served = config.eval.model or ""
+    if served.startswith(LOCAL) and _located(served, ("eval", "model"), layers) != config.model:
+        raise layers.error(("eval", "model"), f"would be scored as step 0 of {config.model}; leave it out")
+
+
+def _located(model: str, key: tuple[str, ...], layers: Layers[SftConfig]) -> str:
+    name = model.removeprefix(LOCAL)
     folder = layers.base(key) / Path(name).expanduser()
     if not folder.is_dir() and name.startswith(("/", "./", "../", "~")):
         raise layers.error(key, f"there is no folder {folder}")
-    config.model = str(folder.resolve()) if folder.is_dir() else name
+    return str(folder.resolve()) if folder.is_dir() else name
+
+
+def _sample_weights(folder: Path) -> str:
+    """Tells one training's weights from another's, where reading them all would take minutes."""
+    sample = hashlib.blake2b(digest_size=8)
+    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            for at in range(_SAMPLES):
+                file.seek(path.stat().st_size * at // _SAMPLES)
+                sample.update(file.read(4096))
+    return sample.hexdigest()
 
 
 def _settle_commands(config: SftConfig, layers: Layers[SftConfig]) -> None:

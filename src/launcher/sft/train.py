@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import sys
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,22 +16,21 @@ from launcher.sft.chats import Chat, Messages, examples, read_chats
 
 
 def main() -> None:
-    import datasets
-    import transformers
-    import trl
-
     brief = json.load(sys.stdin)
     config, state = TrainerConfig.model_validate(brief["trainer"]), Path(brief["state"])
-    assert config.data is not None
-    datasets.disable_progress_bars()
     arguments = _arguments(config, state)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(
-        brief["model"], trust_remote_code=config.args.get("trust_remote_code", False)
-    )
-    if not tokenizer.chat_template:
-        raise ConfigError(f"{brief['model']} has no chat template; start from a model that has one")
-    rows = [row for chat in read_chats(config.data) for row in examples(chat.messages, partial(_ids, tokenizer, chat))]
+    if brief["check"] == "args":
+        return
+    tokenizer = _tokenizer(brief["model"], config)
+    rows = list(_rows(config, tokenizer))
     print(f"{len(rows):,} examples, of {sum(len(row['input_ids']) for row in rows):,} tokens in all")
+    if brief["check"] == "chats":
+        return
+
+    import datasets
+    import trl
+
+    datasets.disable_progress_bars()
     trainer = trl.SFTTrainer(
         model=brief["model"],
         args=arguments,
@@ -69,13 +69,38 @@ def _arguments(config: TrainerConfig, state: Path) -> Any:
         ours |= {"use_cpu": True, "bf16": False, recompute: False}
     elif not torch.cuda.is_bf16_supported():
         ours["bf16"] = False
-    return trl.SFTConfig(
-        **(ours | config.args),
-        output_dir=str(state),
-        max_steps=config.max_steps or -1,
-        learning_rate=config.learning_rate,
-        per_device_train_batch_size=config.batch_size,
-    )
+    try:
+        return trl.SFTConfig(
+            **(ours | config.args),
+            output_dir=str(state),
+            max_steps=config.max_steps or -1,
+            learning_rate=config.learning_rate,
+            per_device_train_batch_size=config.batch_size,
+        )
+    except (ValueError, TypeError) as error:
+        raise ConfigError(f"trainer.args: TRL's SFTConfig says: {error}") from None
+
+
+def _tokenizer(model: str, config: TrainerConfig) -> Any:
+    import transformers
+
+    try:
+        trusted = config.args.get("trust_remote_code", False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(model, trust_remote_code=trusted)
+    except Exception as error:  # tokenizers raises nothing more specific
+        raise ConfigError(f"cannot load the tokenizer of {model}: {' '.join(str(error).split())}") from None
+    if not tokenizer.chat_template:
+        raise ConfigError(f"{model} has no chat template; start from a model that has one")
+    return tokenizer
+
+
+def _rows(config: TrainerConfig, tokenizer: Any) -> Iterator[dict[str, list[int]]]:
+    assert config.data is not None
+    for chat in read_chats(config.data):
+        try:
+            yield from examples(chat.messages, partial(_ids, tokenizer, chat))
+        except Exception as error:  # a template is code, and may raise anything
+            raise ConfigError(f"{config.data}, line {chat.line}, in the model's chat template: {error}") from None
 
 
 def _ids(tokenizer: Any, chat: Chat, messages: Messages, open_reply: bool) -> list[int]:

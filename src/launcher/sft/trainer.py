@@ -6,7 +6,8 @@ import json
 import logging
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 from evalstream.config.sft import SftConfig
 from evalstream.encoding import digest, loads, plain
@@ -14,7 +15,7 @@ from evalstream.files import write_atomic
 from evalstream.folder import RunFolder
 from evalstream.processes import describe_exit, python_command
 from evalstream.training import CHECKPOINTS_VAR, INTERVALS_VAR, METRICS_VAR
-from launcher.children import ChildLog
+from launcher.children import Child, ChildLog
 from launcher.sft import programs
 from orchestrator.online.checkpoints import scan
 
@@ -69,10 +70,12 @@ class Trainer:
         self._finished.unlink(missing_ok=True)
         self.log.save_to(self.log_path)
         self._metrics.touch()
-        command = own.command or python_command("launcher.sft.train")
-        brief = {"model": self._config.model, "trainer": plain(own.given()), "state": str(self._state)}
-        text = "" if own.command else json.dumps(brief)
-        child = programs.start(command, own.cwd, self.log, self._environment(environment), text)
+        intervals = ",".join(map(str, sorted(set(self._config.eval.intervals.values()))))
+        ours = {CHECKPOINTS_VAR: str(self.checkpoints), INTERVALS_VAR: intervals, METRICS_VAR: str(self._metrics)}
+        if own.command:
+            child = programs.start(own.command, own.cwd, self.log, {**environment, **ours, **_trainers_keys()})
+        else:
+            child = start_built_in(self._config, self._state, self.log, {**environment, **ours})
         try:
             while child.is_alive:
                 self._take_rows(on_row)
@@ -85,14 +88,6 @@ class Trainer:
         if not scan(self.checkpoints):
             return f"the trainer ended without publishing any step_<N>/STABLE under ${CHECKPOINTS_VAR}"
         return None
-
-    def _environment(self, keyless: Mapping[str, str]) -> dict[str, str]:
-        intervals = ",".join(map(str, sorted(set(self._config.eval.intervals.values()))))
-        ours = {CHECKPOINTS_VAR: str(self.checkpoints), INTERVALS_VAR: intervals, METRICS_VAR: str(self._metrics)}
-        ours |= {name: os.environ[name] for name in ("WANDB_API_KEY", "HF_TOKEN") if name in os.environ}
-        if self._config.trainer.command:
-            return {**keyless, **ours}
-        return {**_BUILT_IN_DEFAULTS, **keyless, **ours}
 
     def _take_rows(self, on_row: Callable[[dict[str, Any]], None], *, to_the_end: bool = False) -> None:
         try:
@@ -110,6 +105,23 @@ class Trainer:
             elif not self._warned:
                 self._warned = True
                 log.warning('Ignoring lines of $%s that are not like {"step": 10, "loss": 1.5}', METRICS_VAR)
+
+
+def start_built_in(
+    config: SftConfig,
+    state: Path,
+    child_log: ChildLog,
+    environment: Mapping[str, str],
+    check: Literal["args", "chats"] | None = None,
+) -> Child:
+    """With `check`, it ends once it has come that far."""
+    brief = {"model": config.model, "trainer": plain(config.trainer.given()), "state": str(state), "check": check}
+    command, whole = python_command("launcher.sft.train"), {**_BUILT_IN_DEFAULTS, **environment, **_trainers_keys()}
+    return programs.start(command, config.trainer.cwd, child_log, whole, json.dumps(brief))
+
+
+def _trainers_keys() -> dict[str, str]:
+    return {name: os.environ[name] for name in ("WANDB_API_KEY", "HF_TOKEN") if name in os.environ}
 
 
 def read_row(line: bytes) -> dict[str, Any] | None:
