@@ -50,6 +50,33 @@ def test_one_server_serves_runs_in_turn_and_at_once_and_tidies_its_address_file(
     assert not ws.survivors()
 
 
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["dataset", "--env.taskset.path", "missing.jsonl"], "missing.jsonl"),
+        (["own.py", "--env.taskset.size", 0], "the taskset has no tasks"),
+    ],
+)
+@pytest.mark.slow
+def test_a_server_that_could_give_no_run_a_task_ends_before_it_is_announced(ws, arguments, complaint):
+    ws.taskset(QUIZ)
+    server = ws.spawn("env-server", *arguments, "--address_file", "server.address")
+    wait_until(lambda: server.err)
+    assert "Serving" not in server.err
+    [line] = server.wait(2).err.splitlines()
+    assert line.startswith("error: ") and complaint in line
+    assert not (ws.path / "server.address").exists() and not ws.survivors()
+
+
+@pytest.mark.slow
+def test_a_server_starts_though_its_tasks_need_a_harness_and_a_sandbox_that_only_a_run_can_choose(ws):
+    header = "needs_harness = True; sandboxes = lambda self, task: {'agent': SandboxSpec(on_host='it needs the host')}"
+    server, _ = serve(ws, ws.taskset(playing("return True", header=header)))
+    wait_until(lambda: "Serving" in server.err)
+    server.signal(signal.SIGINT)
+    assert len(server.wait(0).err.splitlines()) == 1
+
+
 @pytest.mark.slow
 def test_a_mismatch_or_garbage_is_refused_and_the_server_goes_on(ws):
     ws.env["EVALSTREAM_KEY"] = KEY

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import re
 import socket
@@ -13,6 +14,7 @@ from env_server.server import Server, run_server
 from evalstream.config.eval import TasksetConfig
 from evalstream.config.serve import Address, PoolConfig, usable_cores
 from evalstream.config.table import Table
+from evalstream.encoding import dumps
 from evalstream.errors import ConfigError
 from evalstream.files import write_atomic
 from evalstream.processes import raise_file_limit
@@ -23,6 +25,9 @@ from launcher.config.help import model_rows, section, taskset_section
 from launcher.config.launch import anchor_id, taskset_spec
 from launcher.config.layers import Layers, Origin, file_origin, read_toml
 from launcher.console.text import inert, say
+from launcher.env_servers import EnvServer
+from orchestrator.connection import LinkError
+from orchestrator.link import Link
 
 _USAGE = """\
 Usage: env-server TASKSET [@ CONFIG.toml ...] [FLAGS]
@@ -48,7 +53,7 @@ class EnvServerConfig(Table):
     env: Env
     serve: Serve = Field(default_factory=Serve)
     address_file: Path | None = None
-    """Write the address here once it is bound."""
+    """Write the address here once the taskset has loaded, and has yielded a task."""
     allow_subprocess: bool = False
     """Let clients ask for the `subprocess` runtime, which runs model-written code here unconfined."""
 
@@ -70,13 +75,8 @@ def main(argv: list[str]) -> int:
         config.allow_subprocess,
         config.serve.pool.workers(usable_cores()),
     )
-    for variable in (
-        KEY_VAR,
-        "OPENAI_API_KEY",
-        "PRIME_API_KEY",
-        "WANDB_API_KEY",
-    ):  # a taskset's code has no use for them
-        os.environ.pop(variable, None)
+    for variable in (KEY_VAR, "OPENAI_API_KEY", "PRIME_API_KEY", "WANDB_API_KEY"):
+        os.environ.pop(variable, None)  # a taskset's code has no use for it
     raise_file_limit()
     failures: list[ConfigError] = []
 
@@ -86,22 +86,23 @@ def main(argv: list[str]) -> int:
         stack.callback(_withdraw, config.address_file, address)
 
         def fail(error: ConfigError) -> None:
-            failures.append(error)
-            stop.set()
+            if not stop.is_set():
+                failures.append(error)
+                stop.set()
 
-        def on_greeting(greeting: asyncio.Future[wire.Welcome | wire.Refusal]) -> None:
-            if isinstance(greeting.result(), wire.Welcome):
-                try:
-                    _announce(config, address)
-                except OSError as error:
-                    fail(ConfigError(f"cannot write {config.address_file}: {error.strerror}"))
-
-        def on_failure(failure: asyncio.Future[wire.Refusal]) -> None:
-            refusal = failure.result()
+        def refuse(refusal: wire.Refusal) -> None:
             fail(layers.error(tuple(filter(None, refusal.key.split("."))), refusal.message))
 
-        server.pool.greeting.add_done_callback(on_greeting)
-        server.pool.failure.add_done_callback(on_failure)
+        async def announce_when_ready() -> None:
+            if refusal := await _read_first_task(server.address, spec.secret):
+                return refuse(refusal)
+            try:
+                _announce(config, address)
+            except OSError as error:
+                fail(ConfigError(f"cannot write {config.address_file}: {error.strerror}"))
+
+        server.pool.failure.add_done_callback(lambda failure: refuse(failure.result()))
+        stack.callback(asyncio.create_task(announce_when_ready()).cancel)
 
     with contextlib.ExitStack() as stack:
         run_server(spec, on_bound)
@@ -123,6 +124,25 @@ def _load(layers: Layers[EnvServerConfig], arguments: Arguments) -> EnvServerCon
     if "env" not in layers.data:
         raise ConfigError("name a taskset, as in `env-server gsm8k`")
     return layers.validate()
+
+
+async def _read_first_task(address: str, secret: str) -> wire.Refusal | None:
+    """Ask our own server for one task, as a run would. Returns why no run could use it, if none could."""
+
+    def survey(description: wire.Description, address: str) -> tuple[int, None, bytes]:
+        # Only a policy must bring a harness, and choosing one is the run's affair.
+        return 1, None, dumps({seat: wire.SeatRules("opponent", {}, {}, {}) for seat in description.seats})
+
+    here = address.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+    link = Link("env-server", [EnvServer(here)], survey, secret, startup=math.inf, patience=0)
+    try:
+        await link.connect()
+    except LinkError as error:
+        refusal = error.refusal or wire.Refusal(0, str(error))
+        return None if re.match(r"env\.(?!taskset\b)", refusal.key) else refusal  # a seat's key is the run's to set
+    finally:
+        link.close()
+    return None if link.tasks else wire.Refusal(0, "the taskset has no tasks")
 
 
 def _withdraw(address_file: Path | None, address: str = "tcp://") -> None:
