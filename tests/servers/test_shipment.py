@@ -57,6 +57,30 @@ def test_a_file_goes_with_its_imports_and_its_data_and_nothing_else(ws, pack, mo
     assert (files, spec.options) == (code, data) and "must have it at the same path" in caplog.text
 
 
+def test_tasks_that_would_hold_the_path_of_a_copy_are_refused_as_no_resume_would_know_them(ws, pack, capsys):
+    code = """
+    print("imported")
+
+    class Files(Taskset):
+        folder: pathlib.Path
+        whole: bool = True
+
+        def tasks(self):
+            for file in self.folder.iterdir():
+                yield {"files": [file if self.whole else file.name], "others": ["/bin", "/" + "\\0" * 5000]}
+
+        async def run(self, task, episode):
+            return True
+    """
+    own, data = ws.taskset(code), {"folder": "data"}
+    ws.write("data/a.txt", "")
+    with pytest.raises(ConfigError, match=r"a\.txt, that would differ on each replica and each resume"):
+        pack(own, data)
+    assert pack(own, data, ship_data=False)[1] == {"own.py"}
+    assert pack(own, data | {"whole": False})[1] == {"own.py", "data/a.txt"}
+    assert capsys.readouterr() == ("", "imported\n" * 3)
+
+
 def test_a_local_package_goes_whole_and_a_file_goes_even_if_only_the_nodes_can_import_it(ws, pack):
     ws.write("shipped_package/__init__.py", "")
     ws.write("shipped_package/words.txt", "")

@@ -4,6 +4,7 @@ Files keep their absolute paths under `files/`, and the env-server works in the 
 whatever a taskset finds relative to itself or to that folder, it finds there too.
 """
 
+import contextlib
 import io
 import logging
 import os
@@ -25,7 +26,7 @@ from evalstream.errors import ConfigError
 from evalstream.fingerprint import local_imports
 from evalstream.limits import MIB, too_large
 from evalstream.options import build_taskset
-from evalstream.taskset import Taskset, option_types
+from evalstream.taskset import Chain, Taskset, option_types
 from evalstream.wire.messages import Description, TasksetSpec
 
 log = logging.getLogger("evalstream")
@@ -53,7 +54,8 @@ def pack(spec: TasksetSpec, config: RayConfig, holds_key: Callable[[str], bool])
     if holds_key(str(config.runtime_env)):
         raise ConfigError("it holds one of this run's keys, and no key goes to the cluster", "serve.ray.runtime_env")
     try:
-        return _pack(spec, config, holds_key)
+        with contextlib.redirect_stdout(sys.stderr):  # the taskset may print, and stdout is for results
+            return _pack(spec, config, holds_key)
     except OSError as error:
         raise ConfigError(f"cannot read {error.filename} to ship it: {error.strerror}", "serve.ray") from None
 
@@ -71,6 +73,8 @@ def _pack(spec: TasksetSpec, config: RayConfig, holds_key: Callable[[str], bool]
         raise ConfigError(too_large("what goes to the cluster", _MOST_BYTES), "serve.ray.include")
     if taskset and config.ship_data:
         _add_data(shipment, taskset, files)
+    if taskset and (config.include or shipment.originals):
+        _check_portable(taskset, files)
     for package in (evalstream, env_server):  # so that the nodes need no copy, and never run another release
         root = Path(package.__path__[0])
         files |= {f"lib/{path.relative_to(root.parent)}": path for path in _walk(root)}
@@ -136,6 +140,30 @@ def _add_data(shipment: Shipment, taskset: Taskset, files: dict[str, Path]) -> N
         shipment.originals[name] = plain(value)
         spec.options[name], spec.bases[name] = copies if isinstance(value, list) else copies[0], "."
         spec.typed = [other for other in spec.typed if other != name]
+
+
+def _check_portable(taskset: Taskset, files: dict[str, Path]) -> None:
+    """A task is known by its content. If that held a copy's path, no resume or other replica would know it again."""
+    try:
+        first = next(iter(taskset.tasks()))
+        texts = list(_texts(plain(first.tasks if isinstance(first, Chain) else first)))
+    except (Exception, SystemExit):  # the nodes report it, if it fails there too
+        return
+    for text in filter(os.path.exists, filter(os.path.isabs, texts)):
+        if _mirror(Path(text)) in files or _mirror(_placed(Path(text))) in files:
+            raise ConfigError(
+                f"its tasks hold a path, {text}, that would differ on each replica and each resume. Have tasks() yield "
+                "it relative to its folder. On a shared file system, serve.ray.ship_data = false leaves data in place",
+                "serve.ray",
+            )
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
 
 
 def _within(paths: list[Path], room: int) -> dict[str, Path] | None:
