@@ -76,6 +76,7 @@ class Sandbox(ABC):
         """Run a command in a new shell: bash, or sh where there is none.
 
         At `timeout` it is killed, with what it started. `max_output` bytes of each stream are kept.
+        `user` is by default the spec's; "" is whom the image names.
         """
 
     @abstractmethod

@@ -40,7 +40,7 @@ class Store:
         return done.stdout.decode().split()
 
     def containers(self):
-        return self("ps", "--all", "--quiet")
+        return self("ps", "--all", "--external", "--quiet")
 
 
 @pytest.fixture(scope="session")

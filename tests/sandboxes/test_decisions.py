@@ -10,11 +10,13 @@ from env_server.beacon import Beacon
 from env_server.equipment import check_tasks, equip
 from env_server.harnesses.acting import fenced_blocks
 from env_server.pipe import Pipe
-from env_server.runtimes.container import in_full
+from env_server.runtimes.images import in_full, short_names
+from env_server.runtimes.unconfined import Subprocess
+from env_server.sandbox import live
 from env_server.sandbox.capacity import Share, may_start
 from env_server.sandbox.shell import Capture
 from env_server.worker import Worker
-from evalstream import ConfigError, SandboxSpec, Taskset
+from evalstream import ConfigError, SandboxError, SandboxSpec, Taskset
 from evalstream.config.agent import RuntimeConfig
 from evalstream.encoding import digest, dumps
 from evalstream.wire import messages as wire
@@ -124,6 +126,37 @@ def test_output_reads_the_same_however_it_arrives(output, step, limit):
 )
 def test_only_whole_blocks_of_the_right_language_are_run(reply, blocks):
     assert fenced_blocks(reply, ("bash", "sh")) == blocks
+
+
+def test_a_runtime_that_never_begins_a_command_is_an_error_and_not_the_commands_timeout(monkeypatch):
+    class Stalled(Subprocess):
+        async def execute(self, *_):
+            await asyncio.Event().wait()
+
+    monkeypatch.setattr(live, "_KILL_SECONDS", 0.01)
+    sandbox = live.LiveSandbox(Stalled(SandboxSpec()), lambda: True, lambda error: error)
+    with pytest.raises(SandboxError, match="never began"):
+        asyncio.run(sandbox.run("true", timeout=0.01))
+
+
+def test_a_dockerfiles_short_names_are_its_images_and_not_its_stages_or_scripts():
+    dockerfile = """
+    ARG TAG="3.13"
+    # FROM commented
+    FROM --platform=linux/amd64 python:${TAG}-slim AS Build
+    RUN python <<'EOF'
+    from os import path
+    EOF
+    RUN python -c "\\
+    from sys import argv"
+    from build
+    FROM scratch
+    FROM ghcr.io/a/b
+    FROM $UNKNOWN
+    COPY --from=0 / /
+    COPY --chown=1 --from=someone/tool:1 /tool /
+    """
+    assert short_names(dockerfile) == ["python:3.13-slim", "someone/tool:1"]
 
 
 def test_short_image_names_mean_docker_hub():

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 
 import pytest
@@ -159,6 +160,33 @@ def test_rlm_recurses_only_to_its_depth_and_a_resume_replays_the_sub_calls(ws):
     ws.eval(*arguments, "--resume")
     assert [request.first for request in ws.model.requests] == ["q0", "q0+", "q0++", "q0+", "q0", "q0"]
     assert [(episode["reward"], episode.get("diverged")) for episode in ws.episodes()] == [(1, None)]
+
+
+@needs_bubblewrap
+@needs_python
+@pytest.mark.slow
+def test_both_harnesses_get_the_environment_that_a_terminal_would(ws):
+    """As in SWE-bench's images, behind the test for a terminal with which Ubuntu's file opens."""
+    bashrc = '[ -z "$PS1" ] && return\necho hello; export CONDA_DEFAULT_ENV=testbed'
+    header = f"def sandboxes(self, task): return {{'agent': SandboxSpec(files=[('/root/.bashrc', {bashrc!r})])}}"
+    ws.taskset(playing("return await episode.chat().say('go') == 'Output:\\ntestbed'", header=header))
+    show = "echo $CONDA_DEFAULT_ENV"
+    blocks = f"```bash\n{show}\n```\n```python\nimport os; _ = os.system('{show}')\n```"
+    ws.model.script = lambda request: request.last if request.turn else blocks
+    source = '[[source]]\nname = "{0}"\nenv.taskset.id = "own.py"\nenv.agent.harness.id = "{0}"\n'
+    ws.eval("@", ws.write("eval.toml", source.format("bash") + source.format("rlm")))
+    assert [episode["reward"] for episode in ws.episodes()] == [1, 1]
+
+
+@pytest.mark.slow
+def test_rlm_without_python_is_an_error_before_any_call(ws):
+    (ws.path / "bin").mkdir()
+    for name in ("cat", "chmod", "mkdir", "rm", "sh"):
+        (ws.path / "bin" / name).symlink_to(shutil.which(name))
+    ws.taskset(QUIZ)
+    flags = "-n1", "--env.agent.runtime.type", "subprocess"
+    ws.eval("own.py", *RLM, *flags, env={"PATH": str(ws.path / "bin")}, status=1)
+    assert "needs python3" in ws.episodes()[0]["error"]["message"] and not ws.model.requests
 
 
 @pytest.mark.slow

@@ -1,6 +1,8 @@
 """What a sandbox gives, what it keeps out, and whose fault it is when one fails."""
 
 import os
+import re
+import shutil
 import signal
 import sys
 
@@ -39,14 +41,29 @@ assert done.truncated and done.stdout == "1\n2\n3\n4\n5\n\n[1,288,875 bytes left
 done = await box.run("x=$(head -c 400000000 /dev/zero | base64) && echo held")
 assert done.exit_code and not done.stdout, done
 
+await box.write("~/note", "at home")
+assert (await box.run("cat ~/note")).stdout == "at home"
+
+# CONFINED
+
 look = f"env; cat /proc/1/environ; cat {os.environ['HOME']}/secret; (: </dev/tcp/127.0.0.1/PORT) && echo connected"
 return Score(1, info={"seen": (await box.run(look)).stdout})
+"""
+CONFINED = """
+# An orphan that has ended leaves no zombie to count against the limit on processes.
+done = await box.run("(sleep 0.1 & echo $! >orphan); while [ -e /proc/$(cat orphan) ]; do sleep 0.05; done", timeout=60)
+assert done == Completed(0, "", ""), done
+
+here = (await box.run('pwd; rm -r "$PWD"')).stdout.strip()
+await box.run(f"mkdir {here} && echo anew >{here}/file")
+assert (await box.run("cat file")).stdout == "anew\\n"
 """
 
 
 def tour(ws, *flags, slow=1):
     ws.write("home/secret", "a-private-file")
-    ws.taskset(playing(TOUR.replace("PORT", str(ws.model.port)).replace("SLOW", str(slow)), header=DECLARED))
+    body = TOUR.replace("PORT", str(ws.model.port)).replace("SLOW", str(slow))
+    ws.taskset(playing(body.replace("# CONFINED", CONFINED), header=DECLARED))
     ws.eval("own.py", *flags, env={"HOME": str(ws.path / "home"), "HF_TOKEN": "a-secret-token"})
     [episode] = ws.episodes()
     assert episode["reward"] == 1
@@ -142,9 +159,10 @@ def test_a_wrecked_sandbox_is_scored_but_one_that_is_killed_from_outside_is_an_e
 
 
 @pytest.mark.slow
-def test_a_container_that_is_wrecked_is_scored_but_one_that_is_removed_is_an_error(ws, podman):
+@pytest.mark.parametrize("removed", ["/usr/bin", "/lib*"])
+def test_a_container_that_is_wrecked_is_scored_but_one_that_is_removed_is_an_error(ws, podman, removed):
     mark = f"600.{os.getpid()}2"
-    scripts = {"q0": agent("rm -rf /usr/bin", "true"), "q1": agent(f"sleep {mark}")}
+    scripts = {"q0": agent(f"rm -rf {removed}", "true"), "q1": agent(f"sleep {mark}")}
     ws.model.script = lambda request: scripts[request.first](request)
     ws.taskset(QUIZ.replace('"ok"', '"done"'))
     run = ws.start("own.py", "-n2", "--env.agent.harness.id", "bash", "--env.agent.runtime.image", IMAGE, *ONLY_PODMAN)
@@ -154,6 +172,33 @@ def test_a_container_that_is_wrecked_is_scored_but_one_that_is_removed_is_an_err
     wrecked, lost = ws.episodes()
     assert (wrecked["status"], wrecked["reward"]) == ("scored", 0) and "wrecked" in wrecked["info"]
     assert (lost["reward"], lost["error"]["type"]) == (None, "SandboxError")
+    assert not re.search("[0-9a-f]{26}", lost["error"]["message"])  # the marker that frames a command's output
+
+
+@pytest.mark.slow
+def test_podman_is_asked_for_no_limit_that_it_lacks_and_a_failure_of_its_own_is_no_score(ws, podman):
+    """The script stands in for rootless Podman on a host that keeps the cpu controller, and that then breaks."""
+    ws.write(
+        "bin/podman",
+        f"""\
+        #!/bin/sh
+        [ "$1" = info ] && exec echo [memory pids]
+        case "$1 $*" in "run "*--cpus*) echo the requested cgroup controller is not available; exit 126;; esac
+        [ "$1" = exec ] && [ -e {ws.path}/broken ] && echo Error: too many open files >&2 && exit 255
+        exec {shutil.which("podman")} "$@"
+        """,
+    )
+    (ws.path / "bin/podman").chmod(0o755)
+    body = """
+    await episode.chat().say("go")
+    box = await episode.sandbox()
+    pathlib.Path("broken").touch()
+    await box.run("true")
+    """
+    ws.taskset(playing(body, header="def sandboxes(self, task): return {'agent': SandboxSpec(cpus=1)}"))
+    ws.eval("own.py", *ONLY_PODMAN, env={"PATH": f"{ws.path}/bin:{os.environ['PATH']}"}, status=1)
+    assert "too many open files" in ws.episodes()[0]["error"]["message"]
+    assert "no cpu limit" in next(ws.folder().glob("logs/*/envs/eval/*.log")).read_text()
 
 
 ONLY_PODMAN = "--env.agent.runtime.type", "podman"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from env_server.harnesses.acting import Acting
+from env_server.sandbox.shell import READ_BASHRC
 from env_server.tools import ToolFailed
 from evalstream.episode import Tool
 
@@ -24,7 +25,7 @@ class Bash(Acting):
     async def bash(self, command: str) -> str:
         """Run a shell command, and see its output."""
         sandbox = await self.episode.sandbox(self.seat)
-        joined = 'exec 2>&1; _command=$(cat); exec </dev/null; eval "$_command"'
+        joined = f'exec 2>&1; _command=$(cat); exec </dev/null; {READ_BASHRC}; eval "$_command"'
         done = await sandbox.run(joined, stdin=command, timeout=self.timeout, max_output=self.max_output)
         if done.exit_code or done.timed_out:
             raise ToolFailed(self.report(done))

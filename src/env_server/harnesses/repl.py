@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from env_server.sandbox.shell import Excerpt
+from env_server.sandbox.shell import READ_BASHRC, Excerpt
 from evalstream.encoding import dumps, loads
 from evalstream.limits import MIB
 from evalstream.sandbox import Completed, Sandbox
@@ -41,7 +41,7 @@ class Repl:
         request: dict[str, Any] = {"code": code, "seconds": seconds}
         while True:
             done = await self._sandbox.run(
-                self._command("-I -S", "ask"),
+                self._command("python3 -I -S", "ask"),
                 stdin=dumps(request),
                 timeout=seconds + _GRACE_SECONDS,
                 max_output=_MESSAGE_BYTES,
@@ -70,15 +70,18 @@ class Repl:
         made = await self._sandbox.run('at=$(mktemp -d) && cat >"$at/kernel.py" && echo "$at"', stdin=source)
         self._folder, self._held = made.stdout.strip(), self.context
         if not made.exit_code:
-            serve = self._command("-u", "serve")
+            # The Python is chosen first, as a task's own may be too old for the kernel.
+            serve = f"_python=$(command -v python3); {READ_BASHRC}; " + self._command(
+                '"${_python:-python3}" -u', "serve"
+            )
             made = await self._sandbox.run(serve, stdin=self.context, env={"PYTHONIOENCODING": "utf-8:replace"})
         if made.exit_code or not made.stdout.strip().isdecimal():
             raise CannotStart(made.stderr.strip()[-500:])
         self._pid = made.stdout.strip()
 
-    def _command(self, flags: str, verb: str) -> str:
+    def _command(self, python: str, verb: str) -> str:
         folder = shlex.quote(self._folder)
-        return f"python3 {flags} {folder}/kernel.py {verb} {folder}"
+        return f"{python} {folder}/kernel.py {verb} {folder}"
 
 
 def _parse(text: str) -> Any:

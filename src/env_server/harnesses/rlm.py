@@ -17,6 +17,7 @@ from evalstream.errors import LimitReached
 from evalstream.messages import Content, text_of
 from evalstream.sandbox import SandboxError
 
+_NO_PYTHON = "the rlm harness needs python3 in the sandbox"
 _AT_ONCE = 8  # of one batch; an episode counts as one in flight, however many calls it makes
 
 
@@ -61,6 +62,7 @@ class RLM(Acting):
         return (self.python,)
 
     async def say(self, chat: Chat, content: Content | None) -> str:
+        await self._check_for_python()
         if content is None:  # the taskset has written the messages itself
             asked = [message for message in chat.messages[-1:] if message["role"] == "user"]
             content = chat.messages.pop()["content"] if asked and not self._context else None
@@ -79,11 +81,20 @@ class RLM(Acting):
         except CannotStart as error:
             if self._tree.has_python:
                 raise ToolFailed(f"Error: the REPL cannot start: {error}") from None
-            raise SandboxError(f"the rlm harness needs python3 in the sandbox: {error}") from None
+            raise SandboxError(f"{_NO_PYTHON}: {error}") from None
         self._tree.has_python = True
         if done.timed_out or done.exit_code:
             raise ToolFailed(self.report(dataclasses.replace(done, exit_code=0)))
         return self.report(done)
+
+    async def _check_for_python(self) -> None:
+        """Before the first call, or only the episodes that happen to run no code would be scored."""
+        episode = self.episode
+        assert isinstance(episode, LiveEpisode)
+        if self._tree.has_python or episode.policy_has_acted(self.seat):
+            return
+        if (await (await episode.sandbox(self.seat)).run("command -v python3")).exit_code:
+            raise episode.fail(SandboxError(f"{_NO_PYTHON}; the bash harness does not"))
 
     def _shorten(self, content: Content) -> Content:
         text, half = self._context, self.max_prompt // 2

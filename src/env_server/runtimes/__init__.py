@@ -5,7 +5,7 @@ ENTRY_POINTS = "evalstream.runtimes"
 BUILT_IN = {
     "bubblewrap": "env_server.runtimes.bubblewrap:Bubblewrap",
     "docker": "env_server.runtimes.container:Docker",
-    "podman": "env_server.runtimes.container:Podman",
+    "podman": "env_server.runtimes.podman:Podman",
     "subprocess": "env_server.runtimes.unconfined:Subprocess",
 }
 

@@ -1,16 +1,17 @@
 """Docker and Podman, through the command line that they share."""
 
 import asyncio
+import contextlib
 import dataclasses
-import os
-import resource
+import re
 import shutil
-import sys
 from pathlib import Path
 from typing import ClassVar
 
+from env_server.runtimes.images import in_full
 from env_server.runtimes.programs import Program, Sink, Tail, first_of, probe, run_program, split_marks
 from env_server.sandbox.capacity import exclusive, host_cpus
+from env_server.sandbox.shell import without_markers
 from evalstream.encoding import digest
 from evalstream.errors import ConfigError
 from evalstream.processes import describe_exit
@@ -20,19 +21,29 @@ from evalstream.trees import tree_digest
 _DEFAULT_IMAGE = "docker.io/library/python:3.13-slim"
 _READY = b"evalstream is ready"
 # It ends when its input does, which is at the latest when this process dies.
-_FIRST_PROCESS = f"echo {_READY.decode()}; while read -r _; do :; done"
-_ENGINE_FAILED = (1, 125)  # Docker's and Podman's statuses for faults of their own
+_WAIT = f"trap '' HUP INT TERM; echo {_READY.decode()}; while read -r _; do :; done"
+# While it reads, bash reaps orphans and sh does not. They would count against the limit on processes.
+_FIRST_PROCESS = f'command -v bash >/dev/null && exec bash -pc "{_WAIT}"; {_WAIT}'
+_ENGINE_FAILED = (1, 125, 255)  # Docker's and Podman's statuses for faults of their own
+# What they say of a container that has lost its shell, its libraries or its users, or used up its processes.
+_WRECKED = re.compile(
+    r"OCI runtime|^exec \S+: |exec user process|exec container process|unable to find (user|group)", re.M
+)
+_ENTRY_POINT_SECONDS = 30.0
 _EXIT_SECONDS = 20.0
 
 
 class Container(Runtime):
     program: ClassVar[str]
     how_to_install: ClassVar[str]
+    own_failures: ClassVar[tuple[int, ...]] = _ENGINE_FAILED
+    """The statuses with which `exec` may report a fault of the engine's."""
 
     run_args: list[str] = []
     """Further arguments for `run`, such as mounts or devices."""
 
     _first: Program | None = None
+    _ends_with_input = True
 
     def check(self) -> None:
         if not shutil.which(self.program):
@@ -50,9 +61,8 @@ class Container(Runtime):
         lines = (f"{name}={value}\n" for name, value in spec.env.items() if value.isprintable())
         (scratch / "env").write_text("".join(lines), encoding="utf-8")
         command = [self.program, "run", "--interactive", "--rm", "--name", self.name, "--label", "evalstream"]
-        command += ["--env-file", str(scratch / "env"), "--pids-limit", str(spec.max_processes)]
-        command += ["--memory", f"{spec.memory_mb}m", "--memory-swap", f"{spec.memory_mb}m"]
-        command += ["--cpus", f"{min(spec.cpus, host_cpus()):g}"] if spec.cpus else []
+        command += ["--env-file", str(scratch / "env"), "--no-healthcheck"]
+        command += [flag for flags in self._limits().values() for flag in flags]
         command += [] if spec.network else ["--network", "none"]
         command += [*self._run_flags(), *self.run_args, image, "sh", "-c", _FIRST_PROCESS]
         ready, self._output = asyncio.Event(), Tail()
@@ -64,7 +74,13 @@ class Container(Runtime):
 
         # Out of reach of what kills a worker: half way through making a container, it would leave it half made.
         self._first = await Program.start(command, listen, listen, env=split_marks()[1], start_new_session=True)
-        await first_of(ready, self._first.ended)
+        while not (ready.is_set() or self._first.ended.is_set()):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(first_of(ready, self._first.ended), _ENTRY_POINT_SECONDS)
+                break
+            if await self._is_running():  # an entry point, such as a supervisor, need never run our command
+                self._ends_with_input = False
+                return
         if not ready.is_set():
             raise SandboxError(f"{self.program} could not start {image}: {self._output}")
 
@@ -76,33 +92,44 @@ class Container(Runtime):
             complaint.feed(chunk)
             stderr(chunk)
 
-        command = [self.program, "exec", "--interactive", *(["--user", user] if user else []), self.name]
-        if (status := await run_program([*command, "sh", "-c", script], stdin, stdout, listen)) == 0:
+        command = [self.program, "exec", "--interactive", *(["--user", user] if user else [])]
+        if (self.spec.workdir or "").startswith("/"):  # the engine would refuse to start in one that is gone
+            command += ["--workdir", "/"]
+        if (status := await run_program([*command, self.name, "sh", "-c", script], stdin, stdout, listen)) == 0:
             return
-        if (await self._call("inspect", "--format", "{{.State.Running}}", self.name))[1].endswith("true"):
-            # The OCI runtime is what fails in a container that has lost its shell or used up its processes.
-            if status is None or status < 0 or (status in _ENGINE_FAILED and "OCI runtime" not in str(complaint)):
+        if await self._is_running():
+            if status is None or status < 0 or (status in self.own_failures and not _WRECKED.search(str(complaint))):
                 raise SandboxError(f"{self.program} exec {describe_exit(status)}: {complaint}")
             return
         # Process 1 takes no SIGKILL from inside.
         ending = await self._first.wait(_EXIT_SECONDS)
-        if ending is None or ending < 0 or ending in (*_ENGINE_FAILED, 137, 255):
-            raise SandboxError(f"the container was lost: {self.program} run {describe_exit(ending)}. {complaint}")
+        if ending is None or ending < 0 or ending in (*_ENGINE_FAILED, 137):
+            said = without_markers(complaint.decode(errors="replace"))
+            raise SandboxError(f"the container was lost: {self.program} run {describe_exit(ending)}. {said.strip()}")
 
     async def stop(self) -> None:
         if self._first is not None:
             self._first.close_input()
-            await self._first.wait(_EXIT_SECONDS)
+            await self._first.wait(_EXIT_SECONDS if self._ends_with_input else 0)
             self._first.kill()
 
     def removal(self) -> list[str]:
         return [self.program, "rm", "--force", "--volumes", self.name]
 
+    def _limits(self) -> dict[str, list[str]]:
+        """By the cgroup controller that each needs."""
+        spec = self.spec
+        limits = {
+            "pids": ["--pids-limit", str(spec.max_processes)],
+            "memory": ["--memory", f"{spec.memory_mb}m", "--memory-swap", f"{spec.memory_mb}m"],
+        }
+        return limits | ({"cpu": ["--cpus", f"{min(spec.cpus, host_cpus()):g}"]} if spec.cpus else {})
+
     def _run_flags(self) -> list[str]:
         return []
 
-    def _build_flags(self) -> list[str]:
-        return []
+    async def _is_running(self) -> bool:
+        return "true" in (await self._call("inspect", "--format", "{{.State.Running}}", self.name))[1].splitlines()
 
     async def _pull(self, image: str) -> str:
         if await self._has(image):
@@ -117,8 +144,11 @@ class Container(Runtime):
         image = f"localhost/evalstream:{await asyncio.to_thread(tree_digest, folder)}"
         async with exclusive(digest([self.program, image])):
             if not await self._has(image):
-                await self._must(f"build {folder}", "build", *self._build_flags(), "--tag", image, str(folder))
+                await self._make(image, folder)
         return image
+
+    async def _make(self, image: str, folder: Path) -> None:
+        await self._must(f"build {folder}", "build", "--tag", image, str(folder))
 
     async def _has(self, image: str) -> bool:
         if image.startswith("-"):
@@ -138,38 +168,3 @@ class Container(Runtime):
 class Docker(Container):
     program = "docker"
     how_to_install = "see docs.docker.com/engine/install"
-
-
-class Podman(Container):
-    program = "podman"
-    how_to_install = "apt install podman, dnf install podman or brew install podman"
-
-    def removal(self) -> list[str]:
-        return [*super().removal(), "--time", "0"]
-
-    def _run_flags(self) -> list[str]:
-        # Left alone, Podman hands on our proxy variables, passwords and all.
-        has_password = any("@" in value for name, value in os.environ.items() if name.lower().endswith("_proxy"))
-        return [*self._build_flags(), *([] if self.spec.network and not has_password else ["--http-proxy=false"])]
-
-    def _build_flags(self) -> list[str]:
-        """As root, Podman asks for higher limits than it has, which a VM or an outer container may refuse."""
-        flags = []
-        if sys.platform == "linux" and os.geteuid() == 0:
-            pid_max = int(Path("/proc/sys/kernel/pid_max").read_text())  # Podman lowers its own limit to this
-            for name, kind, cap in (
-                ("nofile", resource.RLIMIT_NOFILE, 1 << 20),
-                ("nproc", resource.RLIMIT_NPROC, pid_max),
-            ):
-                hard = resource.getrlimit(kind)[1]
-                most = cap if hard == resource.RLIM_INFINITY else min(hard, cap)
-                flags += ["--ulimit", f"{name}={most}:{most}"]
-        return flags
-
-
-def in_full(image: str) -> str:
-    """With the registry that Docker assumes, since Podman assumes none."""
-    first, slash, _ = image.partition("/")
-    if slash and ("." in first or ":" in first or first == "localhost"):
-        return image
-    return f"docker.io/{image}" if slash else f"docker.io/library/{image}"

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import shlex
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -91,9 +92,11 @@ class Lease:
         await runtime.start(scratch)
         spec = runtime.spec
         # Even with nothing to make: a sandbox that never could run a command must not pass for one that was wrecked.
-        made = await sandbox.run(f"mkdir -p -- {shlex.quote(spec.workdir or '.')}", user="0", timeout=None)
+        made = await sandbox.run(f"mkdir -p -- {shlex.quote(spec.workdir or '.')} && pwd", user="0", timeout=None)
         if made.exit_code:
             raise SandboxError(f"the sandbox cannot make its working folder: {made.stderr}")
+        # By name, so that commands find the folder again after it has been removed and made anew.
+        runtime.spec = dataclasses.replace(spec, workdir=spec.workdir or made.stdout.rstrip("\n").rpartition("\n")[2])
         for path, content in spec.files:
             await sandbox.write(path, content, user="0")
         is_up = True

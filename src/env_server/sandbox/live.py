@@ -98,8 +98,8 @@ class LiveSandbox(Sandbox):
             await asyncio.wait([self._killing])
         for pause in (0, _SECOND_TRY_SECONDS):  # no marker means that it never began, so trying again is safe
             await asyncio.sleep(pause)
-            ran = await self._try(stdin, user or spec.user, timeout, limit)
-            if ran.out.session is not None or ran.timed_out:
+            ran = await self._try(stdin, spec.user if user is None else user or None, timeout, limit)
+            if ran.out.session is not None:
                 return ran
         complaint = (ran.err.finish() + ran.out.finish()).decode(errors="replace").strip()[-500:]
         message = "the sandbox cannot run commands" + (f": {complaint}" if complaint else "")
@@ -130,7 +130,9 @@ class LiveSandbox(Sandbox):
             asyncio.get_running_loop().call_later(_LINGER_SECONDS, reading.cancel)
         elif not reading.done():
             await self._kill(ran, reading, user)
-        elif not reading.cancelled() and (error := reading.exception()):
+            if ran.out.session is None and not reading.done():
+                raise self._fail(SandboxError("the runtime does not answer: a command that it was given never began"))
+        if ran.out.status is None and reading.done() and not reading.cancelled() and (error := reading.exception()):
             raise self._fail(as_sandbox_error(error))
         return ran
 
@@ -171,6 +173,8 @@ def _check(ran: _Ran, what: str) -> None:
 
 
 def _quote_path(path: str) -> str:
+    if path == "~" or path.startswith("~/"):
+        return "~/" + shlex.quote(path[2:])
     return shlex.quote(posixpath.join(".", path))
 
 

@@ -8,6 +8,11 @@ from collections.abc import Mapping
 
 KILLED = 137
 
+READ_BASHRC = (
+    """if [ "$BASH" ] && [ -r ~/.bashrc ]; then PS1='$ '; . ~/.bashrc </dev/null >/dev/null 2>&1; unset PS1; fi"""
+)
+"""As a terminal does. SWE-bench's images choose the repository's Python there."""
+
 _DIGITS = 10
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -45,6 +50,10 @@ def script(nonce: str) -> str:
 
 def kill_script(session: int) -> str:
     return _KILL.replace("PID", str(session))
+
+
+def without_markers(output: str) -> str:
+    return re.sub(r"\x1e[0-9a-f]+", "", output)
 
 
 def first_line(command: str, workdir: str | None, env: Mapping[str, str]) -> bytes:
