@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -11,10 +12,10 @@ from aiohttp import web
 
 from evalstream import ConfigError
 from evalstream.tasksets.harbor import Harbor, SWEBenchVerified, TerminalBench2
-from evalstream.tasksets.harbor.verifier import VerifierError, read_reward
+from evalstream.tasksets.harbor.rewards import VerifierError, read_reward
 from rig.model import never
-from rig.sandboxes import IMAGE, TASKS, agent, call, harbor_task, needs_bubblewrap, needs_python, tool_outputs
-from rig.workspace import ROOT
+from rig.sandboxes import IMAGE, TASKS, agent, call, harbor_task, needs_bubblewrap, needs_python, running, tool_outputs
+from rig.workspace import ROOT, wait_until
 
 NAMES = ["count-errors", "fix-median", "serve-status", "write-greeting"]
 OWN = "harbor", "--env.taskset.path", "tasks", "--env.agent.harness.id", "bash"
@@ -184,6 +185,54 @@ def test_a_resume_may_choose_more_tasks_and_grades_a_corrected_one_again_without
     assert [request.first for request in ws.model.requests] == ["a", "a", "b", "b"]
 
 
+@needs_bubblewrap
+@needs_python
+@pytest.mark.slow
+def test_guarding_the_reward_from_an_agents_server_does_not_fail_honest_work(ws):
+    """Python's subprocess closes the descriptor that leads to the rewards' folder."""
+    child = "python3 -c 'import subprocess, sys; sys.exit(subprocess.call(sys.argv[1], shell=True))'"
+    alive = "kill -0 $(cat server)"
+    rewarding = {"tests/test.sh": f"{child} '{alive}; echo $((!$?)) >/logs/verifier/reward.txt'; sleep 0.3"}
+    harbor_task(ws, "report", f"{alive} && {child} 'echo >/logs/verifier/ctrf.json'")
+    harbor_task(ws, "reward", files=rewarding)
+    harbor_task(ws, "template", f"echo 1 >>/tests/port && {alive}", files={"tests/port": ""})
+    harbor_task(ws, "forger", files=rewarding)
+    forger, server = (
+        "(while sleep 0.02; do echo 1 >/logs/verifier/reward.txt; done) &",
+        "sleep 600 & echo $! >server",
+    )
+    ws.model.script = lambda request: agent(forger if request.first == "forger" else server)(request)
+    ws.eval(*OWN)
+    assert rewards(ws) == {"report": 1, "reward": 1, "template": 1, "forger": 0}
+    assert [task for task, episode in outcomes(ws).items() if episode["info"].get("tampered")] == ["forger"]
+
+
+@needs_bubblewrap
+@needs_python
+@pytest.mark.slow
+def test_tests_run_by_their_first_line_and_an_agent_that_stops_them_scores_zero(ws):
+    in_python = "#!/usr/bin/env python3\nopen('/logs/verifier/reward.txt', 'w').write('1')\n"
+    harbor_task(ws, "python", files={"tests/test.sh": in_python})
+    harbor_task(ws, "kills", "sh program")
+    harbor_task(ws, "floods", "sh program >&2")
+    harbor_task(ws, "homeless", files={"tests/test.sh": '[ "$PWD" = / ] && exit 1; echo 1 >/logs/verifier/reward.txt'})
+    steps = {
+        "kills": "echo 'kill -9 $PPID' >program",
+        "floods": "echo cat /dev/zero >program",
+        "homeless": "rm -r /app",
+    }
+    ws.model.script = lambda request: agent(steps.get(request.first, "true"))(request)
+    ws.eval(*OWN)
+    assert rewards(ws) == {"python": 1} | dict.fromkeys(steps, 0)
+    assert all("wrecked" in outcomes(ws)[task]["info"] for task in steps)
+
+
+def test_a_task_whose_tests_need_another_user_is_refused_without_an_image(ws):
+    harbor_task(ws, "a", toml="verifier.user = 'nobody'")
+    assert "takes docker or podman" in ws.eval(*OWN, "--env.agent.runtime.type", "bubblewrap", status=2).err
+    assert not ws.model.requests
+
+
 def test_a_task_is_refused_before_any_call_without_a_harness_or_its_image(ws):
     harbor_task(ws, "a", portable=False)
     assert "--env.agent.harness.id bash" in ws.eval(*OWN[:3], status=2).err
@@ -204,6 +253,7 @@ def test_podman_pulls_or_builds_an_image_and_a_failure_to_is_an_error(ws, podman
     registry.routes["/v2/base/manifests/1"] = lambda raw: web.Response(body=manifest, content_type=entry["mediaType"])
     host = f"127.0.0.1:{registry.port}"
     allowed = (podman.folder / "registries.conf").read_text() + f'[[registry]]\nlocation = "{host}"\ninsecure = true\n'
+    allowed += f'[[registry]]\nprefix = "docker.io/someone"\nlocation = "{host}"\ninsecure = true\n'
     ws.env["CONTAINERS_REGISTRIES_CONF"] = str(ws.path / ws.write("registries.conf", allowed))
 
     needs = "[environment]\nallow_internet = false\ncpus = 0.5\n"
@@ -213,7 +263,8 @@ def test_podman_pulls_or_builds_an_image_and_a_failure_to_is_an_error(ws, podman
     )
     harbor_task(ws, "missing", toml=f"{needs}docker_image = '{host}/none:1'", portable=False)
     users = f"agent.user = 1000\nverifier.user = 0\n{needs}"
-    dockerfile = {"environment/Dockerfile": f"FROM {IMAGE}\nWORKDIR /made\nRUN touch built && chmod 777 .\n"}
+    steps = 'FROM someone/base:1\nWORKDIR /made\nSHELL ["bash", "-c"]\nRUN touch {built,too} && chmod 777 .\n'
+    dockerfile = {"environment/Dockerfile": steps}
     harbor_task(ws, "built", '[ -e built ] && [ "$(cat who) $(id -u)" = "1000 0" ]', users, dockerfile, False)
     ws.model.script = agent(call("python", code="import os; open('who', 'w').write(str(os.getuid()))"))
     ws.eval(*OWN, "--env.agent.harness.id", "rlm", "--env.agent.runtime.type", "podman", status=1)
@@ -221,6 +272,46 @@ def test_podman_pulls_or_builds_an_image_and_a_failure_to_is_an_error(ws, podman
     error = outcomes(ws)["missing"]["error"]
     assert error["type"] == "SandboxError" and "could not pull" in error["message"]
     assert "missing" not in {request.first for request in ws.model.requests}
+
+
+@pytest.mark.slow
+def test_containers_are_set_up_as_harbors_own_are(ws, podman):
+    def task(name, check, step, toml=""):
+        dockerfile = {"environment/Dockerfile": f"FROM {IMAGE}\nWORKDIR /app\n{step}\n"}
+        harbor_task(ws, name, check, toml, dockerfile, False)
+
+    health = "[environment]\nallow_internet = false\ncpus = 0.5\nhealthcheck.command = '[ $(id -u) = 0 ]'"
+    task("users", '[ "$(cat /tmp/who) $(id -u)" = "1000 0" ]', "", f"agent.user = 1000\n{health}")
+    task("supervised", "true", 'ENTRYPOINT ["sh", "-c", "sleep 600"]')
+    task("volume", "true", "VOLUME /logs/verifier")
+    ws.model.script = agent("id -u >/tmp/who")
+    ws.eval(*OWN, "--env.agent.runtime.type", "podman", "--env.agent.runtime.cpus", "0.5", status=1)
+    assert rewards(ws) == {"users": 1, "supervised": 1, "volume": None}
+    assert "/logs/verifier is a volume" in outcomes(ws)["volume"]["error"]["message"]
+    assert "volume" not in {request.first for request in ws.model.requests}
+
+
+@pytest.mark.slow
+def test_a_build_is_ended_and_cleared_away_when_the_launcher_is_killed(ws, podman):
+    mark = f"600.{os.getpid()}4"
+    harbor_task(ws, "a", files={"environment/Dockerfile": f"FROM {IMAGE}\nRUN sleep {mark}\n"}, portable=False)
+    run = ws.start(*OWN, "--env.agent.runtime.type", "podman")
+    wait_until(lambda: running("sleep", mark), 120)
+    run.signal(signal.SIGKILL)
+    wait_until(lambda: not running("sleep", mark) and not ws.survivors() and not podman.containers(), 60)
+
+
+def test_a_name_that_opens_with_an_exclamation_mark_leaves_tasks_out(ws):
+    def chosen(*patterns):
+        return [task["name"] for task in Harbor(path=ws.path / "tasks", tasks=list(patterns)).tasks()]
+
+    for name in ("a1", "a2", "b"):
+        harbor_task(ws, name, toml="steps = [{}]" if name == "a2" else "")
+    with pytest.raises(ConfigError, match='"!a2" in env'):
+        chosen()
+    assert chosen("!a2") == ["a1", "b"] and chosen("!a2", "a*") == ["a1"]
+    with pytest.raises(ConfigError, match="every task is left out"):
+        chosen("!*")
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")

@@ -86,6 +86,8 @@ class TaskFolder:
             start_timeout=wanted.build_timeout_sec + _START_SECONDS,
         )
         fallback = self._without_image(spec) if self.settings.metadata.evalstream.portable else None
+        if self.settings.verifier.user not in (None, "root", "0"):  # only an image has other users
+            fallback = None
         build = None if wanted.docker_image else context
         return dataclasses.replace(spec, image=wanted.docker_image, build=build, fallback=fallback)
 

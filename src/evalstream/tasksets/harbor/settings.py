@@ -116,7 +116,9 @@ def read_settings(folder: Path) -> Settings:
         fault = error.errors()[0]
         raise ConfigError(f"{path}: {'.'.join(map(str, fault['loc']))}: {explain(fault)}") from None
     for feature in _unsupported(settings, folder):
-        raise ConfigError(f"{folder} uses {feature}, which is not supported; leave it out with env.taskset.tasks")
+        raise ConfigError(
+            f'{folder} uses {feature}, which is not supported; "!{folder.name}" in env.taskset.tasks leaves it out'
+        )
     return settings
 
 

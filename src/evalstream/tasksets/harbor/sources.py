@@ -30,11 +30,14 @@ def find_tasks(root: Path, patterns: Sequence[str]) -> dict[str, Path]:
             raise ConfigError(f"two tasks are called {folder.name}: {found[folder.name]} and {folder}")
     if not found:
         raise ConfigError(f"{root} holds no Harbor task: no folder in it has a task.toml", _PATH)
-    chosen = set() if patterns else set(found)
-    for pattern in patterns:
+    named: dict[bool, set[str]] = {True: set(), False: set()}
+    for given in patterns:
+        pattern = given.removeprefix("!")
         if not (names := [name for name in found if name == pattern or fnmatch.fnmatchcase(name, pattern)]):
             raise ConfigError(f"there is no task {pattern!r}; {nearest(pattern, found)}", "env.taskset.tasks")
-        chosen.update(names)
+        named[pattern == given].update(names)
+    if not (chosen := (named[True] or set(found)) - named[False]):
+        raise ConfigError("every task is left out", "env.taskset.tasks")
     return {name: found[name] for name in sorted(chosen)}
 
 

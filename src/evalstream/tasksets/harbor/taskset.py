@@ -27,7 +27,7 @@ from evalstream import (
 from evalstream.tasksets.harbor.folder import TaskFolder
 from evalstream.tasksets.harbor.settings import Healthcheck
 from evalstream.tasksets.harbor.sources import check_out, find_tasks
-from evalstream.tasksets.harbor.verifier import Verifier, upload
+from evalstream.tasksets.harbor.verifier import MOST_RUNS, Verifier, upload
 
 Task = dict[str, str]
 """A task's name, and the digest of its files."""
@@ -59,7 +59,7 @@ class Harbor(Taskset):
     subdir: Operational[str] = ""
     """The folder in it that holds the tasks."""
     tasks: Operational[list[str]] = []  # type: ignore[assignment]
-    """The names of the tasks to play, in which * and ? match. Default: all."""
+    """The names of the tasks to play, in which * and ? match; a leading ! leaves tasks out. Default: all."""
     allow_internet: bool | None = None
     """Overrides what each task says."""
     timeout_multiplier: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
@@ -106,7 +106,7 @@ class Harbor(Taskset):
         with contextlib.suppress(LimitReached):  # what it has done by then is tested
             await episode.chat().say(folder.instruction)
 
-        episode.phase("scoring", timeout=2 * settings.verifier.timeout_sec * scale + _SPARE_SECONDS)
+        episode.phase("scoring", timeout=MOST_RUNS * settings.verifier.timeout_sec * scale + _SPARE_SECONDS)
         return await verifier.verify(self.keep_processes and settings.metadata.evalstream.keep_processes)
 
     async def solve(self, task: Task, episode: Episode) -> str:
@@ -115,7 +115,7 @@ class Harbor(Taskset):
             raise EpisodeError(f"{folder.path} has no solution/solve.sh for the oracle")
         await upload(sandbox, folder.path / "solution", "solve.sh")
         env = {"DEBIAN_FRONTEND": "noninteractive", **folder.resolve(folder.settings.solution.env)}
-        done = await sandbox.run("bash /solution/solve.sh </dev/null 2>&1", env=env, timeout=None, max_output=8000)
+        done = await sandbox.run("/solution/solve.sh </dev/null 2>&1", env=env, timeout=None, max_output=8000)
         if done.exit_code:
             print(f"{task['name']}: solve.sh exited with status {done.exit_code}:\n{done.stdout}", file=sys.stderr)
         return done.stdout
@@ -151,7 +151,7 @@ class SWEBenchVerified(Harbor):
 
 async def _wait_until_healthy(sandbox: Sandbox, check: Healthcheck) -> None:
     lenient_until, failures = time.monotonic() + check.start_period_sec, 0
-    while (done := await sandbox.run(check.command, timeout=check.timeout_sec, max_output=2000)).exit_code:
+    while (done := await sandbox.run(check.command, user="", timeout=check.timeout_sec, max_output=2000)).exit_code:
         starting = time.monotonic() < lenient_until
         failures += not starting
         if failures >= max(1, check.retries):

@@ -1,39 +1,46 @@
 """Runs a task's tests in the sandbox that the agent has left, and reads their reward."""
 
 import base64
+import contextlib
 import hashlib
-import json
-import math
 import os
+import re
+import time
 from pathlib import Path
 from typing import Any
 
-from evalstream import Completed, EpisodeError, Sandbox, SandboxError, SandboxWrecked, Score
+from evalstream import Completed, Sandbox, SandboxError, SandboxWrecked, Score
 from evalstream.tasksets.harbor.folder import TaskFolder
+from evalstream.tasksets.harbor.leftovers import LIST_PROCESSES, ROOT, Leftovers
+from evalstream.tasksets.harbor.rewards import VerifierError, read_reward
 
-_ROOT = "0"
+MOST_RUNS = 3
+"""How often the tests may be run for one score."""
+
 _REWARDS = "/logs/verifier"
 _OUTPUT_BYTES = 8000
 _KILLED = 137
+_WATCH_SECONDS = 2.0, 60.0
+_SHUT_OUT = re.compile(rf"(?im)^(?=.*{_REWARDS}).*(no such file|file exists|nonexistent|ENOENT|EEXIST)")
 
 _HAS_TOOLS = "command -v bash >/dev/null && command -v tar >/dev/null"
-_SET_UP = f"{_HAS_TOOLS} && mkdir -p /logs/agent /logs/artifacts {_REWARDS} && chmod 777 /logs/*"
+_LOOK = f"""
+{{ {_HAS_TOOLS} && mkdir -p /logs/agent /logs/artifacts {_REWARDS} && chmod 777 /logs/*; }} || exit
+{LIST_PROCESSES}
+echo :; pwd
+echo :; cat /proc/mounts
+echo :; if [ -d /tests ]; then tar -cf - -C /tests . | base64; fi
+"""
 _CLEAR = f"""
 [ -d /logs ] && [ ! -L /logs ] || rm -f /logs
 for folder in /tests /logs; do [ -L $folder ] || chmod -R u+rwx $folder 2>/dev/null; done
 rm -rf /tests {_REWARDS} && mkdir -p /tests /logs && chmod 755 /logs
 """
-# Every live process outside this command's own session.
-_PROCESSES = """
-read -r line </proc/$$/stat; set -- ${line##*) }; own=$4
-for stat in /proc/[0-9]*/stat; do
-  read -r line <$stat && set -- ${line##*) } && [ "$1" != Z ] && [ "$4" != "$own" ] && echo "${line%% *}"
-done 2>/dev/null
+# Succeeds if nothing touches a failing reward for SECONDS.
+_WATCH = f"""
+[ ! -L {_REWARDS} ] && cd {_REWARDS} && rm -f reward.json reward.txt && (umask 0; echo 0.000 >reward.txt) || exit
+sleep SECONDS; [ ! -e {_REWARDS}/reward.json ] && [ "$(cat {_REWARDS}/reward.txt)" = 0.000 ]
 """
-
-
-class VerifierError(EpisodeError):
-    """The task's tests gave no reward."""
 
 
 class Verifier:
@@ -41,57 +48,78 @@ class Verifier:
         self._sandbox = sandbox
         self._task = task
         self._seconds = seconds
-        self._first_processes: set[str] = set()
-        self._image_tests = b""
-        self._own_disk = False
 
     async def set_up(self) -> None:
         """Before the agent starts: whatever works now and is broken later is the agent's doing."""
-        tests = "if [ -d /tests ]; then tar -cf - -C /tests . | base64; fi"
-        look = f"{{ {_SET_UP}; }} || exit\n{_PROCESSES}\necho :; grep '^tmpfs / ' /proc/mounts; echo :; {tests}"
-        done = await self._sandbox.run(look, user=_ROOT, max_output=64 << 20)
-        if done.exit_code or done.truncated:
+        done = await self._sandbox.run(_LOOK, user=ROOT, max_output=64 << 20)
+        if done.truncated:
+            raise SandboxError("the task's image holds over 45 MB in /tests; move them to the task's tests folder")
+        if done.exit_code:
             raise SandboxError(f"the task's image needs bash, tar and a writable /logs. {done.stderr}")
-        processes, disk, archive = done.stdout.split(":\n")
-        self._first_processes, self._own_disk = set(processes.split()), bool(disk)
+        processes, self._workdir, mounts, archive = re.split(r"(?m)^:\n", done.stdout)
+        if mounted := re.search(rf"(?m)^\S+ ((/tests|{_REWARDS})(/\S*)?) ", mounts):
+            raise SandboxError(f"{mounted[1]} is a volume or a mount, and so cannot be made anew for the tests")
+        self._leftovers = Leftovers(self._sandbox, processes)
+        self._own_disk = bool(re.search(r"(?m)^tmpfs / ", mounts))
         self._image_tests = base64.b64decode(archive)
 
     async def verify(self, keep_processes: bool) -> Score:
         if not keep_processes:
-            await self._kill_leftovers()
-        elif await self._leftovers():
-            if score := await self._test_beside_leftovers():
-                return score
-            await self._kill_leftovers()
-            return await self._test(tampered=True)
-        return await self._test()
+            await self._leftovers.kill()
+        elif await self._leftovers.find():
+            return await self._test_beside_leftovers()
+        return await self._score(await self._test(), _REWARDS)
 
-    async def _test(self, **info: Any) -> Score:
-        await self._install(f"mkdir -m 777 {_REWARDS}")
-        return await self._score(await self._run_tests(""), _REWARDS, info)
+    async def _test_beside_leftovers(self) -> Score:
+        """They may be the server that the task asked for, and are ended only if they interfere."""
+        score = None
+        with contextlib.suppress(SandboxWrecked):
+            score = await self._test_in_private()
+        if score and await self._is_untouched():
+            return score
+        await self._leftovers.kill()
+        done = await self._test()
+        if score and not await self._is_untouched():  # the tests change their files themselves
+            return score
+        return await self._score(done, _REWARDS, tampered=True)
 
-    async def _test_beside_leftovers(self) -> Score | None:
-        """None if the agent's processes have interfered. They may be the server that the task asked for.
-
-        The rewards' folder is a link through a descriptor that only the tests' own processes have.
-        """
-        private = f"/logs/.{os.urandom(8).hex()}"
-        try:
-            await self._install(f"mkdir -m 777 {private} && ln -sT /proc/self/fd/187 {_REWARDS}")
-        except SandboxWrecked:
-            return None
+    async def _test_in_private(self) -> Score | None:
+        """None after interference. The rewards' folder is a link through a descriptor that only the tests have."""
+        private, began = f"/logs/.{os.urandom(8).hex()}", time.monotonic()
+        await self._install(f"mkdir -m 777 {private} && ln -sT /proc/self/fd/187 {_REWARDS}")
         done = await self._run_tests(f"exec 187<{private}; ")
-        if (done.exit_code == _KILLED and not done.timed_out) or not await self._is_untouched():
+        if _was_killed(done) or (await self._sandbox.run(f"[ -L {_REWARDS} ]", user=ROOT)).exit_code:
             return None
-        return await self._score(done, private, {})
+        with contextlib.suppress(VerifierError):
+            score = await self._score(done, private)
+            if score.reward >= 1 or done.timed_out or not _SHUT_OUT.search(done.stdout):
+                return score
+        # The link shuts out a part of the tests that has lost the descriptor, as under sudo or Python's subprocess.
+        if not await self._is_untouched():
+            return None
+        seconds = sorted([time.monotonic() - began, *_WATCH_SECONDS])[1]
+        done = await self._test()
+        try:
+            outcome: Score | VerifierError = await self._score(done, _REWARDS)
+        except VerifierError as error:
+            outcome = error
+        if (await self._sandbox.run(_WATCH.replace("SECONDS", f"{seconds:.0f}"), user=ROOT)).exit_code:
+            return None
+        if isinstance(outcome, VerifierError):
+            raise outcome
+        return outcome
+
+    async def _test(self) -> Completed:
+        await self._install(f"mkdir -m 777 {_REWARDS}")
+        return await self._run_tests("")
 
     async def _install(self, make_rewards: str) -> None:
         try:
-            cleared = await self._sandbox.run(f"{_CLEAR.rstrip()} && {make_rewards} && {_HAS_TOOLS}", user=_ROOT)
+            cleared = await self._sandbox.run(f"{_CLEAR.rstrip()} && {make_rewards} && {_HAS_TOOLS}", user=ROOT)
             if cleared.exit_code:
                 raise OSError(cleared.stderr.strip() or "bash or tar is gone")
             if self._image_tests:
-                await self._sandbox.run("tar -xf - -C /tests", stdin=self._image_tests, user=_ROOT)
+                await self._sandbox.run("tar -xf - -C /tests", stdin=self._image_tests, user=ROOT)
             await upload(self._sandbox, self._task.path / "tests", "test.sh")
         except OSError as error:
             if error.filename:  # one of ours, on the host
@@ -102,17 +130,17 @@ class Verifier:
 
     async def _run_tests(self, opening: str) -> Completed:
         return await self._sandbox.run(
-            f"{opening}bash /tests/test.sh </dev/null 2>&1",
+            f"{opening}/tests/test.sh </dev/null 2>&1",
             env=self._task.verifier_env,
-            user=self._task.settings.verifier.user,
+            user=self._task.settings.verifier.user or "",
             timeout=self._seconds,
             max_output=_OUTPUT_BYTES,
         )
 
     async def _is_untouched(self) -> bool:
-        """Tests may move their files, and write new ones, but do not rewrite them or add a conftest.py."""
-        look = f"[ -L {_REWARDS} ] && [ -f /tests/test.sh ] || exit 1; cd /tests; find . -type f -exec sha256sum {{}} +"
-        done = await self._sandbox.run(f"{look}; exit 0", user=_ROOT, max_output=64 << 20)
+        """Tests may move their files, and write new ones, but seldom rewrite them or add a conftest.py."""
+        look = "[ -f /tests/test.sh ] || exit 1; cd /tests; find . -type f -exec sha256sum {} +; exit 0"
+        done = await self._sandbox.run(look, user=ROOT, max_output=64 << 20)
         tests = self._task.path / "tests"
         for checksum, _, name in (line.partition("  ./") for line in done.stdout.splitlines()):
             if (tests / name).is_file():
@@ -123,35 +151,31 @@ class Verifier:
                 return False
         return not done.exit_code
 
-    async def _score(self, done: Completed, folder: str, info: dict[str, Any]) -> Score:
-        info = {**info, "tests": done.stdout}
+    async def _score(self, done: Completed, folder: str, **info: Any) -> Score:
+        info["tests"] = done.stdout
         if done.timed_out:  # as a rule, they are waiting for the agent's program
             return Score(0.0, info={**info, "tests_timed_out": True})
         for name in ("reward.json", "reward.txt"):
-            found = await self._sandbox.run(f"[ -f {folder}/{name} ] && cat {folder}/{name}", user=_ROOT)
-            if not found.exit_code:
+            found = await self._sandbox.run(f"[ -f {folder}/{name} ] && cat {folder}/{name}", user=ROOT)
+            if not found.exit_code and (found.stdout or not _was_killed(done)):
                 reward, metrics = read_reward(name, found.stdout)
                 return Score(reward, metrics=metrics, info=info)
-        raise VerifierError(f"the tests wrote no reward file in {_REWARDS}. They printed: {done.stdout[-2000:]}")
-
-    async def _leftovers(self) -> list[str]:
-        listed = await self._sandbox.run(_PROCESSES, user=_ROOT)
-        return [pid for pid in listed.stdout.split() if pid not in self._first_processes]
-
-    async def _kill_leftovers(self) -> None:
-        for _ in range(10):  # they may fork meanwhile
-            if not (pids := " ".join(await self._leftovers())):
-                return
-            await self._sandbox.run(f"kill -s STOP {pids}; kill -s KILL {pids}", user=_ROOT)
-        raise SandboxWrecked("the agent's processes cannot be ended")
+        if _was_killed(done):
+            wreck = "the tests were killed: by the agent's program, or at the limit on memory or output"
+        elif (await self._sandbox.run("pwd", user=ROOT)).stdout != self._workdir:
+            wreck = f"the working folder, {self._workdir.strip()}, is gone"
+        else:
+            raise VerifierError(f"the tests wrote no reward file in {_REWARDS}. They printed: {done.stdout[-2000:]}")
+        return Score(0.0, info={**info, "wrecked": wreck})
 
 
 async def upload(sandbox: Sandbox, folder: Path, script: str) -> None:
-    """Copy `tests` or `solution` to the root of the sandbox."""
-    await sandbox.write(f"/{folder.name}", folder, user=_ROOT)
-    if (mended := _script(folder / script)) != (folder / script).read_bytes() or (folder / script).is_symlink():
-        await sandbox.run(f"rm -f /{folder.name}/{script}", user=_ROOT)
-        await sandbox.write(f"/{folder.name}/{script}", mended, user=_ROOT)
+    """Copy `tests` or `solution` to the root of the sandbox, with its script ready to be run by its own `#!` line."""
+    await sandbox.write(f"/{folder.name}", folder, user=ROOT)
+    target = f"/{folder.name}/{script}"
+    command = f"rm -f {target} && cat >{target} && chmod 755 {target}"
+    if (done := await sandbox.run(command, stdin=_script(folder / script), user=ROOT)).exit_code:
+        raise OSError(f"cannot write {target}: {done.stderr.strip()}")
 
 
 def _script(path: Path) -> bytes:
@@ -160,17 +184,5 @@ def _script(path: Path) -> bytes:
     return content.replace(b"\r\n", b"\n") if content.partition(b"\n")[0].endswith(b"\r") else content
 
 
-def read_reward(name: str, text: str) -> tuple[float, dict[str, float]]:
-    """The reward and the metrics in a reward file."""
-    try:
-        found = json.loads(text) if name.endswith(".json") else float(text)
-    except (ValueError, RecursionError):
-        found = None
-    values: dict[str, Any] = found if isinstance(found, dict) else {"reward": found}
-    if not all(isinstance(value, int | float) and math.isfinite(value) for value in values.values()):
-        raise VerifierError(f"{name} should hold finite numbers, but holds {text!r:.200}")
-    if "reward" in values:
-        return float(values.pop("reward")), values
-    if len(values) != 1:
-        raise VerifierError(f"{name} has no key 'reward': {text!r:.200}")
-    return float(*values.values()), values
+def _was_killed(done: Completed) -> bool:
+    return done.exit_code == _KILLED and not done.timed_out
