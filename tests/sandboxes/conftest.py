@@ -28,6 +28,9 @@ class Store:
             "CONTAINERS_STORAGE_CONF": str(folder / "storage.conf"),
             "CONTAINERS_REGISTRIES_CONF": str(folder / "registries.conf"),
         }
+        if os.geteuid() and "XDG_RUNTIME_DIR" not in os.environ:  # else rootless Podman has one for each $TMPDIR
+            (folder / "state").mkdir(mode=0o700)
+            self.env["XDG_RUNTIME_DIR"] = str(folder / "state")
         (folder / "storage.conf").write_text(
             f'[storage]\ndriver = "overlay"\ngraphroot = "{folder}/graph"\nrunroot = "{folder}/run"\n'
             f'rootless_storage_path = "{folder}/graph"\n'

@@ -14,6 +14,10 @@ from rig.workspace import wait_until
 
 DECLARED = "def sandboxes(self, task): return {'agent': SandboxSpec(memory_mb=128)}"
 
+MEMORY = """\
+done = await box.run("x=$(head -c 400000000 /dev/zero | base64) && echo held")
+assert done.exit_code and not done.stdout, done
+"""
 TOUR = r"""
 box = await episode.sandbox()
 assert box is await episode.sandbox()
@@ -38,8 +42,7 @@ assert done == Completed(0, "", ""), done
 
 done = await box.run(f"seq 200000 # {'x' * 200_000}", max_output=20)
 assert done.truncated and done.stdout == "1\n2\n3\n4\n5\n\n[1,288,875 bytes left out]\n99\n200000\n", done
-done = await box.run("x=$(head -c 400000000 /dev/zero | base64) && echo held")
-assert done.exit_code and not done.stdout, done
+# MEMORY
 
 await box.write("~/note", "at home")
 assert (await box.run("cat ~/note")).stdout == "at home"
@@ -60,9 +63,10 @@ assert (await box.run("cat file")).stdout == "anew\\n"
 """
 
 
-def tour(ws, *flags, slow=1):
+def tour(ws, *flags, slow=1, limits_memory=True):
     ws.write("home/secret", "a-private-file")
     body = TOUR.replace("PORT", str(ws.model.port)).replace("SLOW", str(slow))
+    body = body.replace("# MEMORY", MEMORY if limits_memory else "")
     ws.taskset(playing(body.replace("# CONFINED", CONFINED), header=DECLARED))
     ws.eval("own.py", *flags, env={"HOME": str(ws.path / "home"), "HF_TOKEN": "a-secret-token"})
     [episode] = ws.episodes()
@@ -80,7 +84,8 @@ def test_bubblewrap_keeps_state_holds_limits_and_shows_no_key_home_or_network(ws
 
 @pytest.mark.slow
 def test_podman_keeps_state_holds_limits_and_shows_no_key_home_or_network(ws, podman):
-    seen = tour(ws, "--env.agent.runtime.type", "podman", slow=8)
+    controllers = " ".join(podman("info", "--format", "{{.Host.CgroupControllers}}"))  # rootless, there may be none
+    seen = tour(ws, "--env.agent.runtime.type", "podman", slow=8, limits_memory="memory" in controllers)
     assert "PATH=" in seen and "a-private-file" not in seen and "connected" not in seen
 
 
@@ -89,7 +94,7 @@ def test_podman_keeps_state_holds_limits_and_shows_no_key_home_or_network(ws, po
 def test_subprocess_is_unconfined_but_gets_none_of_our_variables(ws):
     ws.write("home/secret", "a-private-file")
     body = TOUR.replace("cat /proc/1/environ; ", "").replace("PORT", str(ws.model.port)).replace("SLOW", "2")
-    ws.taskset(playing(body, header=DECLARED))
+    ws.taskset(playing(body.replace("# MEMORY", MEMORY), header=DECLARED))
     env = {"HOME": str(ws.path / "home"), "HF_TOKEN": "a-secret-token"}
     ws.eval("own.py", "--env.agent.runtime.type", "subprocess", env=env)
     seen = ws.episodes()[0]["info"]["seen"]
