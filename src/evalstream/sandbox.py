@@ -133,6 +133,10 @@ class Runtime(ABC):
     async def stop(self) -> None:
         """End the sandbox. It is also called after a `start` that failed or was cancelled."""
 
+    async def is_busy(self) -> bool:
+        """Whether commands have left processes running. If so, a replay waits as long as the model once took."""
+        return False
+
     def removal(self) -> Sequence[str]:
         """A command that removes what is left of it. Another process runs that, even if this one is killed."""
         return ()

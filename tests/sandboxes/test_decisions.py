@@ -1,12 +1,14 @@
 """The choices that are made before anything runs, and the reading of a command's output."""
 
 import asyncio
+import time
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from env_server.beacon import Beacon
+from env_server.clock import Clock
 from env_server.equipment import check_tasks, equip
 from env_server.harnesses.acting import fenced_blocks
 from env_server.pipe import Pipe
@@ -134,7 +136,7 @@ def test_a_runtime_that_never_begins_a_command_is_an_error_and_not_the_commands_
             await asyncio.Event().wait()
 
     monkeypatch.setattr(live, "_KILL_SECONDS", 0.01)
-    sandbox = live.LiveSandbox(Stalled(SandboxSpec()), lambda: True, lambda error: error)
+    sandbox = live.LiveSandbox(Stalled(SandboxSpec()), Clock(time.monotonic, {}), lambda: True, lambda error: error)
     with pytest.raises(SandboxError, match="never began"):
         asyncio.run(sandbox.run("true", timeout=0.01))
 

@@ -1,5 +1,6 @@
 """bash, rlm and oracle, in real sandboxes against a scripted model."""
 
+import asyncio
 import os
 import re
 import shutil
@@ -8,7 +9,7 @@ import signal
 import pytest
 
 from rig.model import completion, failure, never
-from rig.sandboxes import agent, call, needs_bubblewrap, needs_python, tool_outputs
+from rig.sandboxes import agent, call, needs_bubblewrap, needs_python, running, tool_outputs
 from rig.tasksets import QUIZ, playing
 from rig.workspace import ROOT, wait_until
 
@@ -83,6 +84,38 @@ def test_a_bash_episode_killed_at_turn_five_resumes_with_its_files_rebuilt_and_i
     assert sorted(request.turn for request in later) == [5, 5, 6, 6, 7, 7]
     assert all(request.messages in interrupted for request in later if request.turn == 5)
     assert [(e["answer"], e.get("diverged")) for e in ws.episodes()] == [("0\n1\n2\n3\n4\n5\n6\n", None)] * 2
+
+
+@needs_bubblewrap
+@pytest.mark.slow
+def test_a_replay_gives_a_background_job_the_time_that_it_had_while_the_model_thought(ws, podman):
+    mark = f"5.{os.getpid()}"
+
+    async def script(request):
+        if request.turn == 1:
+            await asyncio.sleep(1)
+            while running("sleep", mark):
+                await asyncio.sleep(0.2)
+            await asyncio.sleep(3)
+        return agent(f"(sleep {mark}; touch built) >/dev/null 2>&1 &", "mv built used")(request)
+
+    ws.model.script = script
+    body = """
+    await episode.chat().say("go")
+    assert os.path.exists("mended")
+    return not (await (await episode.sandbox()).run("[ -e used ]")).exit_code
+    """
+    ws.taskset(playing(body))
+    source = (
+        '[[source]]\nname = "{0}"\nenv.taskset.id = "own.py"\n'
+        'env.agent.harness.id = "bash"\nenv.agent.runtime.type = "{0}"\n'
+    )
+    config = ws.write("eval.toml", source.format("bubblewrap") + source.format("podman"))
+    ws.eval("@", config, status=1)
+    ws.write("mended", "")
+    ws.eval("@", config, "--resume")
+    assert [(episode["reward"], episode.get("diverged")) for episode in ws.episodes()] == [(1, None)] * 2
+    assert len(ws.model.requests) == 6
 
 
 @needs_bubblewrap

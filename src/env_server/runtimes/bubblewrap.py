@@ -5,6 +5,7 @@ when told its number, on files and FIFOs in a folder that the sandbox can open b
 """
 
 import asyncio
+import contextlib
 import glob
 import itertools
 import os
@@ -12,6 +13,8 @@ import re
 import shutil
 import sys
 from pathlib import Path
+
+import psutil
 
 from env_server.runtimes.programs import Program, Sink, Tail, first_of, probe, split_marks
 from evalstream.errors import ConfigError
@@ -112,6 +115,12 @@ class Bubblewrap(Runtime):
             await self._first.wait(_NOTICE_SECONDS)
         if (status := self._first.status) is not None and (status < 0 or status == 137):
             raise SandboxError(f"the sandbox was ended from outside: bubblewrap {describe_exit(status)}")
+
+    async def is_busy(self) -> bool:
+        assert self._first is not None
+        with contextlib.suppress(psutil.Error):
+            return len(psutil.Process(self._first.pid).children(recursive=True)) > 1
+        return False
 
     async def stop(self) -> None:
         if self._first is not None:

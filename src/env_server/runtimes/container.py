@@ -107,6 +107,10 @@ class Container(Runtime):
             said = without_markers(complaint.decode(errors="replace"))
             raise SandboxError(f"the container was lost: {self.program} run {describe_exit(ending)}. {said.strip()}")
 
+    async def is_busy(self) -> bool:
+        answers, table = await self._call("top", self.name)
+        return not answers or len(table.splitlines()) > 2  # a heading, and the first process
+
     async def stop(self) -> None:
         if self._first is not None:
             self._first.close_input()

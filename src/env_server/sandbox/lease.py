@@ -84,7 +84,9 @@ class Lease:
 
     async def _bring_up(self, seat: str, runtime: Runtime) -> LiveSandbox:
         episode, is_up = self._episode, False
-        sandbox = LiveSandbox(runtime, lambda: is_up and episode.policy_has_acted(seat), episode.fail)
+        sandbox = LiveSandbox(
+            runtime, episode.account.clock, lambda: is_up and episode.policy_has_acted(seat), episode.fail
+        )
         scratch = shared_folder() / runtime.name
         janitor = await hire_janitor(scratch, runtime.removal(), [self._ticket.fd] if self._ticket else [])
         self._started.append((runtime, sandbox, janitor))

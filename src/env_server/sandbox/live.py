@@ -10,7 +10,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from env_server.clock import Clock
 from env_server.sandbox import shell
+from env_server.sandbox.pace import Pace
 from evalstream.limits import MIB, too_large
 from evalstream.sandbox import Completed, Runtime, Sandbox, SandboxError, SandboxWrecked
 from evalstream.trees import pack
@@ -36,9 +38,14 @@ class _Ran:
 
 class LiveSandbox(Sandbox):
     def __init__(
-        self, runtime: Runtime, policy_has_acted: Callable[[], bool], fail: Callable[[SandboxError], SandboxError]
+        self,
+        runtime: Runtime,
+        clock: Clock,
+        policy_has_acted: Callable[[], bool],
+        fail: Callable[[SandboxError], SandboxError],
     ) -> None:
         self._runtime = runtime
+        self._pace = Pace(clock, runtime.is_busy)
         self._policy_has_acted = policy_has_acted
         self._fail = fail
         self._background: set[asyncio.Task[None]] = set()
@@ -96,9 +103,11 @@ class LiveSandbox(Sandbox):
         stdin = shell.first_line(command, spec.workdir, {**spec.env, **env}) + stdin
         if self._killing is not None:  # a command that ran out of time must not go on beside the tests
             await asyncio.wait([self._killing])
+        await self._pace.catch_up()
         for pause in (0, _SECOND_TRY_SECONDS):  # no marker means that it never began, so trying again is safe
             await asyncio.sleep(pause)
             ran = await self._try(stdin, spec.user if user is None else user or None, timeout, limit)
+            self._pace.note()
             if ran.out.session is not None:
                 return ran
         complaint = (ran.err.finish() + ran.out.finish()).decode(errors="replace").strip()[-500:]
