@@ -386,10 +386,3 @@ def test_a_server_that_is_loading_is_waited_for_and_its_model_is_checked(model):
     assert find_model("Qwen/Qwen3-4B", listed, host)["root"] == "/weights"
     with pytest.raises(Fault, match="did you mean 'Qwen/Qwen3-4B'"):
         find_model("Qwen/Qwen3-4b", listed, host)
-
-
-def test_calls_go_through_the_proxy_that_the_environment_names(model, monkeypatch):
-    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{model.port}")
-    monkeypatch.setenv("no_proxy", "")
-    with_client(["http://models.invalid/v1"], lambda client: client.complete(a_call()))
-    assert model.requests[0].headers["Host"] == "models.invalid"

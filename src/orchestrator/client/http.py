@@ -7,25 +7,22 @@ from collections.abc import Mapping
 from typing import Any
 
 import aiohttp
+from aiohttp.http import HttpProcessingError, RawResponseMessage
 from yarl import URL
 
 from evalstream.encoding import dumps, loads
 from evalstream.limits import REPLY_BYTES, too_large
 from orchestrator.client.faults import Fault
 from orchestrator.client.replies import EventStream
+from orchestrator.client.route import Route
 from orchestrator.client.secrets import basic_credentials, public_url
 
 _REDIRECTS = 3
-_CONNECT_SECONDS = 30.0
 
 
-def open_session() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        # An idle connection is dropped before uvicorn's 5 s would drop it under a new request.
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
-        timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
-        cookie_jar=aiohttp.DummyCookieJar(),
-    )
+def open_session() -> aiohttp.TCPConnector:
+    # An idle connection is dropped before uvicorn's 5 s would drop it under a new request.
+    return aiohttp.TCPConnector(limit=0, keepalive_timeout=4)
 
 
 class Response:
@@ -45,49 +42,51 @@ class Response:
 
 
 class Host:
-    def __init__(self, session: aiohttp.ClientSession, base_url: str, headers: Mapping[str, str]) -> None:
+    def __init__(self, connector: aiohttp.BaseConnector, base_url: str, headers: Mapping[str, str]) -> None:
         self.name = public_url(base_url)
-        self._session = session
+        self._connector = connector
         self._base = URL(base_url).with_user(None)
         self._headers = {"Content-Type": "application/json", "User-Agent": "evalstream"}
         if credentials := basic_credentials(base_url):
             self._headers["Authorization"] = f"Basic {credentials}"
         self._headers |= {name.title(): value for name, value in headers.items()}
         self._proxy = _proxy_for(self._base)
-        self._urls: dict[str, URL] = {}
+        self._routes: dict[str, Route] = {}
 
     async def request(self, path: str, body: bytes | None = None, silence: "Silence | None" = None) -> Response:
         """GET, or POST if there is a body. A path that starts with / is from the host's root. Raises Fault."""
-        if (url := self._urls.get(path)) is None:
-            full = path if path.startswith("/") else f"{self._base.path.rstrip('/')}/{path}"
-            url = self._urls[path] = self._base.with_path(full).with_query(self._base.query)
         try:
+            if (route := self._routes.get(path)) is None:
+                full = path if path.startswith("/") else f"{self._base.path.rstrip('/')}/{path}"
+                route = self._routes[path] = self._route_to(self._base.with_path(full).with_query(self._base.query))
             for _ in range(_REDIRECTS):
-                async with self._session.request(
-                    "GET" if body is None else "POST",
-                    url,
-                    data=body,
-                    headers=self._headers,
-                    proxy=self._proxy,
-                    allow_redirects=False,
-                ) as response:
-                    if not (300 <= response.status < 400 and "Location" in response.headers):
-                        return await _read(response, silence)
-                    url = url.join(URL(response.headers["Location"]))
-                    if url.origin() != self._base.origin():
-                        break
+                connection, head, content = await route.send(body)
+                try:
+                    if not (300 <= head.code < 400 and "Location" in head.headers):
+                        return await _read(head, content, silence)
+                finally:
+                    connection.release()  # which closes it, unless the whole body has come
+                url = route.url.join(URL(head.headers["Location"])).with_user(None)
+                if url.origin() != self._base.origin():
+                    break
+                route = self._route_to(url)
         except aiohttp.ClientSSLError as error:
             transient = not isinstance(error, aiohttp.ClientConnectorCertificateError)
             raise Fault("network" if transient else "fatal", f"TLS failed: {error}") from None
         except aiohttp.ClientConnectorError as error:
             raise Fault("network", f"cannot connect: {error.os_error}") from None
-        except (aiohttp.ClientError, OSError, ValueError) as error:
+        except TimeoutError:
+            raise Fault("network", "cannot connect: it timed out") from None
+        except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as error:
             raise Fault("network", f"the connection failed: {type(error).__name__}: {error}") from None
         raise Fault(
             "fatal",
             f"it redirects to {public_url(str(url))}, where its key was not configured to go; "
             "set client.base_url to the right place",
         )
+
+    def _route_to(self, url: URL) -> Route:
+        return Route(self._connector, url, self._headers, URL(self._proxy) if self._proxy else None)
 
 
 class Silence:
@@ -103,11 +102,11 @@ class Silence:
             self._timeout.reschedule(min(self._latest, asyncio.get_running_loop().time() + self._seconds))
 
 
-async def _read(response: aiohttp.ClientResponse, silence: Silence | None) -> Response:
-    streamed = response.status == 200 and "event-stream" in response.headers.get("Content-Type", "")
+async def _read(head: RawResponseMessage, content: aiohttp.StreamReader, silence: Silence | None) -> Response:
+    streamed = head.code == 200 and "event-stream" in head.headers.get("Content-Type", "")
     events = EventStream() if streamed else None
     pieces, size = [], 0
-    while piece := await response.content.readany():
+    while piece := await content.readany():
         size += len(piece)
         if size > REPLY_BYTES:
             raise Fault("request", too_large("the reply", REPLY_BYTES))
@@ -118,7 +117,7 @@ async def _read(response: aiohttp.ClientResponse, silence: Silence | None) -> Re
         if events is not None and events.ended:
             break
     if events is None:
-        return Response(response.status, response.headers.get("Retry-After"), b"".join(pieces))
+        return Response(head.code, head.headers.get("Retry-After"), b"".join(pieces))
     if (body := events.body()) is None:
         raise Fault("network", "the stream ended before the reply did")
     return Response(200, None, dumps((body.get("error") and {"error": body["error"]}) or body), body)

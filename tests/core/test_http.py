@@ -1,0 +1,202 @@
+"""HTTP itself, byte for byte: framing, connections, proxies and TLS."""
+
+import asyncio
+import base64
+import contextlib
+import gzip
+import json
+import ssl
+
+import pytest
+import trustme
+import uvloop
+
+from orchestrator.client import http
+from orchestrator.client.faults import Fault
+from rig.model import completion
+
+OK = b"HTTP/1.1 200 OK\r\n"
+
+
+def sized(body, headers=b"", status=OK):
+    return status + headers + b"Content-Length: %d\r\n\r\n" % len(body) + body
+
+
+class Server:
+    """Answers each request with the bytes that `script(head, body)` gives, and hangs up after HTTP/1.0."""
+
+    def __init__(self, script):
+        self.script = script
+        self.heads = []
+        self.connections = 0
+
+    async def handle(self, reader, writer):
+        self.connections += 1
+        with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError, OSError):
+            while True:
+                head = (await reader.readuntil(b"\r\n\r\n")).decode()
+                self.heads.append(head)
+                length = head.lower().partition("content-length:")[2].partition("\r")[0]
+                answer = self.script(head, await reader.readexactly(int(length or 0)))
+                answer = await answer if asyncio.iscoroutine(answer) else answer
+                writer.write(answer)
+                await writer.drain()
+                if answer.startswith(b"HTTP/1.0"):
+                    return
+
+
+@contextlib.asynccontextmanager
+async def listening(handle, context=None):
+    server = await asyncio.start_server(handle, "127.0.0.1", 0, ssl=context)
+    with contextlib.closing(server):
+        yield server.sockets[0].getsockname()[1]
+
+
+@pytest.fixture(params=[asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+def talk(request, monkeypatch):
+    def run(server, work, base_url="http://127.0.0.1:{port}/v1", proxy=None, headers=None):
+        async def main():
+            async with listening(server.handle) as port, http.open_session() as session:
+                if proxy:
+                    monkeypatch.setenv("http_proxy", proxy.format(port=port))
+                    monkeypatch.setenv("no_proxy", "")
+                return await work(http.Host(session, base_url.format(port=port), headers or {}))
+
+        return request.param(main())
+
+    return run
+
+
+def post(body=b"{}"):
+    return lambda host: host.request("chat/completions", body)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        sized(b"hello"),
+        OK + b"Transfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n3\r\nllo\r\n0\r\n\r\n",
+        b"HTTP/1.0 200 OK\r\n\r\nhello",
+        sized(gzip.compress(b"hello"), b"Content-Encoding: gzip\r\n"),
+        b"HTTP/1.1 102 Processing\r\n\r\nHTTP/1.1 103 Early Hints\r\n\r\n" + sized(b"hello"),
+    ],
+    ids=["length", "chunks", "until-closed", "gzip", "interim"],
+)
+def test_a_reply_reads_the_same_however_it_is_framed(talk, answer):
+    async def twice(host):
+        return [await post()(host), await post()(host)]
+
+    responses = talk(Server(lambda head, body: answer), twice)
+    assert [(response.status, response.body) for response in responses] == [(200, b"hello")] * 2
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        b"SSH-2.0-OpenSSH_9.2\r\n\r\n",
+        b"HTTP/1.0 200 OK\r\nContent-Length: 9\r\n\r\nhello",
+        b"HTTP/1.0 200 OK\r\nContent-Le",
+        sized(b"hello", b"Content-Encoding: gzip\r\n"),
+    ],
+    ids=["not-http", "short-body", "short-head", "not-gzip"],
+)
+def test_a_broken_reply_is_a_network_fault(talk, answer):
+    with pytest.raises(Fault) as caught:
+        talk(Server(lambda head, body: answer), post())
+    assert caught.value.cause == "network"
+
+
+def test_a_request_names_its_host_query_and_length_once(talk):
+    server, body = Server(lambda head, body: sized(body)), "é".encode() * 3_000_000
+    headers = {"x-team": "évals", "content-length": "1"}
+    response = talk(server, post(body), "http://ann:p%40ss@127.0.0.1:{port}/my%20v1/?api-version=1", headers=headers)
+    line, *fields = server.heads[0].splitlines()
+    assert response.body == body
+    assert line == "POST /my%20v1/chat/completions?api-version=1 HTTP/1.1"
+    assert {"X-Team: évals", "Authorization: Basic " + base64.b64encode(b"ann:p@ss").decode()} < set(fields)
+    assert [field for field in fields if field.startswith("Content-Length")] == ["Content-Length: 6000000"]
+    assert sum(field.startswith("Host: 127.0.0.1:") for field in fields) == 1
+
+
+def test_a_header_cannot_add_lines_to_a_request(talk):
+    server = Server(lambda head, body: sized(b""))
+    with pytest.raises(Fault):
+        talk(server, post(), headers={"X-Team": "a\r\nX-Other: b"})
+    assert not server.heads
+
+
+def test_one_connection_carries_replies_and_refusals_in_turn(talk):
+    statuses = iter([OK, b"HTTP/1.1 429 Too Many Requests\r\n", OK])
+    server = Server(lambda head, body: sized(body, b"retry-after: 7\r\n", next(statuses)))
+
+    async def work(host):
+        return [await post(body)(host) for body in (b"1", b"2", b"3")]
+
+    found = [(response.status, response.body, response.retry_after) for response in talk(server, work)]
+    assert found == [(200, b"1", "7"), (429, b"2", "7"), (200, b"3", "7")]
+    assert server.connections == 1
+
+
+def test_the_late_reply_to_an_abandoned_call_never_reaches_the_next(talk):
+    asked, abandoned = asyncio.Event(), asyncio.Event()
+
+    async def echo(head, body):
+        if body == b"slow":
+            asked.set()
+            await abandoned.wait()
+        return sized(body)
+
+    async def work(host):
+        await post(b"first")(host)
+        slow = asyncio.create_task(post(b"slow")(host))
+        await asked.wait()
+        slow.cancel()
+        await asyncio.wait([slow])
+        asyncio.get_running_loop().call_later(0.05, abandoned.set)
+        return await post(b"next")(host)
+
+    assert talk(Server(echo), work).body == b"next"
+
+
+def test_a_proxy_is_given_the_whole_url_and_its_own_password_on_every_call(talk):
+    server = Server(lambda head, body: sized(b""))
+
+    async def work(host):
+        await post()(host)
+        await post()(host)
+
+    talk(server, work, "http://models.invalid/v1", proxy="http://ann:secret@127.0.0.1:{port}")
+    for head in server.heads:
+        assert head.startswith("POST http://models.invalid/v1/chat/completions HTTP/1.1\r\n")
+        assert "\r\nHost: models.invalid\r\n" in head
+        assert f"\r\nProxy-Authorization: Basic {base64.b64encode(b'ann:secret').decode()}\r\n" in head
+    assert len(server.heads) == 2
+
+
+@pytest.mark.parametrize(("trusted", "tunnelled"), [(True, False), (True, True), (False, False)])
+def test_tls_trusts_the_authority_that_the_environment_names_and_no_other(ws, trusted, tunnelled):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1", "models.invalid").configure_cert(context)
+    (authority if trusted else trustme.CA()).cert_pem.write_to_path(ws.path / "ca.pem")
+    server, tunnels = Server(lambda head, body: sized(json.dumps(completion("4")).encode())), []
+
+    async def tunnel(reader, writer):
+        tunnels.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        writer.write(OK + b"\r\n")
+        await writer.start_tls(context)
+        await server.handle(reader, writer)
+
+    async def main():
+        async with listening(tunnel) if tunnelled else listening(server.handle, context) as port:
+            proxy = f"http://ann:secret@127.0.0.1:{port}"
+            ws.env |= {"SSL_CERT_FILE": str(ws.path / "ca.pem"), "https_proxy": proxy, "no_proxy": ""}
+            url = "https://models.invalid/v1" if tunnelled else f"https://127.0.0.1:{port}/v1"
+            flags = "-n", "2", "-m", "any", "--client.base_url", url
+            return await asyncio.to_thread(ws.eval, "arithmetic", *flags, status=0 if trusted else 1)
+
+    result = asyncio.run(main())
+    assert sum(head.startswith("POST /v1/chat/completions ") for head in server.heads) == (2 if trusted else 0)
+    assert trusted or "certificate verify failed" in result.err
+    assert not any("Proxy-Authorization" in head for head in server.heads)
+    assert bool(tunnels) == tunnelled
+    assert all(head.startswith("CONNECT models.invalid:443 ") and "Proxy-Authorization" in head for head in tunnels)
