@@ -10,6 +10,7 @@ from collections.abc import Callable
 from socket import gethostbyname
 
 import msgspec
+import uvloop
 import zmq
 from zmq.utils import z85
 
@@ -143,4 +144,4 @@ def run_server(spec: wire.ServerSpec, on_bound: Callable[[Server, asyncio.Event]
         on_bound(server, stop)
         await server.serve(stop)
 
-    asyncio.run(main())
+    uvloop.run(main())

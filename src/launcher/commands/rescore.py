@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import uvloop
+
 from evalstream.errors import ConfigError
 from evalstream.index import RunIndex
 from evalstream.runs import index_of
@@ -59,7 +61,7 @@ def main(argv: list[str]) -> int:
     old = index_of(read_run(arguments.words.pop(0)))
     launch = _configure(old, arguments, ["evalstream", "rescore", *argv])
     show_warnings()
-    return asyncio.run(_run(old, launch, as_json))
+    return uvloop.run(_run(old, launch, as_json))
 
 
 def _configure(old: RunIndex, arguments: Arguments, command: list[str]) -> Launch:

@@ -118,11 +118,11 @@ class ModelClient:
             return completion
 
     async def _try(self, call: Call, cap: int | None, host: Host) -> Completion:
-        started = asyncio.get_running_loop().time()
-        latest = started + call.seconds_left
+        now, started = asyncio.get_running_loop().time(), time.monotonic()  # uvloop's clock moves once a turn
+        latest = now + call.seconds_left
         call.sending = True
         try:
-            async with asyncio.timeout_at(min(latest, started + self.config.timeout)) as timeout:
+            async with asyncio.timeout_at(min(latest, now + self.config.timeout)) as timeout:
                 silence = Silence(timeout, self.config.timeout, latest) if self.config.stream else None
                 response = await host.request("chat/completions", self._body(call, cap), silence)
         except TimeoutError:
@@ -134,7 +134,7 @@ class ModelClient:
         completion = read_completion(response.json(), self.config.prices) if response.status == 200 else None
         if completion is None:
             raise from_response(response.status, response.body, response.retry_after, proven=self._proven)
-        completion.seconds = asyncio.get_running_loop().time() - started
+        completion.seconds = time.monotonic() - started
         return completion
 
     async def _cut_off(self, call: Call, host: Host) -> Exception:
