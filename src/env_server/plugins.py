@@ -5,9 +5,7 @@ import typing
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
-
-from evalstream.config.values import explain
+from evalstream.config.values import validate
 from evalstream.errors import ConfigError, nearest
 
 T = TypeVar("T")
@@ -44,10 +42,7 @@ def check_options(kind: type, given: Mapping[str, Any], owner: str, table: str, 
     for name, value in given.items():
         if name not in types:
             raise ConfigError(f"{owner} has no option {name!r}; {nearest(name, [*types, *also])}", f"{table}.{name}")
-        try:
-            values[name] = TypeAdapter(types[name]).validate_python(value)
-        except ValidationError as error:
-            raise ConfigError(explain(error.errors()[0]), f"{table}.{name}") from None
+        values[name] = validate(value, types[name], f"{table}.{name}")
     for name in types:
         if name not in values and not hasattr(kind, name):
             raise ConfigError(f"{owner} needs this option", f"{table}.{name}")

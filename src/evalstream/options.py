@@ -9,9 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
-from evalstream.config.values import anchor_paths, explain, from_flag, holds_path
+from evalstream.config.values import anchor_paths, from_flag, holds_path, validate
 from evalstream.encoding import plain
 from evalstream.errors import ConfigError, nearest
 from evalstream.fingerprint import code_hash
@@ -32,12 +30,7 @@ def build_taskset(spec: TasksetSpec, fallback: Mapping[str, Any] | None = None) 
         key = f"env.taskset.{name}"
         if name not in types:
             raise ConfigError(f"{spec.id} has no option {name!r}; {nearest(name, types)}", key)
-        try:
-            value = TypeAdapter(types[name]).validate_python(
-                from_flag(given, types[name]) if name in spec.typed else given
-            )
-        except ValidationError as error:
-            raise ConfigError(explain(error.errors()[0]), key) from None
+        value = validate(from_flag(given, types[name]) if name in spec.typed else given, types[name], key)
         values[name] = anchor_paths(value, Path(spec.bases.get(name, ".")))
     for name in types:
         if name not in values and not hasattr(kind, name):

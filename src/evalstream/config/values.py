@@ -1,4 +1,4 @@
-"""Single config values: reading one from a flag's text, anchoring its paths, and explaining its faults."""
+"""Single config values: reading one from a flag's text, checking it, and anchoring its paths."""
 
 import json
 import os
@@ -6,9 +6,12 @@ import tomllib
 import types
 import typing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic_core import ErrorDetails
+from evalstream.errors import ConfigError
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
 
 
 def alternatives(hint: Any) -> list[Any]:
@@ -64,7 +67,23 @@ def anchor_paths(value: Any, base: Path) -> Any:
     return value
 
 
-def explain(error: ErrorDetails) -> str:
+def validate(value: Any, hint: Any, key: str) -> Any:
+    """The value as the type that `hint` gives. Raises ConfigError."""
+    # The commonest need no checking, which spares each worker the third of its start-up that pydantic takes.
+    arms = typing.get_args(hint) if isinstance(hint, types.UnionType) else (hint,)
+    if type(value) in (str, int, float, bool) and type(value) in arms:
+        return value
+    if type(value) is str and arms in ((Path,), (Path, type(None))):
+        return Path(value)
+    from pydantic import TypeAdapter, ValidationError
+
+    try:
+        return TypeAdapter(hint).validate_python(value)
+    except ValidationError as error:
+        raise ConfigError(explain(error.errors()[0]), key) from None
+
+
+def explain(error: "ErrorDetails") -> str:
     if error["type"] == "missing":
         return "this key is required"
     if error["type"] == "value_error":
