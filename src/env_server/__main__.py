@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import sys
 
 import msgspec
@@ -31,6 +32,7 @@ def main() -> int:
     except ConfigError as error:
         print(error, flush=True)
         return 2
+    gc.freeze()  # spares the exit, which the launcher waits for, a last walk over every object
     return 0
 
 

@@ -5,6 +5,7 @@ import contextlib
 import os
 import subprocess
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from evalstream.processes import kill_group, kill_marked, new_mark
 
 _HELD_LINES = 2000
 _LONGEST_LINE = 1 << 16
+_POLL_SECONDS = 0.002
 
 
 class ChildLog:
@@ -101,8 +103,9 @@ class Child:
 
     def end(self, patience: float = 3.0) -> None:
         self.ask_to_end()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(patience)
+        deadline = time.monotonic() + patience
+        while self.process.poll() is None and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)  # Popen.wait would oversleep by up to 50 ms
         if self.process.returncode != 0:  # it has had no chance to clear up after itself
             kill_group(self.process.pid)
             self.process.wait()
