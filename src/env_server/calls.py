@@ -22,7 +22,7 @@ class TooLarge(EpisodeError):
     pass
 
 
-@dataclass
+@dataclass(slots=True)
 class Trace:
     """One line of conversation, as of its latest call."""
 
@@ -31,7 +31,8 @@ class Trace:
     call: int | None = None
     turn: str = ""
     prompt: list[bytes] = field(default_factory=list)
-    reply: Reply | None = None
+    reply: bytes | None = None
+    """As it came, so that nothing the taskset does to its `Reply` changes what later calls count as kept."""
     tools: bytes = b"[]"
     by_policy: bool = False
     """The policy's own code wrote its opening, so a prompt that is too long is the policy's affair."""
@@ -42,8 +43,9 @@ class Trace:
             if old != new:
                 return index
         count = min(len(self.prompt), len(prompt))
-        follows = self.reply and count < len(prompt) and prompt[count] == canonical(self.reply.as_message())
-        return count + bool(follows)
+        if self.reply is None or count == len(prompt):
+            return count
+        return count + (prompt[count] == canonical(_read_reply(self.reply).as_message()))
 
 
 class Calls:
@@ -102,8 +104,7 @@ class Calls:
         self.policy_has_acted |= self._rules[trace.seat].role == "policy"
         self._seat_seconds[trace.seat] = self._seat_seconds.get(trace.seat, 0.0) + seconds
         trace.call, trace.turn, trace.prompt, trace.tools = call, answer.turn, prompt, tools
-        trace.reply = _read_reply(answer.reply)
-        # A copy of its own: what the taskset does to it must not change what later calls count as kept.
+        trace.reply = answer.reply
         reply = _read_reply(answer.reply)
         reply.usage = answer.usage
         return reply

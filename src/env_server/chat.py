@@ -1,7 +1,6 @@
 """A conversation: ask, run the tools that are called for, and ask again until there is an answer."""
 
 import functools
-from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +29,7 @@ class LiveChat(Chat):
         self._schemas = dumps([signature_of(tool).schema for tool in tools])
         self._asked: Content | None = None
         self._unanswered = False
-        self._uses: Counter[str] = Counter()
+        self._uses: dict[str, int] = {}
 
     async def say(self, content: Content | None = None) -> str:
         _check_content(content)
@@ -51,7 +50,7 @@ class LiveChat(Chat):
     async def use(self, tool: Tool, /, *args: Any) -> str:
         call = digest([getattr(tool, "__name__", type(tool).__name__), plain(args, lenient=True)])
         name = f"use:{self._trace.turn or self._trace.number}:{call}"
-        self._uses[name] += 1
+        self._uses[name] = self._uses.get(name, 0) + 1
         run = functools.partial(call_tool, tool, self._episode.account.in_thread, *args)
         return await self._record(f"{name}:{self._uses[name]}", run)
 

@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import functools
 import random
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -58,7 +57,7 @@ class LiveEpisode(Episode):
         self._dispatch = dispatch
         self._send = send
         self._loose: list[Trace] = []
-        self._once: Counter[str] = Counter()
+        self._once: dict[str, int] = {}
         self._interruptible: set[asyncio.Timeout] = set()
 
     @functools.cached_property
@@ -129,7 +128,7 @@ class LiveEpisode(Episode):
             call = digest([getattr(fn, "__name__", type(fn).__name__), args])
         except TypeError as error:
             raise TypeError(f"once() knows a call by its arguments, so JSON must hold them: {error}") from None
-        self._once[call] += 1
+        self._once[call] = self._once.get(call, 0) + 1
         name = f"once:{call}:{self._once[call]}"
         if (value := self.results.get(name)) is None:
             value = dumps(plain(await invoke(fn, self.account.in_thread, *args)))

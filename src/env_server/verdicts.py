@@ -24,16 +24,17 @@ def check_score(result: Any, seats: Collection[str]) -> Verdict:
         reward = _number(result, "run() returned")
         return Verdict(reward, reward >= 1)
     reward = _number(result.reward, "the reward is")
-    for seat in result.seats.keys() - set(seats):
-        raise ScoreError(f"Score.seats names {seat!r}, which is no seat of this taskset")
+    for seat in result.seats:
+        if seat not in seats:
+            raise ScoreError(f"Score.seats names {seat!r}, which is no seat of this taskset")
     info = dumps(plain(result.info, lenient=True)) if result.info else b""
     if len(info) > INFO_BYTES:
         raise ScoreError(too_large("Score.info", INFO_BYTES))
     return Verdict(
         reward,
         reward >= 1 if result.passed is None else bool(result.passed),
-        _numbers(result.seats, "the reward of seat"),
-        _numbers(result.metrics, "the metric"),
+        _numbers(result.seats, "the reward of seat") if result.seats else {},
+        _numbers(result.metrics, "the metric") if result.metrics else {},
         None if result.answer is None else scrub(str(result.answer)[:10_000]),
         bool(result.unparsed),
         info,

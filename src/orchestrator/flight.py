@@ -19,7 +19,12 @@ _PENDING_BYTES = 1 << 16
 
 
 def now() -> float:
-    return round(time.time(), 3)
+    return time.time_ns() // 1_000_000 / 1000
+
+
+def rounded(seconds: float) -> float:
+    """To a tenth of a millisecond. `round(seconds, 4)` goes through text, and takes several times as long."""
+    return round(seconds * 10_000) / 10_000
 
 
 class Flight:
@@ -71,7 +76,7 @@ class Flight:
             occurrence=exchange.request[1],
             reply=Raw(dumps(completion.reply)),
             usage=completion.usage,
-            seconds=round(completion.seconds, 4),
+            seconds=rounded(completion.seconds),
             tools=Raw(ask.tools) if ask.tools else ABSENT,
             seed=self.call.seed,
             lowered_cap=completion.lowered_cap,

@@ -23,16 +23,11 @@ class Ledger:
         for offset, record in reader.read():
             self.tally.feed(offset, record)
         self.damaged_lines = reader.damaged
-        self.listeners: list[Callable[[int, AnyRecord], None]] = []
-        """Told of each new record and its offset. They must neither block nor raise."""
         self._history: dict[EpisodeKey, list[int]] = {}
         self._writer = StreamWriter(path, may_write)
 
     def append(self, record: AnyRecord) -> None:
-        offset = self._writer.append(record)
-        self.tally.feed(offset, record)
-        for listener in self.listeners:
-            listener(offset, record)
+        self.tally.feed(self._writer.append(record), record)
 
     def recall(self, sources: Collection[str], step: int | None) -> None:
         """Find the records of the episodes that are owed, for `journal`."""

@@ -1,6 +1,7 @@
 """One episode in flight: answers its requests from the journal or the model, and records how it ends."""
 
 import asyncio
+import functools
 import logging
 import time
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from evalstream.wire import messages as wire
 from orchestrator.brake import Stopped
 from orchestrator.client.faults import Fault
 from orchestrator.client.model import OutOfTime
-from orchestrator.flight import Flight, now
+from orchestrator.flight import Flight, now, rounded
 from orchestrator.journal import Request
 from orchestrator.stage import Stage
 from orchestrator.take import Exchange, Take
@@ -77,7 +78,7 @@ class Play:
         if self.awaits_link:
             return
         self._record(records.Start(now(), *self.key, task.digest, stage.weights))
-        self._take = Take(link.open(lambda message: self.guarded(self._receive, message)))
+        self._take = Take(link.open(functools.partial(self.guarded, self._receive)))
         rollout, isolated = self.key[3], self._strikes >= _SUSPECT_AFTER
         seed = f"{stage.seed}/{task.key}/{rollout}"
         results = self._journal.results
@@ -104,7 +105,7 @@ class Play:
             self._on_ask(take, message)
         elif type(message) is wire.Done:
             self._take = None
-            self._end_after_flights(lambda: self._conclude(take, message))
+            self._end_after_flights(functools.partial(self._conclude, take, message))
         elif type(message) is wire.Keep:
             self._record(records.Result(now(), *self.key, message.name, Raw(message.value)))
             if message.call:
@@ -138,7 +139,7 @@ class Play:
             )
             task = asyncio.create_task(flight.fly())
             flight.cancel = task.cancel
-            task.add_done_callback(lambda _: self.guarded(self._on_landed, flight, task))
+            task.add_done_callback(functools.partial(self.guarded, self._on_landed, flight))
 
     def _on_landed(self, flight: Flight, task: asyncio.Task[Turn]) -> None:
         exchange = flight.exchange
@@ -260,7 +261,7 @@ class Play:
             metrics=verdict.metrics if verdict else {},
             usage=take.policy_spend().total,
             timing=records.EpisodeTiming(
-                round(time.monotonic() - self._started, 4), round(sum(turn.seconds for turn in turns), 4)
+                rounded(time.monotonic() - self._started), rounded(sum(turn.seconds for turn in turns))
             ),
             error=done.error,
             digest=self._task.digest,

@@ -1,6 +1,7 @@
 """A source that is ready to be played."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from evalstream.config.eval import SourceConfig
 from evalstream.plan import PlannedSeat, PlannedTask, SourcePlan
@@ -18,11 +19,11 @@ class Source:
     tasks: list[PlannedTask]
     group_size: int
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.config.name
 
-    @property
+    @cached_property
     def primary(self) -> Seat:
         return next(seat for seat in self.seats.values() if seat.role == "policy")
 

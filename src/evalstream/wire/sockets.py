@@ -11,7 +11,8 @@ from evalstream.wire.keys import key_pair
 # libzmq's own thread answers heartbeats, so a process that is only busy never misses one.
 _HEARTBEAT_MS = 5_000
 _SILENCE_MS = 30_000
-_READABLE = int(zmq.POLLIN)
+# Plain numbers: arithmetic on pyzmq's enums costs more than a small message does.
+_READABLE, _NOBLOCK, _MORE, _EVENTS = int(zmq.POLLIN), int(zmq.NOBLOCK), int(zmq.SNDMORE), int(zmq.EVENTS)
 
 
 def open_socket(context: zmq.Context[zmq.Socket[bytes]], kind: int, secret: str) -> zmq.Socket[bytes]:
@@ -46,7 +47,9 @@ class Watched:
 
     def send(self, parts: list[bytes]) -> None:
         try:
-            self.socket.send_multipart(parts, zmq.NOBLOCK)
+            for part in parts[:-1]:
+                self.socket.send(part, _NOBLOCK | _MORE)
+            self.socket.send(parts[-1], _NOBLOCK)
         finally:
             # The descriptor signals edges, and any call on the socket may swallow one.
             self._drain_soon()
@@ -59,9 +62,9 @@ class Watched:
     def _drain(self) -> None:
         """One message for each turn of the loop, so that the work which it starts is not held up by the next."""
         self._scheduled = False
-        if not self.socket.closed and self.socket.getsockopt(zmq.EVENTS) & _READABLE:  # type: ignore[operator]
+        if not self.socket.closed and self.socket.getsockopt(_EVENTS) & _READABLE:  # type: ignore[operator]
             self._drain_soon()
-            self._on_message(self.socket.recv_multipart(zmq.NOBLOCK))
+            self._on_message(self.socket.recv_multipart(_NOBLOCK))
 
     def _drain_soon(self) -> None:
         if not self._scheduled:
