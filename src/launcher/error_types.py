@@ -13,9 +13,9 @@ from evalstream.tally import Sheet
 from orchestrator.source import Source
 
 _OURS = (
-    "CheckerError", "EpisodeError", "GoldError", "JudgeError", "PhaseTimeout", "PromptChanged", "ProviderError",
-    "SandboxError", "ScoreError", "SeatLimit", "TasksetError", "TooLarge", "UnknownTask", "UnsupportedRequest",
-    "VerifierError", "VerifiersError", "WorkerCrash",
+    "CheckerError", "EndpointBlocked", "EpisodeError", "GaveUp", "GoldError", "JudgeError", "PhaseTimeout",
+    "PromptChanged", "ProviderError", "SandboxError", "ScoreError", "SeatLimit", "TasksetError", "TooLarge",
+    "UnknownTask", "UnsupportedRequest", "VerifierError", "VerifiersError", "WorkerCrash",
 )  # fmt: skip
 _LIKENESS = 0.8  # of two names without the "Error" that most end in, however it is spelt
 

@@ -13,7 +13,7 @@ from evalstream.encoding import dumps, loads
 from evalstream.messages import Reply
 from evalstream.tasksets.verifiers.finding import is_installed
 from evalstream.tasksets.verifiers.scene import Scene, VerifiersError, current, fence
-from rig.model import after, never, tool_call
+from rig.model import after, failure, never, tool_call
 from rig.workspace import ROOT, wait_until
 
 needs_openai = pytest.mark.skipif(not importlib.util.find_spec("openai"), reason="needs the verifiers extra's openai")
@@ -112,6 +112,116 @@ class Agents(Cases):
     }
 
 
+def test_a_refusal_that_the_agent_or_the_taskset_swallows_is_still_an_error(ws):
+    code = """
+class Agents(Cases):
+    async def case_caught(self, episode):
+        with contextlib.suppress(Exception):
+            async with episode.endpoint() as endpoint:
+                await post(endpoint, [user("several")], n=3)
+        return 0
+
+    async def case_foreign(self, episode):
+        async with episode.endpoint() as endpoint:
+            key = {"x-api-key": endpoint.api_key}
+            async with aiohttp.request("POST", endpoint.base_url + "/messages", headers=key):
+                return 0
+
+    async def asking(self, episode, *paths):
+        async with episode.endpoint() as endpoint:
+            for path in paths:
+                await post(endpoint, [user("hello")], path)
+        return 1
+
+    def case_embedding(self, episode):
+        return self.asking(episode, "/embeddings", "/chat/completions")
+
+    def case_mixed(self, episode):
+        return self.asking(episode, "/chat/completions", "/responses")
+
+    def case_probing(self, episode):
+        return self.asking(episode, "/responses", "/chat/completions", "/tokenize")
+"""
+    ws.eval(ws.taskset(CLIENT + code) + ":Agents", status=1)
+    refused = dict.fromkeys(["caught", "foreign", "embedding", "mixed"], "UnsupportedRequest")
+    assert outcomes(ws) == refused | {"probing": (1, "done")}
+
+
+@pytest.mark.slow
+def test_giving_up_is_an_error_unless_the_policy_itself_was_slow_and_a_resume_asks_nothing_again(ws):
+    code = """
+class Agents(Cases):
+    seats = {"agent": "policy", "judge": "judge"}
+
+    async def asking(self, episode, seat, text):
+        async with episode.endpoint(seat) as endpoint:
+            try:
+                return (await post(endpoint, [user(text)], patience=3))["content"] == "ok"
+            except TimeoutError:
+                pathlib.Path(text).touch()
+                return 0
+
+    def case_throttled(self, episode):
+        return self.asking(episode, "agent", "throttled")
+
+    def case_slow(self, episode):
+        return self.asking(episode, "agent", "slow")
+
+    def case_judged(self, episode):
+        return self.asking(episode, "judge", "judged")
+"""
+
+    async def script(request):
+        if request.first == "throttled":
+            return "ok" if (ws.path / "throttled").exists() else failure(503, "busy")
+        while not (ws.path / request.first).exists():
+            await after(0.05, None)
+        return await after(3, "ok")
+
+    ws.model.script = script
+    arguments = ws.taskset(CLIENT + code) + ":Agents", "--env.judge.model", "scripted", "--resume"
+    ws.eval(*arguments, status=1)
+    assert outcomes(ws) == {"throttled": "GaveUp", "judged": "GaveUp", "slow": (0, "done")}
+    calls = len(ws.model.requests)
+    ws.eval(*arguments)
+    assert outcomes(ws) == {"throttled": (1, "done"), "judged": (1, "done"), "slow": (0, "done")}
+    assert len(ws.model.requests) == calls
+
+
+@pytest.mark.slow
+def test_a_blocking_client_on_the_event_loop_is_an_error_and_its_neighbour_is_still_answered(ws):
+    code = """
+import json, urllib.request
+
+def ask(endpoint, text):
+    body, key = json.dumps({"messages": [user(text)]}).encode(), {"Authorization": f"Bearer {endpoint.api_key}"}
+    request = urllib.request.Request(endpoint.base_url + "/chat/completions", body, key)
+    with contextlib.suppress(OSError), urllib.request.urlopen(request, timeout=30) as response:
+        return json.load(response)["choices"][0]["message"]["content"]
+
+class Agents(Cases):
+    async def case_blocking(self, episode):
+        while not os.path.exists("ready"):
+            await asyncio.sleep(0.02)
+        async with episode.endpoint() as endpoint:
+            pathlib.Path("blocked").touch()
+            return ask(endpoint, "blocking") == "ok"
+
+    async def case_threaded(self, episode):
+        def agent(endpoint):
+            pathlib.Path("ready").touch()
+            while not os.path.exists("blocked"):
+                time.sleep(0.02)
+            return ask(endpoint, "threaded")
+
+        async with episode.endpoint() as endpoint:
+            return await asyncio.to_thread(agent, endpoint) == "ok"
+"""
+    ws.eval(ws.taskset(CLIENT + code) + ":Agents", "--serve.pool.num_workers", 1, status=1)
+    assert outcomes(ws) == {"blocking": "EndpointBlocked", "threaded": (1, "done")}
+    assert [request.first for request in ws.model.requests] == ["threaded"]
+
+
 def test_a_resume_replays_past_random_tool_results_and_asks_a_failed_judge_again(ws):
     code = """
 class Agents(Cases):
@@ -188,6 +298,12 @@ def test_stop_cuts_the_clients_copy_and_tool_choice_none_withholds_tools():
     request = read_request(dumps({"messages": HELLO, "stop": ["B", "A"], "tools": [{}], "tool_choice": "none"}))
     [choice] = loads(write_reply(request, Reply({"content": "xAyB"}, "length"), "agent", 1))["choices"]
     assert (choice["message"]["content"], choice["finish_reason"], request.tools) == ("x", "stop", [])
+
+
+@pytest.mark.parametrize(("given", "told"), [("eos_token", "stop"), ("max_tokens", "length"), ("length", "length")])
+def test_a_client_is_told_only_finish_reasons_that_openai_has(given, told):
+    reply = write_reply(read_request(dumps({"messages": HELLO})), Reply({"content": "x"}, given), "agent", 1)
+    assert loads(reply)["choices"][0]["finish_reason"] == told
 
 
 def test_only_results_of_the_models_own_calls_are_replayed_and_an_agent_may_still_shorten_them():

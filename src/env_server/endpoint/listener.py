@@ -3,13 +3,29 @@
 import asyncio
 import contextvars
 import functools
-from collections.abc import Awaitable, Callable
+import socket
+import threading
+from collections.abc import Callable
+from typing import Protocol
 
 from aiohttp import web
 
+from env_server.endpoint import deadlock
 from env_server.endpoint.protocol import write_error
 
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+# Other providers' clients are known too, so that their 404 is charged to an episode and does not pass for a score.
+_KEY_HEADERS = ("Authorization", "x-api-key", "api-key", "x-goog-api-key")
+
+
+class Handler(Protocol):
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse: ...
+
+    def blocking_for(self) -> float:
+        """Seconds for which its episode has been holding the event loop. Called from another thread."""
+
+    def note_deadlock(self) -> None:
+        """Called from another thread."""
+
 
 handlers: dict[str, Handler] = {}
 """The open endpoints, by key."""
@@ -31,16 +47,27 @@ def _listening() -> asyncio.Task[str]:
 
 
 async def _listen() -> str:
-    runner = web.ServerRunner(web.Server(_route, access_log=None, handler_cancellation=True))
+    loop, server = asyncio.get_running_loop(), web.Server(_route, access_log=None, handler_cancellation=True)
+    runner, listening = web.ServerRunner(server), socket.create_server(("127.0.0.1", 0))
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
-    return f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
+    await web.SockSite(runner, listening, backlog=4096).start()
+
+    def hand_back(connection: socket.socket) -> None:
+        asyncio.run_coroutine_threadsafe(loop.connect_accepted_socket(server, connection), loop)
+
+    threading.Thread(target=deadlock.watch, args=(listening, _blockers, hand_back), daemon=True).start()
+    return f"http://127.0.0.1:{listening.getsockname()[1]}/v1"
+
+
+def _blockers() -> dict[str, Callable[[], None]]:
+    patience = deadlock.PATIENCE_SECONDS
+    return {key: one.note_deadlock for key, one in handlers.copy().items() if one.blocking_for() > patience}
 
 
 async def _route(request: web.BaseRequest) -> web.StreamResponse:
-    key = request.headers.get("Authorization", "").rpartition(" ")[2]
-    if (handler := handlers.get(key)) is None:
+    keys = (request.headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS)
+    if (handler := next(filter(None, map(handlers.get, keys)), None)) is None:
         return refusal(401, "no open endpoint has this key; a key is good only inside its `async with` block")
     if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")  # curl waits for it before a large body
-    return await handler(request)
+    return await handler.handle(request)

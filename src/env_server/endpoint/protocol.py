@@ -8,6 +8,9 @@ from evalstream.errors import EpisodeError, LimitReached
 from evalstream.messages import Reply, Usage, text_of
 
 _READ = {"model", "messages", "tools", "tool_choice", "stream", "stream_options", "stop", "n", "response_format"}
+# A strict client, such as verifiers, refuses a reply with any reason but OpenAI's.
+_FINISH = {name: name for name in ("stop", "length", "tool_calls", "content_filter")}
+_FINISH |= {"max_tokens": "length", "model_length": "length"}
 
 
 class UnsupportedRequest(EpisodeError):
@@ -74,7 +77,7 @@ def message_for(reply: Reply) -> dict[str, Any]:
 def write_reply(request: ChatRequest, reply: Reply, model: str, number: int) -> bytes:
     """Nothing in it differs on a replay, so a client may copy any of it into a prompt."""
     message = message_for(reply)
-    finish = reply.finish_reason or ("tool_calls" if reply.tool_calls else "stop")
+    finish = _FINISH.get(reply.finish_reason or "") or ("tool_calls" if reply.tool_calls else "stop")
     if cuts := [at for text in request.stop if (at := (message["content"] or "").find(text)) >= 0]:
         message, finish = {"role": "assistant", "content": message["content"][: min(cuts)]}, "stop"
     head = {"id": f"chatcmpl-{number}", "created": 0, "model": model}

@@ -1,35 +1,23 @@
-"""One seat's endpoint: requests become the episode's recorded calls."""
+"""The life of one seat's endpoint, and what its `async with` block raises."""
 
 import asyncio
 import contextlib
-import hashlib
 import secrets
-import sys
 import weakref
 from collections import Counter
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
-from aiohttp import web
-
-from env_server.calls import TooLarge, Trace
 from env_server.endpoint import listener
 from env_server.endpoint.history import History
-from env_server.endpoint.protocol import UnsupportedRequest, event, read_request, write_error, write_reply
-from evalstream.encoding import dumps
+from env_server.endpoint.line import GaveUp, Line
 from evalstream.endpoint import Endpoint
-from evalstream.errors import LimitReached
-from evalstream.limits import REQUEST_BYTES, too_large
+from evalstream.errors import EpisodeError, LimitReached
 
 if TYPE_CHECKING:
     from env_server.episode import LiveEpisode
 
-_PULSE_SECONDS = 2.0  # below any read timeout in real use, so that our queueing and back-off trip none
-_CLOSING_SECONDS = 1.0  # how long a refusal waits for the block to end, which also slows a client that loops
-
 _opened: "weakref.WeakKeyDictionary[LiveEpisode, Counter[str]]" = weakref.WeakKeyDictionary()
-_reported: set[str] = set()
 
 
 @contextlib.asynccontextmanager
@@ -40,149 +28,34 @@ async def open_endpoint(episode: "LiveEpisode", seat: str) -> AsyncIterator[Endp
     history = History(f"{seat}:{counts[seat]}", episode.results, episode.calls.keep)
     with episode.account.clock.paused():
         url = await listener.base_url()
-    key = f"evalstream-{secrets.token_urlsafe(24)}"
+    key, role = f"evalstream-{secrets.token_urlsafe(24)}", episode.rules[seat].role
     # A judge is still needed once the rollout's time is up.
-    deadline = episode.interruptible() if episode.rules[seat].role == "policy" else contextlib.nullcontext()
+    deadline = episode.interruptible() if role == "policy" else contextlib.nullcontext()
     block = asyncio.timeout(None)
-    line = _Line(episode, seat, history, block)
+    line = Line(episode, seat, history, block)
+    raised: Exception | None = None
     try:
-        async with deadline, block:
-            listener.handlers[key] = line.handle
-            try:
-                yield Endpoint(url, key, seat)
-            finally:
-                del listener.handlers[key]
-                line.close()
-    except Exception as error:
-        if episode.rules[seat].role == "judge" and not isinstance(error, LimitReached):
-            line.reject_replies()
-        if line.ending is None:
-            raise
+        try:
+            async with deadline, block:
+                listener.handlers[key] = line
+                try:
+                    yield Endpoint(url, key, seat)
+                finally:
+                    del listener.handlers[key]
+                    line.close()
+        except Exception as error:
+            raised = error
+        if line.ending is None and (role == "judge" or episode.calls.limit is None):  # a limit cuts calls short
+            line.ending = await line.find_lost_reply()
+            if line.ending and raised:
+                line.ending.add_note(f"The block had raised {raised!r:.2000}")
+    finally:
+        line.cancel_calls()
+    if role == "judge" and raised and not isinstance(raised, LimitReached) and not isinstance(line.ending, GaveUp):
+        line.reject_replies()
+    if isinstance(line.ending, EpisodeError):
+        episode.fail(cast(Any, line.ending))
     if line.ending is not None:
         raise line.ending from None
-
-
-@dataclass(eq=False)
-class _Call:
-    """One model call. It outlives a client that hangs up, so that the client's next try can take it over."""
-
-    task: asyncio.Task[None] = field(init=False)
-    stream: bool = False
-    reply: bytes | None = None
-    claimed: bool = True
-
-
-class _Line:
-    def __init__(self, episode: "LiveEpisode", seat: str, history: History, block: asyncio.Timeout) -> None:
-        self._episode = episode
-        self._seat = seat
-        self._history = history
-        self._block = block
-        self._calls: dict[bytes, list[_Call]] = {}
-        self._answered: list[Trace] = []
-        self._count = 0
-        self._unserved: str | None = None
-        self._closed = asyncio.Event()
-        self.ending: Exception | None = None
-        """What the block raises, whatever the code in it does."""
-
-    def close(self) -> None:
-        self._closed.set()
-        for calls in self._calls.values():
-            for call in calls:
-                call.task.cancel()
-        if self._unserved and not self._calls:  # a client may probe other routes, but this one got no reply at all
-            self.ending = self.ending or UnsupportedRequest(self._unserved)
-
-    def reject_replies(self) -> None:
-        """One of a judge's replies may be what its reader failed on, and a replay would fail on it for ever."""
-        for trace in self._answered:
-            self._episode.calls.void(trace)
-
-    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        """Runs outside any episode's account, so it only moves bytes."""
-        route = request.method, request.path.rstrip("/")
-        if route == ("POST", "/v1/chat/completions"):
-            return await self._chat(request)
-        card = {"id": self._seat, "object": "model", "created": 0, "owned_by": "evalstream"}
-        pages = {"/v1/models": {"object": "list", "data": [card]}, f"/v1/models/{self._seat}": card}
-        if request.method == "GET" and route[1] in pages:
-            return web.Response(body=dumps(pages[route[1]]), content_type="application/json")
-        message = f"the endpoint serves POST /v1/chat/completions and GET /v1/models, not {' '.join(route):.200}"
-        if request.method == "POST":
-            self._unserved = message
-        return listener.refusal(404, message)
-
-    async def _chat(self, request: web.BaseRequest) -> web.StreamResponse:
-        body = bytearray()
-        async for piece in request.content.iter_any():
-            body += piece
-            if len(body) > REQUEST_BYTES:
-                self._end(TooLarge(too_large("the request", REQUEST_BYTES)))
-                break
-        if self.ending is not None or self._closed.is_set():
-            return listener.refusal(400, await self._why_not())
-        call = self._claim(bytes(body), is_retry=request.headers.get("x-stainless-retry-count", "0") != "0")
-        response = web.StreamResponse()
-        try:
-            while True:
-                await asyncio.wait([call.task], timeout=_PULSE_SECONDS)
-                response.content_type = "text/event-stream" if call.stream else "application/json"
-                if call.task.done():
-                    break
-                await response.prepare(request)
-                await response.write(b": waiting\n\n" if call.stream else b" ")
-            if (reply := call.reply) is None:
-                error = await self._why_not()
-                if not response.prepared:
-                    return listener.refusal(400, error)
-                reply = event(write_error(error)) if call.stream else write_error(error)
-            await response.prepare(request)
-            await response.write_eof(reply)
-        except ConnectionError:
-            call.claimed = False
-        except asyncio.CancelledError:
-            call.claimed = False
-            raise
-        return response
-
-    def _claim(self, body: bytes, is_retry: bool) -> _Call:
-        """The same request again is a new sample, unless nobody got the earlier one's reply."""
-        alike = self._calls.setdefault(hashlib.blake2b(body).digest(), [])
-        call = next((call for call in alike if not call.claimed), alike[-1] if alike and is_retry else None)
-        if call is None:
-            alike.append(call := _Call())
-            self._count += 1
-            call.task = self._episode.account.start(self._make(call, body, self._count))
-        call.claimed = True
-        return call
-
-    async def _make(self, call: _Call, body: bytes, number: int) -> None:
-        try:
-            request = read_request(body)
-            call.stream = request.stream
-            _report(request.ignored, self._seat)
-            messages = self._history.steady(request.messages)
-            reply = await self._episode.complete(messages, seat=self._seat, tools=request.tools)
-            self._answered.append(Trace(0, self._seat, self._episode._loose[-1].call))
-            self._history.note(reply)
-            call.reply = write_reply(request, reply, self._seat, number)
-        except Exception as error:
-            self._end(error)
-
-    def _end(self, error: Exception) -> None:
-        if self.ending is None and not self._closed.is_set():
-            self.ending = error
-            if not self._block.expired():
-                self._block.reschedule(0)
-
-    async def _why_not(self) -> Exception | str:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._closed.wait(), _CLOSING_SECONDS)
-        return self.ending or "the endpoint has closed"
-
-
-def _report(ignored: frozenset[str], seat: str) -> None:
-    if new := ignored - _reported:
-        _reported.update(new)
-        print(f"The endpoint ignores {sorted(new)!r:.300} in requests; env.{seat}.sampling applies.", file=sys.stderr)
+    if raised is not None:
+        raise raised
