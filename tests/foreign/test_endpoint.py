@@ -11,8 +11,9 @@ from env_server.endpoint.history import History
 from env_server.endpoint.protocol import UnsupportedRequest, read_request, write_reply
 from evalstream.encoding import dumps, loads
 from evalstream.messages import Reply
+from evalstream.tasksets.verifiers.fence import fence, proxy_ports
 from evalstream.tasksets.verifiers.finding import is_installed
-from evalstream.tasksets.verifiers.scene import Scene, VerifiersError, current, fence
+from evalstream.tasksets.verifiers.scene import Scene, VerifiersError, current
 from rig.model import after, failure, never, tool_call
 from rig.workspace import ROOT, wait_until
 
@@ -334,6 +335,19 @@ def test_the_fence_passes_loopback_and_remembers_a_refusal_that_was_caught():
         assert scene.failure is not None
     finally:
         current.reset(token)
+
+
+def test_the_fence_refuses_a_proxy_on_loopback(monkeypatch):
+    monkeypatch.setenv("https_proxy", "http://localhost:3128")
+    proxy_ports.cache_clear()
+    token = current.set(Scene(None, "agent", False))
+    try:
+        fence("socket.connect", (None, ("127.0.0.1", 3129)))
+        with pytest.raises(VerifiersError, match="proxy"):
+            fence("socket.connect", (None, ("127.0.0.1", 3128)))
+    finally:
+        current.reset(token)
+        proxy_ports.cache_clear()
 
 
 def test_a_verifiers_taskset_is_recognised_without_being_imported(monkeypatch):

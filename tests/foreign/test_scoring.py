@@ -22,6 +22,11 @@ def test_the_reward_is_the_mean_of_the_runs_under_test_even_if_one_ran_out_of_ti
     assert (result.reward, result.seats, result.metrics) == (0.5, {"agent": 0.5, "user": 9}, {"reward/right": 0.5})
 
 
+def test_a_metric_that_is_not_a_number_is_left_out_and_costs_no_score():
+    result = scored(trace(1, metrics={"precision": float("nan"), "recall": 0}))
+    assert result.metrics == {"reward/right": 1, "recall": 0}
+
+
 @pytest.mark.parametrize(
     ("faulty", "message"),
     [

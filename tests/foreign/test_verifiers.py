@@ -21,6 +21,8 @@ pytestmark = [
     pytest.mark.timeout(900),
 ]
 
+needs_bubblewrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+
 UNCONFINED = "--env.agent.runtime.type", "subprocess"
 
 
@@ -124,9 +126,9 @@ def test_tools_user_turns_and_a_judge_score_as_under_vf_eval_and_a_killed_run_re
 
 
 @pytest.mark.slow
-def test_a_failing_reward_is_an_error_and_a_limit_is_scored_and_commands_need_subprocess(ws):
-    refused = ws.eval("vf-sums", status=2)
-    assert "runs the model's commands on this host" in refused.err and "--env.taskset.harness null" in refused.err
+def test_a_failing_reward_is_an_error_and_a_limit_is_scored_and_tool_servers_need_subprocess(ws):
+    refused = ws.eval("vf-counter", "--env.judge.model", "scripted", status=2)
+    assert "act for the model on this host" in refused.err and "runtime.type subprocess" in refused.err
     assert not ws.model.requests
 
     def script(request):
@@ -143,7 +145,7 @@ def test_a_failing_reward_is_an_error_and_a_limit_is_scored_and_commands_need_su
     assert [request.last.strip() for request in ws.model.requests if request.turn] == ["4"]
 
 
-@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+@needs_bubblewrap
 @pytest.mark.slow
 def test_a_simulated_user_gets_a_seat_and_what_a_reward_runs_is_confined(ws):
     ws.write("outside", "")
@@ -157,6 +159,84 @@ def test_a_simulated_user_gets_a_seat_and_what_a_reward_runs_is_confined(ws):
     ws.eval("vf-script", "--env.taskset.harness", "null", "--env.taskset.env.id", "user-sim")
     assert [turn["seat"] for turn in ws.records("turn")] == ["user", "assistant", "user"]
     assert our_scores(ws) == [(1, {"reward/succeeds": 1, "scripted": 3, "user_turns": 2})]
+
+
+def calling(request, *calls):
+    """The tool call for this turn, or the end."""
+    if request.turn == len(calls):
+        return as_asked(request, completion("Done.", reasoning_content="It is all there."))
+    name, arguments = calls[request.turn]
+    return as_asked(request, tool_call(name, json.dumps(arguments), f"call_{request.turn}"))
+
+
+@needs_bubblewrap
+@pytest.mark.slow
+def test_with_no_flags_the_bash_harness_gets_the_prompts_and_rewards_that_it_gets_under_vf_eval(ws):
+    ws.model.script = lambda request: calling(
+        request,
+        ("bash", {"command": "cat note.txt; echo oops >&2; ls -A; exit 3"}),
+        ("bash", {"command": 7}),
+        ("bash", {"command": "a\0"}),
+        ("edit", {"path": "absent.txt", "old_str": "a", "new_str": "b"}),
+        ("edit", {"path": "note.txt", "old_str": "t", "new_str": "b"}),
+        ("edit", {"path": "note.txt", "old_str": "draft", "new_str": "final"}),
+        ("search", {"query": "anything"}),
+    )
+    ws.eval("vf-notes")
+    ours, ws.model.requests = ws.model.requests, []
+    assert our_scores(ws) == their_scores(vf_eval(ws, "vf-notes")) == [(1, {"reward/final": 1, "served": 1})]
+    for mine, theirs in zip(ours, ws.model.requests, strict=True):
+        assert mine.body["tools"] == theirs.body["tools"]
+        assert [m.get("content") for m in mine.messages] == [m.get("content") for m in theirs.messages]
+
+
+@needs_bubblewrap
+@pytest.mark.slow
+def test_the_bash_harness_is_confined_and_a_resume_rebuilds_files_at_the_paths_that_the_model_saw(ws):
+    outside = ws.path / ws.write("outside", "draft")
+
+    def script(request):
+        folder = request.messages[3]["content"].strip() if request.turn else ""
+        return calling(
+            request,
+            ("bash", {"command": "pwd"}),
+            ("bash", {"command": f"echo the final text > {folder}/note.txt; echo changed > {outside}"}),
+            ("edit", {"path": str(outside), "old_str": "draft", "new_str": "changed"}),
+        )
+
+    ws.model.script = lambda request: never() if request.turn == 3 else script(request)
+    running = ws.start("vf-notes")
+    wait_until(lambda: len(ws.model.requests) == 4 or running.process.poll() is not None, 200)
+    running.signal(signal.SIGKILL)
+    assert len(ws.model.requests) == 4, running.err
+    wait_until(lambda: not ws.survivors())
+
+    ws.model.script, ws.model.requests = script, []
+    ws.eval("vf-notes", "--resume")
+    assert [request.turn for request in ws.model.requests] == [3]
+    assert (ws.source()["reward"]["mean"], outside.read_text()) == (1, "draft")
+
+
+@needs_bubblewrap
+@pytest.mark.slow
+def test_what_a_reward_lacks_here_is_an_error_even_if_it_swallows_that(ws):
+    tool = ws.path / ws.write("bin/host-tool", "#!/bin/sh\n")
+    tool.chmod(0o755)
+    ws.env["PATH"] += os.pathsep + str(tool.parent)
+    ws.model.script = lambda request: completion("ok", "eos_token")
+    ws.eval("vf-careless", "--env.taskset.harness", "null", status=1)
+    ends = {episode["task"]: (episode["error"] or {}).get("message", episode["reward"]) for episode in ws.episodes()}
+    assert ends.pop("unbuilt") == 0
+    assert "an OpenAI client of its own" in ends.pop("client")
+    assert "may reach only this host" in ends.pop("lookup")
+    assert len(ends) == 3 and all("host-tool, which its sandbox does not have" in end for end in ends.values())
+
+
+@pytest.mark.slow
+def test_each_run_adds_its_own_timeout_to_the_episodes_and_a_judging_agent_takes_none_of_it(ws):
+    ws.eval("vf-panel", "--env.judge.model", "scripted")
+    [episode] = ws.episodes()
+    assert episode["metrics"] == {"reward/judged": 1, "first_limit": 1000, "second_limit": 2000, "judge_is_scoring": 1}
 
 
 INSPECT = """

@@ -1,5 +1,6 @@
 """From a finished verifiers episode to a score or an error. Pure."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from statistics import fmean
@@ -42,6 +43,6 @@ def score(played: Any, complete: bool, policies: Collection[str]) -> Score:
 def _means(pairs: Iterable[tuple[str, float | None]]) -> dict[str, float]:
     groups = defaultdict(list)
     for name, value in pairs:
-        if value is not None:
+        if value is not None and math.isfinite(value):  # under verifiers, NaN is a metric that does not apply
             groups[name].append(value)
     return {name: fmean(values) for name, values in groups.items()}

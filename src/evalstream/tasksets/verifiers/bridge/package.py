@@ -15,6 +15,7 @@ from verifiers.v1.clients import ModelContext
 from verifiers.v1.configs.agent import agent_config_fields
 from verifiers.v1.configs.client import EvalClientConfig
 from verifiers.v1.configs.task import DecoratedFunctionConfig
+from verifiers.v1.harnesses.bash.harness import BashHarness
 from verifiers.v1.harnesses.null.harness import NullHarness
 from verifiers.v1.utils import loaders
 
@@ -72,7 +73,10 @@ class Package:
             return {self.policies[0]: SandboxSpec(on_host=self.on_host)}
         graders = [*task.hooks("reward"), *task.hooks("metric")]
         uses_runtime = any("runtime" in inspect.signature(grader).parameters for grader in graders)
-        return {self.policies[0]: SandboxSpec()} if uses_runtime else {}
+        has_shell = any(type(harness) is BashHarness for harness in self.env._harnesses.values())
+        gigabytes = data.resources.memory
+        spec = SandboxSpec(memory_mb=round(gigabytes * 1024)) if gigabytes else SandboxSpec()
+        return {self.policies[0]: spec} if uses_runtime or has_shell else {}
 
     def _why_on_host(self) -> str:
         for seat, harness in self.env._harnesses.items():
@@ -87,10 +91,10 @@ class Package:
         if taskset.toolsets(taskset.config) or taskset.task_type().toolsets(taskset.config.task):
             return f"{self.name} has tool servers, which act for the model on this host"
         for harness in self.env._harnesses.values():
-            if type(harness) is not NullHarness:
+            if type(harness) not in (NullHarness, BashHarness):
                 return (
                     f"the verifiers harness {harness.config.id} runs the model's commands on this host "
-                    "(--env.taskset.harness null is a plain chat, and runs none)"
+                    "(--env.taskset.harness bash runs them in a sandbox, and null runs none)"
                 )
         return ""
 

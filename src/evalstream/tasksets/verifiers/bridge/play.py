@@ -15,6 +15,7 @@ from verifiers.v1.configs.client import EvalClientConfig
 from evalstream import Endpoint, Episode, LimitReached, Score
 from evalstream.episode import PhaseName
 from evalstream.tasksets.verifiers.bridge.package import JUDGE, NOWHERE, Package
+from evalstream.tasksets.verifiers.fence import FencedThreads
 from evalstream.tasksets.verifiers.scene import Scene, current
 from evalstream.tasksets.verifiers.scoring import score
 
@@ -68,6 +69,7 @@ class _Traces:
 
     def __init__(self, package: Package, scene: Scene, episode: Episode, timeout: float | None) -> None:
         self._policies = package.policies
+        self._roles = package.agents
         self._scene = scene
         self._episode = episode
         self._timeout = timeout
@@ -89,10 +91,13 @@ class _Traces:
             program.cancel()
 
     def _follow(self, trace: Any) -> None:
-        if any(other.timing.agent.start and not other.timing.agent.end for other in self._all):
-            self._episode.phase("rollout", timeout=self._timeout)
+        begun = [(self._roles.get(run.agent.name), run.timing.agent) for run in self._all if run.timing.agent.start]
+        playing = {role for role, span in begun if not span.end}
+        if playing - {"judge"}:  # the time that a judge's commands take is not the policy's
+            runs = max(1, sum(role == "policy" for role, _ in begun))  # their timeout is for each, and ours for all
+            self._episode.phase("rollout", timeout=self._timeout and self._timeout * runs)
         else:
-            phase: PhaseName = "scoring" if trace.timing.agent.end else "setup"
+            phase: PhaseName = "scoring" if playing or trace.timing.agent.end else "setup"
             self._episode.phase(phase)
 
 
@@ -101,6 +106,7 @@ def _serving(package: Package) -> asyncio.Task[contextlib.AsyncExitStack]:
     """Starts what all episodes share, in a context that is no episode's. It ends with the worker."""
 
     async def start() -> contextlib.AsyncExitStack:
+        asyncio.get_running_loop().set_default_executor(FencedThreads())
         current.set(Scene(None, package.policies[0], bool(package.on_host)))
         stack = contextlib.AsyncExitStack()
         await stack.enter_async_context(package.env.serving())

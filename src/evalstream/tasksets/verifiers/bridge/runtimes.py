@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import re
 import shlex
+import shutil
 import sys
 import tempfile
 import tomllib
@@ -22,6 +23,7 @@ from evalstream.tasksets.verifiers.scene import VerifiersError, current
 
 _CHAT = "verifiers-chat"
 _OWN_TOOLS = {"--bash", "--edit", "--search"}
+_NOT_FOUND = re.compile(r"([^\s:]+): (?:command not found|not found|No such file)")
 _OPENING = ".vf-initial-messages-"
 _METADATA = re.compile(r"^# /// script\r?\n((?:#.*\n)*?)# ///", re.MULTILINE)
 _MISSING = """import importlib.metadata as m, sys
@@ -72,8 +74,8 @@ class _Offline(SubprocessRuntime):  # type: ignore[misc]
     async def _run_program(self, argv: list[str], env: dict[str, str]) -> Any:
         if argv[0] != _CHAT:
             return await self.run(argv, env)
-        if _OWN_TOOLS.isdisjoint(argv):
-            return await chat.run(argv[1:], self._openings)
+        if _OWN_TOOLS.isdisjoint(argv) or not self._scene.on_host:
+            return await chat.run(argv[1:], env, self._openings, self)
         path = f"{self.info.id}/../chat-{self.name}.py"  # beside the folder that the model works in
         await self._write(path, CHAT_PROGRAM_SOURCE.encode())
         return await self.run([sys.executable, "-P", path, *argv[1:]], env)
@@ -101,13 +103,29 @@ class SandboxedRuntime(_Offline):
     """The task's commands and files go to the seat's sandbox, which starts only if there are any."""
 
     open_process = Runtime.open_process
-    run_background = Runtime.run_background
 
     async def start(self) -> None:
         self.info.id = "."
+        self._scene.runtimes += 1
+        # Not its name, which is random: replayed commands hold the paths that the model saw the first time.
+        self._folder = f"run-{self._scene.runtimes}"
 
     async def run(self, argv: list[str], env: dict[str, str]) -> Any:
-        command = f"mkdir -p {self.name} && cd {self.name} && exec {shlex.join(argv)}"
+        done = await self.run_for_model(argv, env)
+        if done.exit_code == 127 and (program := _lacking(argv, done.stderr)):  # a reward would take it for a failure
+            message = f"the taskset runs {program}, which its sandbox does not have"
+            key = f"env.{self._scene.seat}.runtime"
+            raise self._scene.fail(VerifiersError(f"{message}; set {key}.image, or {key}.type subprocess"))
+        return done
+
+    async def run_for_model(self, argv: list[str], env: dict[str, str]) -> Any:
+        return await self._shell(f"exec {shlex.join(argv)}", env)
+
+    async def run_background(self, argv: list[str], env: dict[str, str], log: str) -> None:
+        await self._shell(f"{{ {shlex.join(argv)} >{shlex.quote(log)} 2>&1 & }}", env)
+
+    async def _shell(self, command: str, env: dict[str, str]) -> Any:
+        command = f"mkdir -p {self._folder} && cd {self._folder} && {command}"
         with self._noting():
             sandbox = await self._sandbox()
             done = await sandbox.run(command, env=self.process_env(env), timeout=None, max_output=TOOL_OUTPUT_BYTES)
@@ -115,12 +133,12 @@ class SandboxedRuntime(_Offline):
 
     async def _read(self, path: str, max_bytes: int | None = None) -> bytes:
         with self._noting():
-            return (await (await self._sandbox()).read_bytes(str(PurePosixPath(self.name, path))))[:max_bytes]
+            return (await (await self._sandbox()).read_bytes(str(PurePosixPath(self._folder, path))))[:max_bytes]
 
     async def _write(self, path: str, data: bytes) -> None:
         if not path.startswith(_OPENING):
             with self._noting():
-                await (await self._sandbox()).write(str(PurePosixPath(self.name, path)), data)
+                await (await self._sandbox()).write(str(PurePosixPath(self._folder, path)), data)
 
     @contextlib.contextmanager
     def _noting(self) -> Iterator[None]:
@@ -129,6 +147,16 @@ class SandboxedRuntime(_Offline):
         except (SandboxError, SandboxWrecked) as error:
             self._scene.fail(error)
             raise
+
+
+def _lacking(argv: list[str], complaint: str) -> str | None:
+    """A program that the command names and the sandbox lacks, where that cannot be the model's doing."""
+    words = re.findall(r"[\w./+-]+", " ".join(argv))
+    for name in _NOT_FOUND.findall(complaint):
+        on_path = "/" not in name
+        if name in words and ((on_path and name == argv[0]) or ((on_path or name[0] == "/") and shutil.which(name))):
+            return str(name)
+    return None
 
 
 def _requirements(source: str) -> list[str]:

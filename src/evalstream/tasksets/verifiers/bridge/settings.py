@@ -16,7 +16,7 @@ from verifiers.v1.utils import loaders
 
 from evalstream import ConfigError
 from evalstream.config.values import explain
-from evalstream.tasksets.verifiers.scene import is_loopback
+from evalstream.tasksets.verifiers.fence import is_loopback
 
 NAME_KEY = "env.taskset.name"
 _OURS = ("model", "client", "sampling", "runtime")
