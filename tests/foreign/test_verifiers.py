@@ -226,7 +226,7 @@ def test_what_a_reward_lacks_here_is_an_error_even_if_it_swallows_that(ws):
     ws.model.script = lambda request: completion("ok", "eos_token")
     ws.eval("vf-careless", "--env.taskset.harness", "null", status=1)
     ends = {episode["task"]: (episode["error"] or {}).get("message", episode["reward"]) for episode in ws.episodes()}
-    assert ends.pop("unbuilt") == 0
+    assert [ends.pop(task) for task in ("unbuilt", "hasty reward", "hasty set-up")] == [0, 1, 1]
     assert "an OpenAI client of its own" in ends.pop("client")
     assert "may reach only this host" in ends.pop("lookup")
     assert len(ends) == 3 and all("host-tool, which its sandbox does not have" in end for end in ends.values())

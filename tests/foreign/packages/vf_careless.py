@@ -23,10 +23,17 @@ def look_up():
     raise OSError("no network")
 
 
+def sandbox_is_up():
+    """If not, a deadline around the first command would count the wait for room."""
+    return sys.modules["evalstream.tasksets.verifiers.scene"].current.get().episode.lease is not None
+
+
 class CarelessTask(vf.Task[vf.TaskData]):
     @vf.reward
-    async def passes(self, runtime):
+    async def passes(self, trace, runtime):
         try:
+            if self.data.id.startswith("hasty"):
+                return float(trace.info.get("was_up", sandbox_is_up()))
             if self.data.id == "client":
                 return float(bool(openai.AsyncOpenAI(base_url="http://127.0.0.1:0/v1")))
             if self.data.id == "lookup":
@@ -36,7 +43,13 @@ class CarelessTask(vf.Task[vf.TaskData]):
             return 0.0
 
 
+class PreparedTask(CarelessTask):
+    async def setup(self, trace, runtime):
+        trace.info["was_up"] = sandbox_is_up()
+
+
 class Careless(vf.Taskset[CarelessTask]):
     def load(self):
-        for id in ("client", "lookup", *COMMANDS):
+        yield PreparedTask(vf.TaskData(id="hasty set-up", prompt="Answer."))
+        for id in ("hasty reward", "client", "lookup", *COMMANDS):
             yield CarelessTask(vf.TaskData(id=id, prompt="Answer."))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from evalstream import Endpoint, Episode, EpisodeError
+from evalstream.episode import PhaseName
 
 E = TypeVar("E", bound=Exception)
 
@@ -22,6 +23,7 @@ class Scene:
     """Whose sandbox is used."""
     on_host: bool
     """The config has accepted that the model's code runs unconfined."""
+    sandbox_due: PhaseName | None = None
     judge: Endpoint | None = None
     programs: set[asyncio.Task[Any]] = field(default_factory=set)
     runtimes: int = 0

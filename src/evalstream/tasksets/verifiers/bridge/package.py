@@ -21,6 +21,7 @@ from verifiers.v1.utils import loaders
 
 from evalstream import ConfigError, SandboxSpec
 from evalstream.encoding import digest
+from evalstream.episode import PhaseName
 from evalstream.fingerprint import files_hash
 from evalstream.taskset import Role
 from evalstream.tasksets.verifiers.bridge import hooks, settings
@@ -71,12 +72,18 @@ class Package:
             )
         if self.on_host:
             return {self.policies[0]: SandboxSpec(on_host=self.on_host)}
-        graders = [*task.hooks("reward"), *task.hooks("metric")]
-        uses_runtime = any("runtime" in inspect.signature(grader).parameters for grader in graders)
         has_shell = any(type(harness) is BashHarness for harness in self.env._harnesses.values())
         gigabytes = data.resources.memory
         spec = SandboxSpec(memory_mb=round(gigabytes * 1024)) if gigabytes else SandboxSpec()
-        return {self.policies[0]: spec} if uses_runtime or has_shell else {}
+        return {self.policies[0]: spec} if has_shell or _is_graded_in_runtime(task) else {}
+
+    def sandbox_due(self, task: Any) -> PhaseName | None:
+        """Before which phase the sandbox must be up, so that no deadline of the package's counts the wait for room."""
+        if not self.sandboxes(task):
+            return None
+        if _takes_runtime(task, "setup"):
+            return "setup"
+        return "scoring" if _takes_runtime(task, "finalize") or _is_graded_in_runtime(task) else None
 
     def _why_on_host(self) -> str:
         for seat, harness in self.env._harnesses.items():
@@ -118,6 +125,16 @@ class Package:
             if top not in (*sys.stdlib_module_names, "verifiers", "typing_extensions"):
                 files += source_files(top)
         return files
+
+
+def _is_graded_in_runtime(task: Any) -> bool:
+    graders = [*task.hooks("reward"), *task.hooks("metric")]
+    return any("runtime" in inspect.signature(grader).parameters for grader in graders)
+
+
+def _takes_runtime(task: Any, hook: str) -> bool:
+    own = getattr(type(task), hook)
+    return own is not getattr(vf.Task, hook) and "runtime" in inspect.signature(own).parameters
 
 
 def _load(name: str, config: Any) -> Any:

@@ -24,7 +24,7 @@ _NEVER = 1e9  # their rollout clock counts our queueing and back-off, so ours ta
 
 async def play(package: Package, task: Any, episode: Episode) -> Score:
     episode.phase("setup")
-    scene = Scene(episode, package.policies[0], bool(package.on_host))
+    scene = Scene(episode, package.policies[0], bool(package.on_host), package.sandbox_due(task))
     if scene.on_host:
         await episode.sandbox(scene.seat)  # refused unless the config and the env-server allow unconfined code
     await asyncio.shield(_serving(package))

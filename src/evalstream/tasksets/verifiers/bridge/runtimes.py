@@ -69,6 +69,8 @@ class _Offline(SubprocessRuntime):  # type: ignore[misc]
         finally:
             self._scene.programs.discard(program)
             program.cancel()
+        if self._scene.sandbox_due == "scoring":
+            await self._sandbox()
         return ProgramResult(137, "", "it was ended at a limit") if program.cancelled() else program.result()
 
     async def _run_program(self, argv: list[str], env: dict[str, str]) -> Any:
@@ -109,6 +111,8 @@ class SandboxedRuntime(_Offline):
         self._scene.runtimes += 1
         # Not its name, which is random: replayed commands hold the paths that the model saw the first time.
         self._folder = f"run-{self._scene.runtimes}"
+        if self._scene.sandbox_due == "setup":
+            await self._sandbox()
 
     async def run(self, argv: list[str], env: dict[str, str]) -> Any:
         done = await self.run_for_model(argv, env)
