@@ -1,4 +1,5 @@
 import importlib.util
+import io
 import json
 import runpy
 import shutil
@@ -12,6 +13,7 @@ import pytest
 from evalstream.errors import ConfigError
 from evalstream.training import Publisher
 from launcher.sft.chats import examples, read_chats
+from launcher.sft.train import main as train_main
 from orchestrator.online.checkpoints import scan
 from rig.workspace import ROOT
 
@@ -137,6 +139,16 @@ def test_the_demo_trains_on_what_its_generator_writes_and_on_no_eval_task(monkey
         options = source["env"]["taskset"]
         tasks = list(generator[options.pop("id").removeprefix("formats.py:")](**options).tasks())
         assert tasks and not any(task["question"] in trained or task["answer"] in answers for task in tasks)
+
+
+def test_a_trainer_whose_state_was_deleted_does_not_start_again_over_its_checkpoints(training, monkeypatch):
+    training.publish(8)
+    brief = {"model": "m", "trainer": {"data": "d"}, "state": str(training.ws.folder() / "trainer"), "check": None}
+    monkeypatch.setenv("EVALSTREAM_CHECKPOINTS", str(training.checkpoints))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr(sys, "stdin", io.StringIO(json.dumps(brief)))
+    with pytest.raises(ConfigError, match="cannot go on from step 8"):
+        train_main()
 
 
 TINY_MODEL = """

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import os
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -18,6 +19,9 @@ from launcher.sft.chats import Chat, Messages, examples, read_chats
 def main() -> None:
     brief = json.load(sys.stdin)
     config, state = TrainerConfig.model_validate(brief["trainer"]), Path(brief["state"])
+    step, saved = _last_saved(state)
+    if not brief["check"]:
+        _spare_published(step, state)
     arguments = _arguments(config, state)
     if brief["check"] == "args":
         return
@@ -38,7 +42,6 @@ def main() -> None:
         processing_class=tokenizer,
         callbacks=[training.OnlineEvalCallback()],
     )
-    step, saved = _last_saved(state)
     if saved is not None:
         print(f"Resuming from step {step}")
     if saved is not None and step >= (config.max_steps or math.inf):
@@ -117,6 +120,16 @@ def _last_saved(state: Path) -> tuple[int, Path | None]:
             continue
         return step, saved
     return 0, None
+
+
+def _spare_published(step: int, state: Path) -> None:
+    """Going on from an earlier step would delete the later checkpoints, which may be all that is left of a model."""
+    shelf = Path(os.environ[training.CHECKPOINTS_VAR])
+    if (newest := max(training.numbered(shelf, "step_"), default=0)) > step:
+        raise ConfigError(
+            f"training cannot go on from step {newest}, as {state} no longer holds its state. "
+            f"To train again from step {step}, move the later checkpoints out of {shelf}"
+        )
 
 
 def _publish_only(trainer: Any, step: int) -> None:
