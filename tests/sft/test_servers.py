@@ -95,6 +95,24 @@ def test_by_model_path_each_call_names_its_checkpoints_folder_by_a_path_that_is_
     assert training.curve() == {0: 1, 10: 11}
 
 
+@pytest.mark.slow
+def test_by_model_path_an_opponent_keeps_the_first_folder_though_no_server_lists_it(ws, training):
+    ws.write("base/weights", "1")
+    training.configure("publish 10; exit 0", "model-path", model="base")
+    ws.taskset("""
+        class Duel(Taskset):
+            seats = {"agent": "policy", "rival": "opponent"}
+
+            def tasks(self):
+                yield {}
+
+            async def run(self, task, episode):
+                return Score(1, answer=",".join([await episode.chat(seat).say("?") for seat in self.seats]))
+    """)
+    training.run()
+    assert [episode["answer"] for episode in ws.episodes()] == ["1,1", "10,1"]
+
+
 @pytest.mark.parametrize("route", ["vllm", "prime-rl"])
 @pytest.mark.slow
 def test_no_reply_draws_on_a_prefix_that_other_weights_left_in_the_cache(ws, training, server, route):

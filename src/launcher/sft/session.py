@@ -191,7 +191,8 @@ async def _connect(job: Job, attempt: Attempt, http: httpx.AsyncClient) -> Polic
     first, reloaded = following[0], any(attempt.tally.epochs)
     trusted = first.client.skip_model_check
     if _is_unlisted(job) or (reloaded and inference.reload == "sglang"):
-        for seat in following:
+        beside = [seat for seat in fixed if (seat.model, seat.client.urls) == (first.model, first.client.urls)]
+        for seat in following + beside:  # such as an opponent that keeps the first weights
             seat.client = seat.client.model_copy(update={"skip_model_check": True})
     hosting: Hosting | None = None
     try:
