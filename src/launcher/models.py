@@ -35,8 +35,8 @@ class Models:
         """Give each seat that names no model the one that its endpoint lists. Raises Fault."""
         for seat in seats:
             if not seat.model:
-                host = self._hosts(seat, seat.client.urls)[0]
-                listed = [entry["id"] for entry in await self._list(seat, host)]
+                host, listing = (await self._list_replicas(seat, self._hosts(seat, seat.client.urls)))[0]
+                listed = [entry["id"] for entry in listing]
                 if len(listed) != 1:
                     found = (
                         f"lists {', '.join(listed[:8])}{', ...' if len(listed) > 8 else ''}" if listed else "lists none"
@@ -66,8 +66,8 @@ class Models:
             hosts = self._hosts(seat, urls)
             entry = await self._check(seat, hosts)
             seat.root = self._root(entry)
-            name = ", ".join(host.name for host in hosts)
-            endpoint = self._endpoints.setdefault(tuple(urls), Endpoint(name))
+            name = f"{', '.join(host.name for host in hosts)} ({seat.model})"
+            endpoint = self._endpoints.setdefault((*urls, seat.model), Endpoint(name))  # providers limit by model
             if rate := seat.client.requests_per_minute:
                 endpoint.pacer.spacing = max(endpoint.pacer.spacing, 60 / rate)
             seat.caller = ModelClient(seat.model, seat.client, seat.sampling, hosts, endpoint, self._redact)
@@ -91,14 +91,10 @@ class Models:
 
     async def _check(self, seat: Seat, hosts: Sequence[Host]) -> dict[str, Any]:
         """One replica that is up is enough, but none that is up may serve another model."""
-        listings = await asyncio.gather(*(self._list(seat, host) for host in hosts), return_exceptions=True)
         entries = []
-        for host, listed in zip(hosts, listings, strict=True):
-            if not isinstance(listed, BaseException):
-                unchecked = seat.client.skip_model_check and all(entry["id"] != seat.model for entry in listed)
-                entries.append({} if unchecked else find_model(seat.model, listed, host))
-            elif not isinstance(listed, Fault) or all(isinstance(other, Fault) for other in listings):
-                raise listed
+        for host, listed in await self._list_replicas(seat, hosts):
+            unchecked = seat.client.skip_model_check and all(entry["id"] != seat.model for entry in listed)
+            entries.append({} if unchecked else find_model(seat.model, listed, host))
         if len(roots := set(filter(None, map(self._root, entries)))) > 1 and not seat.client.skip_model_check:
             raise Fault(
                 "fatal",
@@ -106,6 +102,17 @@ class Models:
                 "If those are copies of one model, --client.skip_model_check goes ahead.",
             )
         return entries[0]
+
+    async def _list_replicas(self, seat: Seat, hosts: Sequence[Host]) -> list[tuple[Host, list[dict[str, Any]]]]:
+        """Those that are up, with what each lists. Raises Fault if none is."""
+        listings = await asyncio.gather(*(self._list(seat, host) for host in hosts), return_exceptions=True)
+        found = []
+        for host, listed in zip(hosts, listings, strict=True):
+            if not isinstance(listed, BaseException):
+                found.append((host, listed))
+            elif not isinstance(listed, Fault) or all(isinstance(other, Fault) for other in listings):
+                raise listed
+        return found
 
     async def _list(self, seat: Seat, host: Host) -> list[dict[str, Any]]:
         key = host.name, seat.client.model_dump_json(include={"api_key_var", "headers", "headers_from_env"})

@@ -116,6 +116,39 @@ def test_a_judges_429s_lower_its_own_cap_and_leave_the_other_source_its_room(ws,
     assert changes(ws, model.url) == [(2, "start"), *((cap, "probe") for cap in (4, 8, 16, 32, 64))]
 
 
+@pytest.mark.slow
+def test_a_judges_429_does_not_pause_another_model_at_the_same_base_url(ws, model):
+    model.listing.append({"id": "judge"})
+    refused = asyncio.Event()
+
+    async def answer(request):
+        if request.body["model"] == "judge":
+            refused.set()
+            return failure(429, "slow down", {"Retry-After": "600"})
+        if request.first == "plain":
+            await refused.wait()
+        return "ok"
+
+    model.script = answer
+    config = f"""
+    [[source]]
+    name = "judged"
+    env.taskset.id = "{ws.taskset(JUDGED, "judged.py")}"
+    env.judge.model = "judge"
+    max_inflight = 1
+
+    [[source]]
+    name = "plain"
+    env.taskset.id = "{ws.taskset(playing("return await episode.chat().say('plain') == 'ok'", 40))}"
+    """
+    running = ws.start("@", ws.write("eval.toml", config), "-m", "scripted", *ADAPTIVE)
+    wait_until(lambda: len(ws.episodes()) == 40)
+    running.signal(2)
+    running.wait(130)
+    assert changes(ws, f"{model.url} (judge)") == [(2, "start")]
+    assert changes(ws, f"{model.url} (scripted)")[:2] == [(2, "start"), (4, "probe")]
+
+
 def test_timeouts_lower_the_cap_at_a_server_that_has_no_metrics(ws, model):
     model.script = lambda request: after(0.05 if model.in_flight <= 6 else 60, "ok")
     running = ws.start(ws.taskset(QUIZ), "--env.taskset.size", 5000, *ADAPTIVE, "--client.timeout", 0.5)

@@ -1,4 +1,4 @@
-"""What all calls to one endpoint share: its pace, its health, and the fields that it turned out to refuse."""
+"""What all calls to one model at one base URL share: its pace and its health."""
 
 from collections.abc import Callable
 
