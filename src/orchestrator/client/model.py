@@ -73,8 +73,8 @@ class ModelClient:
         # Some servers ignore the name that they do not know, so both are sent until one is objected to.
         self._optional = (_CAPS if self._cap else []) + (["stream_options"] if config.stream else [])
         self._proven = False
-        self._last_heard = time.monotonic()
-        self._sounding: asyncio.Task[bool] | None = None
+        self._last_heard = dict.fromkeys(hosts, time.monotonic())
+        self._soundings: dict[Host, asyncio.Task[bool]] = {}
         self._warned_of_cap = False
 
     async def complete(self, call: Call) -> Completion:
@@ -87,7 +87,7 @@ class ModelClient:
             optional = self._optional
             replica = call.replicas[endpoint.name] = self._replicas.choose(call.replicas.get(endpoint.name))
             try:
-                completion = await self._try(call, cap, self.hosts[replica])
+                completion = await self._try(call, cap, replica)
             except Fault as fault:
                 if self._drop_unwanted(fault, optional):
                     continue
@@ -111,16 +111,18 @@ class ModelClient:
                 await self.vouch()
                 call.sending = False
             self._replicas.succeeded(replica)
-            self._proven, self._last_heard = True, time.monotonic()
+            self._proven, self._last_heard[self.hosts[replica]] = True, time.monotonic()
             endpoint.succeeded()
             completion.lowered_cap = cap if lowerings else None
             self._check_cap(completion, cap)
             return completion
 
-    async def _try(self, call: Call, cap: int | None, host: Host) -> Completion:
+    async def _try(self, call: Call, cap: int | None, replica: int) -> Completion:
+        host = self.hosts[replica]
         now, started = asyncio.get_running_loop().time(), time.monotonic()  # uvloop's clock moves once a turn
         latest = now + call.seconds_left
         call.sending = True
+        self._replicas.calls[replica] += 1
         try:
             async with asyncio.timeout_at(min(latest, now + self.config.timeout)) as timeout:
                 silence = Silence(timeout, self.config.timeout, latest) if self.config.stream else None
@@ -131,6 +133,7 @@ class ModelClient:
             raise Fault("timeout", f"no reply within client.timeout ({self.config.timeout:g} s)") from None
         finally:
             call.sending = False
+            self._replicas.calls[replica] -= 1
         completion = read_completion(response.json(), self.config.prices) if response.status == 200 else None
         if completion is None:
             raise from_response(response.status, response.body, response.retry_after, proven=self._proven)
@@ -139,11 +142,13 @@ class ModelClient:
 
     async def _cut_off(self, call: Call, host: Host) -> Exception:
         """The policy answers for a slow reply, but not for a server that has stopped replying to anyone."""
-        if time.monotonic() - self._last_heard > _SILENT_SECONDS:
-            if self._sounding is None or self._sounding.done():
-                self._sounding = asyncio.create_task(self._sound(host))
-            if not await asyncio.shield(self._sounding):
-                return Fault("fatal", "it takes calls but answers none, so episodes would only run out of time")
+        if time.monotonic() - self._last_heard[host] > _SILENT_SECONDS:
+            if host not in self._soundings or self._soundings[host].done():
+                self._soundings[host] = asyncio.create_task(self._sound(host))
+            if not await asyncio.shield(self._soundings[host]):
+                others = max(self._last_heard.values()) > self._last_heard[host]  # then the call can go there
+                complaint = "it takes calls but answers none, so episodes would only run out of time"
+                return Fault("timeout" if others else "fatal", complaint)
         call.on_fault(Fault("deadline", f"{host.name}: the episode's time ran out during the call"))
         return OutOfTime()
 
@@ -157,7 +162,7 @@ class ModelClient:
         except (TimeoutError, Fault):
             alive = False
         if alive:
-            self._last_heard = time.monotonic()
+            self._last_heard[host] = time.monotonic()
         return alive
 
     def _body(self, call: Call, cap: int | None) -> bytes:

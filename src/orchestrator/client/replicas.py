@@ -10,6 +10,8 @@ _REST_FACTOR = 8  # a failed replica sits out for longer than a retry would wait
 
 class Replicas:
     def __init__(self, count: int) -> None:
+        self.calls = [0] * count
+        """Those that are at each replica now."""
         self._count = count
         self._turns = itertools.cycle(range(count))
         self._failures = [0] * count
@@ -20,9 +22,10 @@ class Replicas:
             return 0
         if previous is not None and self._is_up(previous):
             return previous
-        in_turn = itertools.islice(self._turns, self._count)
-        chosen = next(filter(self._is_up, in_turn), None)
-        return next(self._turns) if chosen is None else chosen
+        # Dealt out evenly, episodes would gather at the slowest replica, and the others would stand idle.
+        first = next(self._turns)
+        in_turn = ((first + offset) % self._count for offset in range(self._count))
+        return min(filter(self._is_up, in_turn), key=self.calls.__getitem__, default=first)
 
     def succeeded(self, index: int) -> None:
         self._failures[index], self._resting_until[index] = 0, 0.0
