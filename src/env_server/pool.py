@@ -171,7 +171,8 @@ class Pool:
         group.remove(worker)
         status, reading = worker.end(wait=0 if hung or refusal else 0.5)
         cause = "hung" if hung else "could not load the taskset" if refusal else describe_exit(status)
-        _say(f"Worker {worker.process.pid} {cause}" + (f", with {len(worker.jobs)} in hand" if worker.jobs else ""))
+        if refusal is None:  # a refusal is shown below, or by whoever is told of the failure
+            _say(f"Worker {worker.process.pid} {cause}" + (f", with {len(worker.jobs)} in hand" if worker.jobs else ""))
         notices: list[wire.ToClient]
         if not worker.ready:
             notices = [wire.Lost(job, cause, "other") for job in worker.jobs]

@@ -54,6 +54,7 @@ def test_one_server_serves_runs_in_turn_and_at_once_and_tidies_its_address_file(
     ("arguments", "complaint"),
     [
         (["dataset", "--env.taskset.path", "missing.jsonl"], "missing.jsonl"),
+        (["own.py", "--env.taskset.sise", 1], "did you mean 'size'?"),
         (["own.py", "--env.taskset.size", 0], "the taskset has no tasks"),
     ],
 )
