@@ -9,13 +9,15 @@ from pathlib import Path
 
 from evalstream.encoding import digest
 
-_LITTER = frozenset({".git", "__pycache__", ".DS_Store", ".pytest_cache"})
+_LITTER = frozenset({"__pycache__", ".DS_Store", ".pytest_cache"})
 
 
 def tree_digest(folder: Path) -> str:
     """Covers names and contents, and not times, owners or where the folder lies."""
     parts = []
     for path in _walk(folder):
+        if path.parts[-2:] == (".git", "index"):  # a mere `git status` rewrites it
+            continue
         if path.is_symlink():
             parts.append([path.relative_to(folder).as_posix(), "link", os.readlink(path)])
         elif path.is_file():
