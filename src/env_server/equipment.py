@@ -4,17 +4,20 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from env_server import harnesses, runtimes
 from env_server.plugins import check_options, find_plugin
-from evalstream.config.agent import RuntimeConfig
 from evalstream.errors import ConfigError, nearest
 from evalstream.harness import Harness
 from evalstream.loading import ID_KEY
 from evalstream.sandbox import Runtime, SandboxSpec
 from evalstream.taskset import Taskset
 from evalstream.wire.messages import SeatRules
+
+if TYPE_CHECKING:
+    from evalstream.config.agent import RuntimeConfig
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,15 @@ class Equipment:
     harness_id: str
     harness: type[Harness]
     harness_options: dict[str, Any]
-    config: RuntimeConfig
+    runtime_keys: dict[str, Any]
+    """Those of the seat's `runtime` table that the config sets."""
     runtime_options: dict[str, Any]
     runtime: type[Runtime] | None
     """None for `auto`."""
+
+    @cached_property
+    def config(self) -> "RuntimeConfig":
+        return _read_config(self.runtime_keys)
 
     def choose_runtime(self, spec: SandboxSpec) -> Runtime:
         """The runtime, not yet started, that serves a task's needs under this config. It may block."""
@@ -122,10 +130,12 @@ def _equip(taskset: Taskset, seat: str, rules: SeatRules, unconfined: bool) -> E
         raise ConfigError(f"{title} has no reference solutions for the oracle: it defines no solve()", f"{table}.id")
     harness_options = check_options(harness, given, f"the {name} harness", table, ["id"])
 
-    table, config = f"env.{seat}.runtime", RuntimeConfig.model_validate(rules.runtime)
+    if not rules.runtime:
+        return Equipment(seat, name, harness, harness_options, {}, {}, None)
+    table, config = f"env.{seat}.runtime", _read_config(rules.runtime)
     runtime = None if config.type == "auto" else _find_runtime(config.type, seat)
     extra, owner = config.model_extra or {}, f"the {config.type} runtime"
-    runtime_options = check_options(runtime or Runtime, extra, owner, table, RuntimeConfig.model_fields)
+    runtime_options = check_options(runtime or Runtime, extra, owner, table, type(config).model_fields)
     # With run_args, a client could mount the whole host.
     loose = "type" if runtime and not runtime.confined else "run_args" if runtime_options.get("run_args") else None
     if loose and not unconfined:
@@ -133,7 +143,13 @@ def _equip(taskset: Taskset, seat: str, rules: SeatRules, unconfined: bool) -> E
             "this would run code unconfined, which the env-server allows only if started with --allow_subprocess",
             f"{table}.{loose}",
         )
-    return Equipment(seat, name, harness, harness_options, config, runtime_options, runtime)
+    return Equipment(seat, name, harness, harness_options, rules.runtime, runtime_options, runtime)
+
+
+def _read_config(keys: dict[str, Any]) -> "RuntimeConfig":
+    from evalstream.config.agent import RuntimeConfig  # pydantic, which a worker without sandboxes never loads
+
+    return RuntimeConfig.model_validate(keys)
 
 
 def _find_runtime(name: str, seat: str) -> type[Runtime]:

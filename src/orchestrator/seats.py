@@ -145,7 +145,7 @@ def encode_rules(seats: Mapping[str, Seat]) -> bytes:
             name: SeatRules(
                 seat.role,
                 seat.config.harness.given(),
-                seat.config.runtime.model_dump(),
+                seat.config.runtime.model_dump(exclude_defaults=True),
                 seat.config.timeout.model_dump(exclude_none=True),
             )
             for name, seat in seats.items()
