@@ -13,12 +13,12 @@ from evalstream.errors import ConfigError
 from evalstream.folder import RunFolder
 from evalstream.lock import is_held
 from evalstream.plan import Plan
-from evalstream.records import Attempt, EpisodeKey, OfEpisode, Outcome, Phase, Start
+from evalstream.records import Attempt, End, EpisodeKey, OfEpisode, Outcome, Phase, Start
 from evalstream.stream import StreamReader, read_at
 from evalstream.tally import Tally
 from evalstream.transcript import Transcript, build_transcript
 
-Status = Literal["running", "interrupted", "complete"]
+Status = Literal["running", "interrupted", "incomplete", "complete"]
 
 _HEAD_BYTES = 64  # the first record's time stamp lies within these
 
@@ -72,8 +72,8 @@ class RunIndex:
             return "running"
         sheets, end = self.tally.sheets.values(), self.tally.end
         if self.tally.plan.online:
-            return "complete" if end is not None and end.reason is None else "interrupted"
-        return "interrupted" if any(sheet.owed for sheet in sheets) else "complete"
+            return "complete" if end is not None and end.reason is None else status_short_of_complete(end)
+        return status_short_of_complete(end) if any(sheet.owed for sheet in sheets) else "complete"
 
     def playing(self) -> dict[EpisodeKey, str]:
         """The episodes in flight at this moment, each with its phase."""
@@ -146,3 +146,9 @@ def no_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def status_short_of_complete(end: End | None) -> Status:
+    """Whether a run that owes episodes was cut short from outside, or ended by itself, as after errors."""
+    from_outside = end is None or (end.reason or "").startswith(("interrupted", "cancelled"))
+    return "interrupted" if from_outside else "incomplete"

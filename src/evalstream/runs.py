@@ -56,7 +56,7 @@ class Run:
 
     @property
     def status(self) -> Status:
-        """One of "running", "complete", and "interrupted" while anything is owed."""
+        """One of "running", "complete", "incomplete" (it ended by itself, owing episodes) and "interrupted"."""
         return self._index.status
 
     @property

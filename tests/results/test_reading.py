@@ -77,7 +77,7 @@ def run(tmp_path_factory):
 def test_open_run_gives_the_summary_and_whole_episodes(run):
     opened = open_run(run)
     assert opened.summary == json.loads((opened.path / "summary.json").read_text())
-    assert (opened.status, opened.sources, opened.config["model"]) == ("interrupted", ["own"], "scripted")
+    assert (opened.status, opened.sources, opened.config["model"]) == ("incomplete", ["own"], "scripted")
     assert [(e.task, e.status, e.reward) for e in opened.episodes()] == [
         ("tools", "scored", 1),
         ("nasty", "scored", 0),
@@ -103,7 +103,7 @@ def test_show_prints_the_summary_a_list_and_transcripts_with_text_kept_inert(run
         return capsys.readouterr()
 
     summary = shown()
-    assert "run: scripted, interrupted" in summary.out and "4/5" in summary.out and "--resume" in summary.err
+    assert "run: scripted, incomplete" in summary.out and "4/5" in summary.out and "--resume" in summary.err
     assert json.loads(shown("--json").out) == open_run(run).summary
     listed = shown("--failed", "--tag", "short=True").out
     assert [line.split()[0] for line in listed.splitlines()] == ["episode", "own/long/0", "own/fork/0"]

@@ -14,7 +14,7 @@ from evalstream.encoding import loads
 from evalstream.errors import ConfigError
 from evalstream.files import decode_text
 from evalstream.folder import RunFolder
-from evalstream.index import RunIndex
+from evalstream.index import status_short_of_complete
 from evalstream.lock import is_held
 from evalstream.plan import Plan
 from evalstream.records import End
@@ -30,11 +30,6 @@ _TAIL_BYTES = 1 << 14
 def policy_models(plan: Plan) -> list[dict[str, Any]]:
     seats = (seat for source in plan.sources.values() for seat in source.seats.values() if seat.role == "policy")
     return list({seat.model: {"name": seat.model, "demo": seat.demo} for seat in seats}.values())
-
-
-def status_of(index: RunIndex) -> str:
-    status = index.status
-    return _short_status(index.tally.end) if status == "interrupted" else status
 
 
 class Listing:
@@ -73,7 +68,7 @@ class Listing:
             all_scored = all(source.get("scored") == source["planned"] for source in sources)
             end = None if all_scored and not planned["online"] else _last_end(folder.traces)
             complete = end is not None and end.reason is None if planned["online"] else all_scored
-            row["status"] = "complete" if complete else _short_status(end)
+            row["status"] = "complete" if complete else status_short_of_complete(end)
         return row | planned | {"step": step, "sources": sources}
 
     def _read(self, path: Path, read: Callable[[Path], T]) -> T:
@@ -94,12 +89,6 @@ def _read_summary(path: Path) -> tuple[int | None, dict[str, Summary]]:
 
 def _figures(source: Summary) -> Summary:
     return {key: source[key] for key in ("scored", "errors", "reward")}
-
-
-def _short_status(end: End | None) -> str:
-    """Of a run that owes episodes: whether it was cut short from outside, or ended by itself, as after errors."""
-    from_outside = end is None or (end.reason or "").startswith(("interrupted", "cancelled"))
-    return "interrupted" if from_outside else "incomplete"
 
 
 def _last_end(stream: Path) -> End | None:

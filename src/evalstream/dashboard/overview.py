@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from evalstream.dashboard.histogram import Bar, histogram
-from evalstream.dashboard.listing import policy_models, status_of
+from evalstream.dashboard.listing import policy_models
 from evalstream.dashboard.watch import Watch, sheet_stamp
 from evalstream.index import RunIndex
 from evalstream.tally import Sheet
@@ -15,7 +15,7 @@ from evalstream.tally import Sheet
 def heading(watch: Watch) -> dict[str, Any]:
     index, tally = watch.index, watch.index.tally
     watch.series.refresh()
-    status = status_of(index)
+    status = index.status
     falls_short = status in ("interrupted", "incomplete")
     return {
         "id": watch.id,

@@ -69,7 +69,7 @@ def _show_summary(run: Run, flags: argparse.Namespace) -> None:
         print_results(summary)
     for change in summary["changes"]:
         print(inert(f"Mixed by --allow-changes: {change}"))
-    if run.status == "interrupted":
+    if run.status in ("interrupted", "incomplete"):
         if summary["stopped"]:
             say(f"Stopped: {summary['stopped']}")
         say(f"To resume:\n{command_line('sft' if tally.plan.online else 'eval', '--resume', str(run.path))}")
