@@ -28,8 +28,8 @@ def quick_retries(monkeypatch):
 
 def with_client(urls, work, sampling=None, **config):
     async def main():
-        async with http.open_session() as session:
-            hosts = [http.Host(session, url, {"Authorization": "Bearer sk-secret"}) for url in urls]
+        async with http.open_connector() as connector:
+            hosts = [http.Host(connector, url, {"Authorization": "Bearer sk-secret"}) for url in urls]
             settings = ClientConfig(**config), Sampling(**sampling or {})
             return await work(ModelClient("scripted", *settings, hosts, Endpoint("endpoint"), Redactor(["sk-secret"])))
 

@@ -56,11 +56,11 @@ async def listening(handle, context=None):
 def talk(request, monkeypatch):
     def run(server, work, base_url="http://127.0.0.1:{port}/v1", proxy=None, headers=None):
         async def main():
-            async with listening(server.handle) as port, http.open_session() as session:
+            async with listening(server.handle) as port, http.open_connector() as connector:
                 if proxy:
                     monkeypatch.setenv("http_proxy", proxy.format(port=port))
                     monkeypatch.setenv("no_proxy", "")
-                return await work(http.Host(session, base_url.format(port=port), headers or {}))
+                return await work(http.Host(connector, base_url.format(port=port), headers or {}))
 
         return request.param(main())
 

@@ -20,7 +20,7 @@ from orchestrator.client.secrets import basic_credentials, public_url
 _REDIRECTS = 3
 
 
-def open_session() -> aiohttp.TCPConnector:
+def open_connector() -> aiohttp.TCPConnector:
     # An idle connection is dropped before uvicorn's 5 s would drop it under a new request.
     return aiohttp.TCPConnector(limit=0, keepalive_timeout=4)
 
