@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,11 +10,15 @@ from typing import Any
 import msgspec
 
 from env_server.clock import DEFAULT_SECONDS, Clock
+from env_server.patience import SLACK_SECONDS, GaveUp, blame_for_wait
 from evalstream.encoding import canonical
 from evalstream.errors import EpisodeError, Limit, LimitReached, nearest
 from evalstream.limits import REQUEST_BYTES, too_large
 from evalstream.messages import Reply
 from evalstream.wire.messages import Answer, Ask, Denial, Keep, Kept, SeatRules, ToClient, Void
+
+UNWANTED = "unwanted"
+"""The message with which to cancel a call whose reply can no longer bear on the score."""
 
 _read_reply = msgspec.json.Decoder(Reply).decode
 
@@ -65,7 +70,9 @@ class Calls:
         self._numbers = itertools.count(1)
         self._traces = itertools.count()
         self._waiting: dict[int, asyncio.Future[Any]] = {}
-        self._seat_seconds: dict[str, float] = {}
+        self.abandoned: list[asyncio.Future[GaveUp | None]] = []
+        """For each call that the taskset gave up on, as with `asyncio.wait_for`: in time, whose doing that was."""
+        self.seat_seconds: dict[str, float] = {}
         self.limit: Limit | None = None
         """The first limit that the policy reached, whether or not the taskset caught it."""
         self.out_of_time = False
@@ -92,17 +99,21 @@ class Calls:
             self._dispatch, call, trace.seat, trace.number, trace.call, keep, prompt[keep:], changed_tools,
             self._seconds_left(trace.seat), trace.by_policy,
         )  # fmt: skip
-        paused_at, seconds = self._clock.pause(), 0.0
+        paused_at, seconds, asked_at = self._clock.pause(), 0.0, time.monotonic()
         try:
             answer: Answer | Denial = await self._exchange(call, ask)
             seconds = answer.seconds if isinstance(answer, Answer) else 0.0
+        except asyncio.CancelledError as cancelled:
+            if UNWANTED not in cancelled.args and not trace.by_policy:
+                self._see_through(call, trace.seat, asked_at)
+            raise
         finally:
             self._clock.resume(paused_at, seconds if self._is_on_the_clock(trace.seat, paused_at[0]) else 0.0)
         if isinstance(answer, Denial):
             recoverable = trace.by_policy and answer.stop == "context"
             raise LimitReached("context") if recoverable else self.reach(answer.stop)
         self.policy_has_acted |= self._rules[trace.seat].role == "policy"
-        self._seat_seconds[trace.seat] = self._seat_seconds.get(trace.seat, 0.0) + seconds
+        self.seat_seconds[trace.seat] = self.seat_seconds.get(trace.seat, 0.0) + seconds
         trace.call, trace.turn, trace.prompt, trace.tools = call, answer.turn, prompt, tools
         trace.reply = answer.reply
         reply = _read_reply(answer.reply)
@@ -133,22 +144,37 @@ class Calls:
             await self._exchange(call, Keep(self._dispatch, call, name, value))
 
     def deliver(self, message: Answer | Denial | Kept) -> None:
-        if (waiting := self._waiting.get(message.call)) and not waiting.done():
+        if (waiting := self._waiting.pop(message.call, None)) and not waiting.done():
             waiting.set_result(message)
 
     async def _exchange(self, call: int, message: ToClient) -> Any:
         waiting = self._waiting[call] = asyncio.get_running_loop().create_future()
         self._send(message)
-        try:
-            return await waiting
-        finally:
-            del self._waiting[call]
+        return await waiting
+
+    def _see_through(self, call: int, seat: str, asked_at: float) -> None:
+        waited = time.monotonic() - asked_at
+        if waited <= SLACK_SECONDS or call not in self._waiting:  # the answer came just as the wait ended
+            return
+        loop = asyncio.get_running_loop()
+        self.abandoned.append(blame := loop.create_future())
+
+        def judge(arrived: asyncio.Future[Any]) -> None:
+            answer, error = arrived.result(), None
+            if isinstance(answer, Answer):
+                delay = time.monotonic() - asked_at - answer.seconds
+                error = blame_for_wait(seat, self._rules[seat].role, waited, answer.seconds, delay)
+            if not blame.done():
+                blame.set_result(error)
+
+        self._waiting[call] = loop.create_future()
+        self._waiting[call].add_done_callback(judge)
 
     def _seconds_left(self, seat: str) -> float:
         rules = self._rules[seat]
         if rules.role == "policy":
             return 0.0 if self.out_of_time else self._clock.left()
-        own = rules.timeouts.get("rollout", DEFAULT_SECONDS["rollout"]) - self._seat_seconds.get(seat, 0.0)
+        own = rules.timeouts.get("rollout", DEFAULT_SECONDS["rollout"]) - self.seat_seconds.get(seat, 0.0)
         return min(own, self._clock.left()) if self._is_on_the_clock(seat, self._clock.phase) else own
 
     def _is_on_the_clock(self, seat: str, phase: str) -> bool:

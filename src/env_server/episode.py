@@ -7,26 +7,29 @@ import functools
 import random
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from env_server.beacon import PHASES
 from env_server.calls import Calls, TooLarge, Trace, encode_prompt
 from env_server.chat import HarnessedChat, LiveChat
 from env_server.equipment import Equipment, sandbox_needs
 from env_server.steps import Account
-from env_server.tools import invoke, signature_of
+from env_server.tools import invoke, load_pydantic, signature_of
 from evalstream.encoding import digest, dumps, loads, plain
 from evalstream.endpoint import Endpoint
 from evalstream.episode import Chat, Episode, Link, PhaseName, PhaseScope, Tool
+from evalstream.errors import EpisodeError
 from evalstream.harness import Harness
 from evalstream.limits import TOOL_OUTPUT_BYTES, too_large
 from evalstream.messages import Message, Reply
-from evalstream.sandbox import Sandbox, SandboxError
+from evalstream.sandbox import Sandbox
 from evalstream.taskset import Taskset
 from evalstream.wire.messages import Dispatch, Entered, SeatRules, ToClient
 
 if TYPE_CHECKING:
     from env_server.sandbox.lease import Lease
+
+Failure = TypeVar("Failure", bound=EpisodeError)
 
 _LOOSE_TRACES = 32  # how far back `complete` looks for the call that a new one continues
 
@@ -39,7 +42,7 @@ class LiveEpisode(Episode):
         account: Account,
         send: Callable[[ToClient], None],
         taskset: Taskset,
-        on_failure: Callable[[SandboxError], None],
+        on_failure: Callable[[EpisodeError], None],
     ) -> None:
         self.taskset = taskset
         self.task: Any = None
@@ -66,6 +69,8 @@ class LiveEpisode(Episode):
 
     def chat(self, seat: str = "agent", system: str | None = None, tools: Sequence[Tool] = ()) -> Chat:
         trace, own = self.calls.new_trace(seat), self.equipment[seat]
+        if tools or own.harness is not Harness:
+            self._prepare_for_tools()
         if own.harness is Harness:
             return LiveChat(self, trace, system, tools)
         return HarnessedChat(self, own.harness(self, seat, **own.harness_options), trace, system, tools)
@@ -80,7 +85,7 @@ class LiveEpisode(Episode):
             self.teardown.push_async_callback(self.lease.close)
         return await self.lease.get(seat)
 
-    def fail(self, error: SandboxError) -> SandboxError:
+    def fail(self, error: Failure) -> Failure:
         """Settle the episode as this error, so that no `except` can turn it into a score."""
         self._on_failure(error)
         return error
@@ -97,6 +102,8 @@ class LiveEpisode(Episode):
         tools: Sequence[Tool | Mapping[str, Any]] = (),
     ) -> Reply:
         prompt = encode_prompt(messages)
+        if not all(isinstance(tool, Mapping) for tool in tools):
+            self._prepare_for_tools()
         schemas = dumps([tool if isinstance(tool, Mapping) else signature_of(tool).schema for tool in tools])
         candidates = ((trace.shared(prompt), trace) for trace in reversed(self._loose) if trace.seat == seat)
         shared, closest = max(candidates, key=lambda pair: pair[0], default=(0, None))
@@ -110,6 +117,11 @@ class LiveEpisode(Episode):
         reply = await self.calls.ask_encoded(trace, prompt, schemas)
         self._loose = [*self._loose[-_LOOSE_TRACES:], trace]
         return reply
+
+    @property
+    def last_completed(self) -> int | None:
+        """The number of the call that `complete` has just returned from."""
+        return self._loose[-1].call
 
     def endpoint(self, seat: str = "agent") -> contextlib.AbstractAsyncContextManager[Endpoint]:
         from env_server.endpoint.seat import open_endpoint
@@ -158,6 +170,10 @@ class LiveEpisode(Episode):
             return False
         self.calls.reach("timeout")
         return True
+
+    def _prepare_for_tools(self) -> None:
+        with self.account.clock.paused():
+            load_pydantic()
 
     def _out_of_time(self) -> None:
         for scope in self._interruptible:

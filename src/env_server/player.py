@@ -100,7 +100,10 @@ class Player:
                 Link(copy.deepcopy(await self._find(link.task, link.digest)), as_score(link.verdict))
                 for link in dispatch.earlier
             ]
-            done = Done(dispatch.id, check_score(await self._run(task), episode.rules))
+            result = await self._run(task)
+            if episode.calls.abandoned and self._done is None and episode.calls.limit is None:
+                await self._check_abandoned()
+            done = Done(dispatch.id, check_score(result, episode.rules))
         except BaseException as error:
             done = raised(dispatch.id, error)
         self._playing = False
@@ -126,6 +129,13 @@ class Player:
                 raise
         except SandboxWrecked as wreck:
             return Score(0.0, info={"wrecked": str(wreck)})
+
+    async def _check_abandoned(self) -> None:
+        """A deadline of the taskset's own must not turn our back-off into the policy's zero."""
+        with self._account.clock.paused():
+            for blame in self.episode.calls.abandoned:
+                if error := await blame:
+                    raise error
 
     async def _find(self, key: str, digest: str) -> Any:
         if self._catalogue.has(key, digest):

@@ -55,6 +55,11 @@ class Account:
         deadline = self.closes_at or time.monotonic() + max(0.0, self.clock.left())
         self._steps.beacon.enter(self._dispatch, self.clock.phase, self._entered, deadline)
 
+    def blocking_for(self) -> float:
+        """Seconds for which the present step has held the loop; 0 between steps. Any thread may ask."""
+        entered = self._entered
+        return entered and time.monotonic() - entered
+
     def step(self, advance: Callable[..., Any], *args: Any) -> Any:
         self._entered = time.monotonic()
         self.announce()

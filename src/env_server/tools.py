@@ -5,9 +5,7 @@ import inspect
 import typing
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
-
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from typing import TYPE_CHECKING, Any
 
 from evalstream.encoding import dumps, plain, scrub
 from evalstream.episode import Tool
@@ -15,6 +13,9 @@ from evalstream.errors import EpisodeError, LimitReached, nearest
 from evalstream.limits import TOOL_OUTPUT_BYTES, too_large
 from evalstream.messages import ToolCall, parse_arguments
 from evalstream.sandbox import SandboxWrecked
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
 
@@ -27,11 +28,17 @@ class ToolFailed(Exception):
 class Signature:
     name: str
     schema: dict[str, Any]
-    arguments: type[BaseModel]
+    arguments: "type[BaseModel]"
 
 
 # Tools are often closures, made anew for each episode, and building a schema takes a millisecond.
 _signatures: dict[tuple[Any, ...], Signature] = {}
+
+
+@functools.cache
+def load_pydantic() -> None:
+    """Its first model takes a tenth of a second, which a worker without tools is spared."""
+    _build("first", load_pydantic.__wrapped__, [])
 
 
 def signature_of(tool: Tool) -> Signature:
@@ -48,6 +55,8 @@ def signature_of(tool: Tool) -> Signature:
 
 
 def _build(name: str, function: Any, parameters: list[inspect.Parameter]) -> Signature:
+    from pydantic import ConfigDict, Field, create_model
+
     hints = typing.get_type_hints(function if inspect.isroutine(function) else function.__call__, include_extras=True)
     # Aliases, since a parameter may be called `json` or `copy`, which a pydantic field may not.
     fields: dict[str, Any] = {
@@ -73,6 +82,8 @@ async def invoke(function: Callable[..., Any], in_thread: InThread, /, *args: An
 
 async def run_tool(tools: Mapping[str, Tool], call: ToolCall, in_thread: InThread) -> tuple[bool, str]:
     """Whether the call succeeded, and what the model is told."""
+    from pydantic import ValidationError
+
     if call.name not in tools:
         return False, f"Error: there is no tool called {call.name!r}; {nearest(call.name, tools)}"
     if (given := parse_arguments(call)) is None:

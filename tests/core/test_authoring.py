@@ -288,3 +288,35 @@ def test_replicas_of_different_weights_are_not_averaged(ws, models):
     both = json.dumps([ws.model.url, other.url])
     assert "different weights" in ws.eval(ws.taskset(DIALOGUE), "--client.base_url", both, status=1).err
     assert not ws.model.requests
+
+
+def test_a_deadline_of_the_tasksets_own_scores_only_the_models_slowness(ws):
+    body = """
+        try:
+            return await asyncio.wait_for(episode.chat().say(str(task["i"])), 3) == "ok"
+        except TimeoutError:
+            pathlib.Path(str(task["i"])).touch()
+            return 0
+    """
+
+    async def script(request):
+        gave_up = ws.path / request.first
+        if request.first == "0":
+            return "ok" if gave_up.exists() else failure(503, "busy")
+        while not gave_up.exists():
+            await after(0.05, None)
+        return await after(3, "ok")
+
+    ws.model.script = script
+    ws.eval(ws.taskset(playing(body, size=2)), status=1)
+    throttled, slow = (by_task(ws)[task] for task in ("t0", "t1"))
+    assert (throttled["reward"], throttled["error"]["type"], slow["reward"]) == (None, "GaveUp", 0)
+    calls = len(ws.model.requests)
+    ws.eval("own.py", "--resume")
+    assert (by_task(ws)["t0"]["reward"], len(ws.model.requests)) == (1, calls)
+
+
+def test_a_worker_without_tools_or_sandboxes_does_not_load_pydantic(ws):
+    body = "import sys\nawait episode.chat().say('hi')\nreturn 'pydantic' not in sys.modules"
+    ws.eval(ws.taskset(playing(body, header="path: pathlib.Path | None = None")), "--env.taskset.path", "rows")
+    assert ws.source()["reward"]["mean"] == 1

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from env_server.calls import TooLarge, Trace
+from env_server.calls import UNWANTED, TooLarge, Trace
 from env_server.endpoint import listener
 from env_server.endpoint.deadlock import EndpointBlocked
 from env_server.endpoint.history import History
 from env_server.endpoint.protocol import UnsupportedRequest, event, read_request, write_error, write_reply
+from env_server.patience import SLACK_SECONDS, GaveUp, blame_for_wait
 from evalstream.encoding import dumps
-from evalstream.errors import EpisodeError
 from evalstream.limits import REQUEST_BYTES, too_large
 
 if TYPE_CHECKING:
@@ -24,14 +24,9 @@ if TYPE_CHECKING:
 
 _PULSE_SECONDS = 2.0  # below any read timeout in real use, so that our queueing and back-off trip none
 _CLOSING_SECONDS = 1.0  # how long a refusal waits for the block to end, which also slows a client that loops
-_SLACK_SECONDS = 1.0  # a shorter wait is a busy machine, or a client that raced two calls and dropped the loser
 _INSTEAD_OF_CHAT = ("/responses", "/completions", "/messages")
 
 _reported: set[str] = set()
-
-
-class GaveUp(EpisodeError):
-    """A client stopped waiting for a reply, and not because the policy was slow."""
 
 
 @dataclass(eq=False)
@@ -60,7 +55,7 @@ class Line:
         self._block = block
         self._alike: dict[bytes, list[_Call]] = {}
         self._calls: list[_Call] = []
-        self._seat_seconds = episode.calls._seat_seconds.get(seat, 0.0)
+        self._seat_seconds = episode.calls.seat_seconds.get(seat, 0.0)
         self._answered: list[Trace] = []
         self._unserved: str | None = None
         self._closed = asyncio.Event()
@@ -77,30 +72,22 @@ class Line:
 
     async def find_lost_reply(self) -> GaveUp | None:
         """Such a call is seen through: that tells whose fault it was, and a replay then answers it at once."""
-        lost = [(call, waited) for call in self._calls if (waited := call.waited or 0) > _SLACK_SECONDS]
+        lost = [(call, waited) for call in self._calls if (waited := call.waited or 0) > SLACK_SECONDS]
         if not lost:
             return None
         await asyncio.wait([call.task for call, _ in lost])
+        role = self._episode.rules[self._seat].role
         for call, waited in lost:
-            if self._episode.rules[self._seat].role != "policy":
-                cause = "a slow judge or opponent is not held against the policy"
-            elif call.seconds < waited and call.delay > _SLACK_SECONDS:
-                cause = f"the model needed {call.seconds:.1f} s, and the rest was queueing and retries"
-            else:
-                continue
-            return GaveUp(
-                f"the client of seat {self._seat} stopped waiting for a reply after {waited:.1f} s; {cause}. "
-                "A retry or a resume replays the reply at once."
-            )
+            if error := blame_for_wait(self._seat, role, waited, call.seconds, call.delay):
+                return error
         return None
 
     def cancel_calls(self) -> None:
         for call in self._calls:
-            call.task.cancel()
+            call.task.cancel(UNWANTED)
 
     def blocking_for(self) -> float:
-        entered = self._episode.account._entered
-        return entered and time.monotonic() - entered
+        return self._episode.account.blocking_for()
 
     def note_deadlock(self) -> None:
         self.ending = self.ending or EndpointBlocked()
@@ -181,8 +168,8 @@ class Line:
             _report(request.ignored, self._seat)
             messages = self._history.steady(request.messages)
             reply = await self._episode.complete(messages, seat=self._seat, tools=request.tools)
-            self._answered.append(Trace(0, self._seat, self._episode._loose[-1].call))
-            before, self._seat_seconds = self._seat_seconds, self._episode.calls._seat_seconds[self._seat]
+            self._answered.append(Trace(0, self._seat, self._episode.last_completed))
+            before, self._seat_seconds = self._seat_seconds, self._episode.calls.seat_seconds[self._seat]
             call.seconds = self._seat_seconds - before
             call.delay = time.monotonic() - call.began - call.seconds
             self._history.note(reply)

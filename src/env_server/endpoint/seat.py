@@ -6,11 +6,12 @@ import secrets
 import weakref
 from collections import Counter
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 
 from env_server.endpoint import listener
 from env_server.endpoint.history import History
-from env_server.endpoint.line import GaveUp, Line
+from env_server.endpoint.line import Line
+from env_server.patience import GaveUp
 from evalstream.endpoint import Endpoint
 from evalstream.errors import EpisodeError, LimitReached
 
@@ -54,7 +55,7 @@ async def open_endpoint(episode: "LiveEpisode", seat: str) -> AsyncIterator[Endp
     if role == "judge" and raised and not isinstance(raised, LimitReached) and not isinstance(line.ending, GaveUp):
         line.reject_replies()
     if isinstance(line.ending, EpisodeError):
-        episode.fail(cast(Any, line.ending))
+        episode.fail(line.ending)
     if line.ending is not None:
         raise line.ending from None
     if raised is not None:
