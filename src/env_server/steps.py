@@ -30,15 +30,28 @@ class Steps:
         asyncio.get_running_loop().set_task_factory(_make_task)
 
 
+class _OwnTime:
+    """Time as one episode knows it, which stands still while another holds the loop."""
+
+    __slots__ = ("_steps", "held")
+
+    def __init__(self, steps: Steps) -> None:
+        self._steps = steps
+        self.held = 0.0
+
+    def now(self) -> float:
+        return time.monotonic() - (self._steps.held - self.held)
+
+
 class Account:
     """One for each episode: its clock, and the tasks and threads that work for it."""
 
     def __init__(self, steps: Steps, dispatch: int, timeouts: Mapping[str, float]) -> None:
         self._steps = steps
         self._dispatch = dispatch
-        self._own = 0.0
+        self._time = _OwnTime(steps)  # an object apart, as a cycle with the clock would wait for the collector
         self._entered = 0.0
-        self.clock = Clock(self._now, timeouts)
+        self.clock = Clock(self._time.now, timeouts)
         self.tasks: set[asyncio.Task[Any]] = set()
         self.closes_at: float | None = None
         """Once the episode is being torn down, the deadline for that."""
@@ -68,7 +81,7 @@ class Account:
         finally:
             self._steps.beacon.leave()
             seconds = time.monotonic() - self._entered
-            self._own += seconds
+            self._time.held += seconds
             self._steps.held += seconds
             self._entered = 0.0
             if seconds > _LONG_STEP_SECONDS:
@@ -99,9 +112,6 @@ class Account:
         if error is not None:
             raise error
         return result
-
-    def _now(self) -> float:
-        return time.monotonic() - (self._steps.held - self._own)
 
 
 _account: contextvars.ContextVar[Account | None] = contextvars.ContextVar("account", default=None)

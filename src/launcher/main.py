@@ -52,7 +52,11 @@ def _run(name: str, argv: list[str]) -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        status: int = importlib.import_module(f"launcher.commands.{name.replace('-', '_')}").main(argv)
+        gc.disable()  # imports leave little garbage, and what they build lasts until the exit
+        command = importlib.import_module(f"launcher.commands.{name.replace('-', '_')}")
+        gc.freeze()
+        gc.enable()
+        status: int = command.main(argv)
         sys.stdout.flush()
     except ConfigError as error:
         say(f"error: {error.key + ': ' if error.key else ''}{error}")

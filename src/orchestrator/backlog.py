@@ -25,7 +25,10 @@ class Backlog:
         self._sheet = sheet
         self._outcome_at = outcome_at
         self._next_links: deque[Job] = deque()
-        self._jobs = self._owed() if warmup is None else self._warmups(warmup)
+        if warmup is not None:
+            self._jobs = self._warmups(warmup)
+        else:
+            self._jobs = self._owed() if sheet.touched else self._all()
 
     def pop(self) -> Job | None:
         return self._next_links.popleft() if self._next_links else next(self._jobs, None)
@@ -34,6 +37,10 @@ class Backlog:
         """Queue the chain's next link. After an error, the later links stay owed and unstarted."""
         if len(job.links) > 1 and job.rollout >= 0 and self._scored(job.task, job.rollout):
             self._next_links.extend(filter(None, [self._first_owed(job)]))
+
+    def _all(self) -> Iterator[Job]:
+        rollouts = range(self._sheet.plan.group_size)
+        return (Job(links, rollout, []) for links in self._sheet.plan.examples() for rollout in rollouts)
 
     def _owed(self) -> Iterator[Job]:
         # Earlier errors go last, so that a few hopeless tasks cannot use up an attempt before the rest is tried.
