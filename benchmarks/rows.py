@@ -27,8 +27,11 @@ class Figure:
 
 def throughput(bench: Bench) -> Iterator[Figure]:
     work = Work(bench.size(10_000))
-    ours = bench.median(bench.ours, work).cost.seconds
-    theirs = bench.run(bench.lm_eval, work).cost.seconds
+    # In turns, so that a machine whose speed drifts treats both alike.
+    rounds = [
+        [bench.run(tool, work).cost.seconds for tool in (bench.ours, bench.lm_eval)] for _ in range(bench.repeats)
+    ]
+    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
     yield Figure("Speed against lm-eval", theirs / ours, "at least", 6, "×", f"{ours:.2f} s against {theirs:.2f} s")
     # All 10,000 would take Inspect five minutes. So that fewer do not count against it, its start-up is left out.
     trial = bench.run(bench.inspect, Work(bench.size(1_000)))

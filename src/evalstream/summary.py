@@ -64,8 +64,18 @@ def summarize_source(sheet: Sheet) -> Summary:
 
 def _scores(sheet: Sheet, tasks: Sequence[PlannedTask]) -> Summary:
     size = sheet.plan.group_size
-    rows = [[cell for cell in sheet.cells[task.key] if cell and cell.reward is not None] for task in tasks]
-    scored = [cell for row in rows for cell in row]
+    scored: list[Cell] = []
+    groups: dict[tuple[int, int], int] = defaultdict(int)  # how many tasks have so many rollouts, and so many passes
+    errors = 0
+    for task in tasks:
+        before, passes = len(scored), 0
+        for cell in sheet.cells[task.key]:
+            if cell and cell.reward is not None:
+                scored.append(cell)
+                passes += cell.passed
+            elif cell:
+                errors += 1
+        groups[len(scored) - before, passes] += 1
     planned = len(tasks) * size
     reward = _estimate(sheet, tasks, lambda cell: cell.reward, sheet.plan.reward_range)
     if len(scored) < planned:
@@ -73,13 +83,12 @@ def _scores(sheet: Sheet, tasks: Sequence[PlannedTask]) -> Summary:
         possible = [*sheet.plan.reward_range, *rewards]
         extremes = min(possible), max(possible)
         reward["bounds"] = [(sum(rewards) + (planned - len(scored)) * end) / planned for end in extremes]
-    groups = Counter((len(row), sum(cell.passed for cell in row)) for row in rows)
     ks = [k for k in range(1, size + 1) if k <= 16 or k == size or k.bit_count() == 1]
     return {
         "tasks": len(tasks),
         "planned": planned,
         "scored": len(scored),
-        "errors": sum(1 for task in tasks for cell in sheet.cells[task.key] if cell and cell.reward is None),
+        "errors": errors,
         "owed": planned - len(scored),
         "truncated": sum(cell.stop != "done" for cell in scored),
         "unparsed": sum(cell.unparsed for cell in scored),
@@ -107,7 +116,7 @@ def _estimate(
     return {"mean": found.mean, "stderr": found.stderr, "ci95": found.ci95 and list(found.ci95)}
 
 
-def _passes(groups: Counter[tuple[int, int]], k: int, chance: Callable[[int, int, int], float]) -> float | None:
+def _passes(groups: dict[tuple[int, int], int], k: int, chance: Callable[[int, int, int], float]) -> float | None:
     enough = {group: tasks for group, tasks in groups.items() if group[0] >= k}
     if not enough:
         return None
