@@ -39,6 +39,7 @@ TEXTS = {
     "blank-rows.csv": CSV.replace("007\n", "007,,\n\n,\n") + ",\n",
     "header-case.csv": CSV.replace("question,answer", " Question ,ANSWER"),
     "repeated-header.csv": CSV.replace("007\n", "007\nquestion,answer\n"),
+    "total.csv": CSV + "Total,7\n",
 }
 
 
@@ -46,6 +47,11 @@ def read(tmp_path, name, data, **options):
     (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
     rows = read_file(tmp_path / name, ["question", "answer"], **options)
     return [(row.text("question"), row.text("answer")) for row in rows]
+
+
+def test_a_row_called_total_is_kept_unless_it_is_last_and_adds_up(tmp_path):
+    assert read(tmp_path, "a.csv", CSV + "Total,5\n") == [*ROWS, ("Total", "5")]
+    assert read(tmp_path, "a.csv", CSV + "Total,7\nSum,whole\n") == [*ROWS, ("Total", "7"), ("Sum", "whole")]
 
 
 @pytest.mark.parametrize("name", TEXTS)

@@ -2,8 +2,9 @@
 
 import csv
 import itertools
+import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from evalstream.limits import ROW_BYTES
 
 _DELIMITERS = ",\t;|"
 _HEADER_LINES = 100  # how much may stand above the header
+_TOTALS = ("total", "totals", "grand total", "sum")
 _PADDING = " \t\u00a0\x1a"
 
 
@@ -32,7 +34,8 @@ def read_table(file: TextFile, columns: Sequence[str]) -> Iterator[Row]:
     for name, count in Counter(names).items():
         if count > 1 and folded(name) in wanted:
             raise ConfigError(f"{file.where(header.line)}: {count} columns are called {name!r}; rename all but one")
-    for number, cells in _records(file, header, quoted=not _is_unquoted(file, header)):
+    quoted = not _is_unquoted(file, header)
+    for number, cells in _without_total(lambda: _records(file, header, quoted)):
         where = file.where(number)
         check_size(where, cells)
         if len(cells[0]) < 100 and folded(cells[0]) == title[0] and _trimmed(list(map(folded, cells))) == title:
@@ -108,6 +111,29 @@ def _records(file: TextFile, header: _Header, quoted: bool) -> Iterator[tuple[in
             return
         if cells := _trimmed(cells):
             yield number, cells
+
+
+def _without_total(read: Callable[[], Iterator[tuple[int, list[str]]]]) -> Iterator[tuple[int, list[str]]]:
+    """A spreadsheet's last row may add up the others. A label alone does not show that, as it could be a question."""
+    held = None
+    for record in read():
+        if held:
+            yield held
+        held = record if record[1][0][:20].casefold().rstrip(":") in _TOTALS else None
+        if held is None:
+            yield record
+    if held:
+        above = [cells for number, cells in read() if number < held[0]]
+        if not any(_adds_up(above, column, cell) for column, cell in enumerate(held[1])):
+            yield held
+
+
+def _adds_up(rows: list[list[str]], column: int, total: str) -> bool:
+    try:
+        figures = [float(cell.replace(",", ".")) for cell in (total, *(cells[column] for cells in rows))]
+    except (ValueError, IndexError):
+        return False
+    return len(rows) > 1 and figures[0] != 0 and math.isclose(figures[0], sum(figures[1:]))
 
 
 def _trimmed(cells: list[str]) -> list[str]:
