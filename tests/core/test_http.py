@@ -108,12 +108,12 @@ def test_a_broken_reply_is_a_network_fault(talk, answer):
 
 def test_a_request_names_its_host_query_and_length_once(talk):
     server, body = Server(lambda head, body: sized(body)), "é".encode() * 3_000_000
-    headers = {"x-team": "évals", "content-length": "1"}
+    headers = {"x-team": "é\tand\xa0e", "content-length": "1"}
     response = talk(server, post(body), "http://ann:p%40ss@127.0.0.1:{port}/my%20v1/?api-version=1", headers=headers)
     line, *fields = server.heads[0].splitlines()
     assert response.body == body
     assert line == "POST /my%20v1/chat/completions?api-version=1 HTTP/1.1"
-    assert {"X-Team: évals", "Authorization: Basic " + base64.b64encode(b"ann:p@ss").decode()} < set(fields)
+    assert {"X-Team: é\tand\xa0e", "Authorization: Basic " + base64.b64encode(b"ann:p@ss").decode()} < set(fields)
     assert [field for field in fields if field.startswith("Content-Length")] == ["Content-Length: 6000000"]
     assert sum(field.startswith("Host: 127.0.0.1:") for field in fields) == 1
 
@@ -156,6 +156,65 @@ def test_the_late_reply_to_an_abandoned_call_never_reaches_the_next(talk):
         return await post(b"next")(host)
 
     assert talk(Server(echo), work).body == b"next"
+
+
+def test_a_reply_that_nobody_asked_for_never_reaches_the_next_call(talk):
+    class Repeating(Server):
+        async def handle(self, reader, writer):
+            self.writer = writer
+            await super().handle(reader, writer)
+
+    server = Repeating(lambda head, body: sized(body))
+
+    async def work(host):
+        await post(b"first")(host)
+        server.writer.write(sized(b"first"))
+        await asyncio.sleep(0.1)
+        return await post(b"next")(host)
+
+    assert talk(server, work).body == b"next"
+
+
+@pytest.mark.parametrize("refused", [True, False], ids=["refused", "abandoned"])
+def test_the_rest_of_a_request_is_not_sent_once_its_call_has_ended(talk, refused):
+    body, asked, ended, received = bytes(32 << 20), asyncio.Event(), asyncio.Event(), asyncio.Queue()
+
+    class Deaf:
+        async def handle(self, reader, writer):
+            size = len(await reader.readuntil(b"\r\n\r\n"))
+            writer.write(sized(b"", status=b"HTTP/1.1 413 Too Large\r\n") if refused else b"")
+            asked.set()
+            await ended.wait()
+            with contextlib.closing(writer), contextlib.suppress(OSError):
+                while size < len(body) and (piece := await reader.read(1 << 20)):
+                    size += len(piece)
+            received.put_nowait(size)
+
+    async def work(host):
+        call = asyncio.create_task(post(body)(host))
+        await asked.wait()
+        if not refused:
+            call.cancel()
+        await asyncio.wait([call])
+        assert not refused or call.result().status == 413
+        ended.set()
+        return await received.get()
+
+    assert talk(Deaf(), work) < len(body)
+
+
+def test_a_reply_whose_chunks_break_off_is_a_network_fault(talk):
+    class Gateway:
+        async def handle(self, reader, writer):
+            with contextlib.closing(writer):
+                await reader.readuntil(b"{}")
+                writer.write(OK + b"Transfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n")
+                await asyncio.sleep(0.1)
+                writer.write(b"HTTP/1.1 502 Bad Gateway\r\n\r\n")
+
+    with pytest.raises(Fault) as caught:
+        talk(Gateway(), lambda host: asyncio.wait_for(post()(host), 10))
+    assert caught.value.cause == "network"
 
 
 def test_a_proxy_is_given_the_whole_url_and_its_own_password_on_every_call(talk):

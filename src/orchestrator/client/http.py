@@ -1,6 +1,7 @@
 """Single HTTP exchanges with one base URL, whose credentials go nowhere else."""
 
 import asyncio
+import functools
 import ipaddress
 import urllib.request
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ from evalstream.encoding import dumps, loads
 from evalstream.limits import REPLY_BYTES, too_large
 from orchestrator.client.faults import Fault
 from orchestrator.client.replies import EventStream
-from orchestrator.client.route import Route
+from orchestrator.client.route import Handler, Route, release
 from orchestrator.client.secrets import basic_credentials, public_url
 
 _REDIRECTS = 3
@@ -22,7 +23,9 @@ _REDIRECTS = 3
 
 def open_connector() -> aiohttp.TCPConnector:
     # An idle connection is dropped before uvicorn's 5 s would drop it under a new request.
-    return aiohttp.TCPConnector(limit=0, keepalive_timeout=4)
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=4)
+    connector._factory = functools.partial(Handler, loop=asyncio.get_running_loop())  # type: ignore[assignment]
+    return connector
 
 
 class Response:
@@ -65,7 +68,7 @@ class Host:
                     if not (300 <= head.code < 400 and "Location" in head.headers):
                         return await _read(head, content, silence)
                 finally:
-                    connection.release()  # which closes it, unless the whole body has come
+                    release(connection)
                 url = route.url.join(URL(head.headers["Location"])).with_user(None)
                 if url.origin() != self._base.origin():
                     break
