@@ -10,12 +10,12 @@ from collections.abc import Callable
 from socket import gethostbyname
 
 import msgspec
-import uvloop
 import zmq
 from zmq.utils import z85
 
 from env_server.pool import Pool
 from evalstream.errors import ConfigError
+from evalstream.loop import run_loop
 from evalstream.wire import messages as wire
 from evalstream.wire.keys import key_pair
 from evalstream.wire.outbox import Outbox
@@ -144,4 +144,4 @@ def run_server(spec: wire.ServerSpec, on_bound: Callable[[Server, asyncio.Event]
         on_bound(server, stop)
         await server.serve(stop)
 
-    uvloop.run(main())
+    run_loop(main())

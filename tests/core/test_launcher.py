@@ -125,6 +125,17 @@ def test_warmup_episodes_run_first_and_stay_out_of_the_results(ws):
     assert ws.summary()["usage"]["calls"] == 6
 
 
+@pytest.mark.parametrize("closed", [0, 1, 2])
+def test_a_closed_standard_stream_does_not_disturb_a_command(ws, closed):
+    started = {"preexec_fn": lambda: os.close(closed)}
+    ws.eval("arithmetic", "-n", 1, **started)
+    ws.command("rescore", "run", **started)
+    server = ws.spawn("env-server", "arithmetic", "--address_file", "address", **started)
+    wait_until((ws.path / "address").exists)
+    server.process.terminate()
+    server.wait(0)
+
+
 def test_a_terminal_gets_a_live_table_and_then_the_results(ws):
     ws.model.script = lambda request: after(0.4, "ok")
     ours, theirs = pty.openpty()

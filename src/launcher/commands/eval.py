@@ -4,8 +4,7 @@ import asyncio
 import json
 from pathlib import Path
 
-import uvloop
-
+from evalstream.loop import run_loop
 from launcher.attempt import Attempt, open_attempt
 from launcher.config import eval_flags
 from launcher.config.launch import Launch
@@ -26,7 +25,7 @@ def main(argv: list[str]) -> int:
     as_json = bool(arguments.take("json"))
     launch = eval_flags.load(arguments, ["eval", *argv])
     show_warnings()
-    return uvloop.run(_run(launch, as_json))
+    return run_loop(_run(launch, as_json))
 
 
 async def _run(launch: Launch, as_json: bool) -> int:

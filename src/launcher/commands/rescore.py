@@ -7,10 +7,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-import uvloop
-
 from evalstream.errors import ConfigError
 from evalstream.index import RunIndex
+from evalstream.loop import run_loop
 from evalstream.runs import index_of
 from launcher.attempt import Attempt, open_attempt
 from launcher.claim import named_folder
@@ -61,7 +60,7 @@ def main(argv: list[str]) -> int:
     old = index_of(read_run(arguments.words.pop(0)))
     launch = _configure(old, arguments, ["evalstream", "rescore", *argv])
     show_warnings()
-    return uvloop.run(_run(old, launch, as_json))
+    return run_loop(_run(old, launch, as_json))
 
 
 def _configure(old: RunIndex, arguments: Arguments, command: list[str]) -> Launch:
