@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -59,17 +58,21 @@ class Calls:
         dispatch: int,
         rules: Mapping[str, SeatRules],
         clock: Clock,
+        waited: Callable[[], float],
         send: Callable[[ToClient], None],
         on_out_of_time: Callable[[], None],
     ) -> None:
         self._dispatch = dispatch
         self._rules = rules
         self._clock = clock
+        self._waited = waited
         self._send = send
         self._on_out_of_time = on_out_of_time
         self._numbers = itertools.count(1)
         self._traces = itertools.count()
         self._waiting: dict[int, asyncio.Future[Any]] = {}
+        self._limited_at = 0
+        """Calls with lower numbers were under way at a limit, which is reason enough to drop them."""
         self.abandoned: list[asyncio.Future[GaveUp | None]] = []
         """For each call that the taskset gave up on, as with `asyncio.wait_for`: in time, whose doing that was."""
         self.seat_seconds: dict[str, float] = {}
@@ -99,12 +102,12 @@ class Calls:
             self._dispatch, call, trace.seat, trace.number, trace.call, keep, prompt[keep:], changed_tools,
             self._seconds_left(trace.seat), trace.by_policy,
         )  # fmt: skip
-        paused_at, seconds, asked_at = self._clock.pause(), 0.0, time.monotonic()
+        paused_at, seconds, asked_at = self._clock.pause(), 0.0, self._waited()
         try:
             answer: Answer | Denial = await self._exchange(call, ask)
             seconds = answer.seconds if isinstance(answer, Answer) else 0.0
         except asyncio.CancelledError as cancelled:
-            if UNWANTED not in cancelled.args and not trace.by_policy:
+            if UNWANTED not in cancelled.args and not trace.by_policy and call > self._limited_at:
                 self._see_through(call, trace.seat, asked_at)
             raise
         finally:
@@ -121,7 +124,7 @@ class Calls:
         return reply
 
     def reach(self, stop: Limit) -> LimitReached:
-        self.limit = self.limit or stop
+        self.limit, self._limited_at = self.limit or stop, next(self._numbers)
         if stop == "timeout" and not self.out_of_time:
             self.out_of_time = True
             self._on_out_of_time()
@@ -144,31 +147,37 @@ class Calls:
             await self._exchange(call, Keep(self._dispatch, call, name, value))
 
     def deliver(self, message: Answer | Denial | Kept) -> None:
-        if (waiting := self._waiting.pop(message.call, None)) and not waiting.done():
+        if message.call in self._waiting and not (waiting := self._answer_to(message.call)).done():
             waiting.set_result(message)
 
     async def _exchange(self, call: int, message: ToClient) -> Any:
         waiting = self._waiting[call] = asyncio.get_running_loop().create_future()
         self._send(message)
-        return await waiting
+        answer = await waiting
+        del self._waiting[call]
+        return answer
+
+    def _answer_to(self, call: int) -> asyncio.Future[Any]:
+        """It outlasts a wait that was cancelled, whether it comes before or after the waiter learns of that."""
+        if self._waiting[call].cancelled():
+            self._waiting[call] = asyncio.get_running_loop().create_future()
+        return self._waiting[call]
 
     def _see_through(self, call: int, seat: str, asked_at: float) -> None:
-        waited = time.monotonic() - asked_at
-        if waited <= SLACK_SECONDS or call not in self._waiting:  # the answer came just as the wait ended
+        waited = self._waited() - asked_at  # less its own blocking, which a replay would repeat
+        if waited <= SLACK_SECONDS:
             return
-        loop = asyncio.get_running_loop()
-        self.abandoned.append(blame := loop.create_future())
+        self.abandoned.append(blame := asyncio.get_running_loop().create_future())
 
         def judge(arrived: asyncio.Future[Any]) -> None:
             answer, error = arrived.result(), None
             if isinstance(answer, Answer):
-                delay = time.monotonic() - asked_at - answer.seconds
+                delay = self._waited() - asked_at - answer.seconds
                 error = blame_for_wait(seat, self._rules[seat].role, waited, answer.seconds, delay)
             if not blame.done():
                 blame.set_result(error)
 
-        self._waiting[call] = loop.create_future()
-        self._waiting[call].add_done_callback(judge)
+        self._answer_to(call).add_done_callback(judge)
 
     def _seconds_left(self, seat: str) -> float:
         rules = self._rules[seat]

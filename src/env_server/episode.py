@@ -54,7 +54,7 @@ class LiveEpisode(Episode):
         self.rules = rules
         self.account = account
         self.results = dispatch.results
-        self.calls = Calls(dispatch.id, rules, account.clock, send, self._out_of_time)
+        self.calls = Calls(dispatch.id, rules, account.clock, account.waited, send, self._out_of_time)
         self.diverged = False
         self.teardown: contextlib.AsyncExitStack | None = None
         self._dispatch = dispatch

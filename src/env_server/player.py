@@ -100,12 +100,11 @@ class Player:
                 Link(copy.deepcopy(await self._find(link.task, link.digest)), as_score(link.verdict))
                 for link in dispatch.earlier
             ]
-            result = await self._run(task)
-            if episode.calls.abandoned and self._done is None and episode.calls.limit is None:
-                await self._check_abandoned()
-            done = Done(dispatch.id, check_score(result, episode.rules))
+            done = Done(dispatch.id, check_score(await self._run(task), episode.rules))
         except BaseException as error:
             done = raised(dispatch.id, error)
+        if episode.calls.abandoned and done.error is None and self._done is None:
+            done = await self._check_abandoned(done)
         self._playing = False
         if done.error is None and clock.left() < -_LATE_SECONDS:  # it blocked, so no tick could cut it off
             done = overran(dispatch.id, clock.phase)
@@ -130,12 +129,16 @@ class Player:
         except SandboxWrecked as wreck:
             return Score(0.0, info={"wrecked": str(wreck)})
 
-    async def _check_abandoned(self) -> None:
+    async def _check_abandoned(self, done: Done) -> Done:
         """A deadline of the taskset's own must not turn our back-off into the policy's zero."""
-        with self._account.clock.paused():
-            for blame in self.episode.calls.abandoned:
-                if error := await blame:
-                    raise error
+        try:
+            with self._account.clock.paused():
+                for blame in list(self.episode.calls.abandoned):  # a task left running may add more for ever
+                    if error := await blame:
+                        raise error
+        except BaseException as ending:
+            return raised(done.id, ending)
+        return done
 
     async def _find(self, key: str, digest: str) -> Any:
         if self._catalogue.has(key, digest):

@@ -73,6 +73,10 @@ class Account:
         entered = self._entered
         return entered and time.monotonic() - entered
 
+    def waited(self) -> float:
+        """A clock that stands still while this episode's own code holds the loop."""
+        return (self._entered or time.monotonic()) - self._time.held
+
     def step(self, advance: Callable[..., Any], *args: Any) -> Any:
         self._entered = time.monotonic()
         self.announce()

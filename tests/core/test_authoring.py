@@ -320,3 +320,93 @@ def test_a_worker_without_tools_or_sandboxes_does_not_load_pydantic(ws):
     body = "import sys\nawait episode.chat().say('hi')\nreturn 'pydantic' not in sys.modules"
     ws.eval(ws.taskset(playing(body, header="path: pathlib.Path | None = None")), "--env.taskset.path", "rows")
     assert ws.source()["reward"]["mean"] == 1
+
+
+def test_turns_lost_to_back_off_do_not_make_a_zero_of_the_turn_limit(ws):
+    body = """
+        while True:
+            try:
+                return await asyncio.wait_for(episode.chat().say("hi"), 3) == "ok"
+            except TimeoutError:
+                pathlib.Path("gave-up").touch()
+    """
+    ws.model.script = lambda request: "ok" if (ws.path / "gave-up").exists() else failure(503, "busy")
+    ws.eval(ws.taskset(playing(body)), "--env.agent.max_turns", 1, status=1)
+    assert by_task(ws)["t0"]["error"]["type"] == "GaveUp"
+    ws.eval("own.py", "--env.agent.max_turns", 1, "--resume")
+    assert by_task(ws)["t0"]["reward"] == 1
+
+
+def test_a_call_that_is_dropped_because_of_a_limit_leaves_the_score(ws):
+    body = """
+        async def exceed():
+            await episode.chat().say("first")
+            await asyncio.sleep(3)
+            pathlib.Path("limited").touch()
+            await episode.chat().say("third")
+        async with asyncio.TaskGroup() as group:
+            group.create_task(episode.chat().say("held"))
+            group.create_task(exceed())
+    """
+
+    async def script(request):
+        if request.first == "first":
+            return "ok"
+        return await after(1, "ok") if (ws.path / "limited").exists() else failure(503, "busy")
+
+    ws.model.script = script
+    ws.eval(ws.taskset(playing(body)), "--env.agent.max_turns", 2)
+    assert (by_task(ws)["t0"]["reward"], by_task(ws)["t0"]["stop"]) == (0, "max_turns")
+
+
+def test_a_reply_that_a_stalled_worker_reads_too_late_is_not_the_policys_zero(ws):
+    body = """
+        def stall():  # outside any episode's steps, as a long collection is
+            pathlib.Path("stalled").touch()
+            time.sleep(4)
+        asyncio.get_running_loop().call_later(0.2, stall)
+        try:
+            async with asyncio.timeout(3):
+                return await episode.chat().say("hi") == "ok"
+        except TimeoutError:
+            return 0
+    """
+
+    async def script(request):
+        while not (ws.path / "stalled").exists():
+            await after(0.02, None)
+        return "ok"
+
+    ws.model.script = script
+    ws.eval(ws.taskset(playing(body)), status=1)
+    assert by_task(ws)["t0"]["error"]["type"] == "GaveUp"
+
+
+def test_an_episode_that_blocks_and_then_drops_a_call_keeps_its_score(ws):
+    body = """
+        spare = asyncio.create_task(episode.chat().say("hi"))
+        await asyncio.sleep(0)
+        time.sleep(1.5)
+        spare.cancel()
+        await asyncio.wait([spare])
+        return 1
+    """
+    ws.eval(ws.taskset(playing(body)))
+    assert ws.source()["reward"]["mean"] == 1
+
+
+def test_a_task_that_keeps_giving_up_on_calls_does_not_hold_its_episode_open(ws):
+    body = """
+        gave_up = asyncio.Event()
+        async def poll():
+            while True:
+                try:
+                    await asyncio.wait_for(episode.chat().say("hi"), 1.2)
+                except TimeoutError:
+                    gave_up.set()
+        polling = asyncio.create_task(poll())
+        return await gave_up.wait()
+    """
+    ws.model.script = lambda request: after(4, "ok")
+    ws.start(ws.taskset(playing(body))).wait(0, seconds=30)
+    assert ws.source()["reward"]["mean"] == 1
