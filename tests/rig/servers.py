@@ -1,13 +1,14 @@
 """Standalone env-servers, and a bare client that speaks to one."""
 
 import contextlib
-import socket
+from urllib.parse import urlsplit
 
 import msgspec
 import zmq
 
 from evalstream.wire import messages as wire
 from evalstream.wire.sockets import open_socket
+from launcher.sft.serving import free_url
 from rig.workspace import wait_until
 
 
@@ -22,8 +23,8 @@ def serve(ws, taskset, *flags, name="server", **options):
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"tcp://127.0.0.1:{listener.getsockname()[1]}"
+    """One that no other test's socket is given meanwhile."""
+    return f"tcp://127.0.0.1:{urlsplit(free_url()).port}"
 
 
 def port_of(address):

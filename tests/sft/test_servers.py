@@ -3,12 +3,14 @@ import contextlib
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
 from aiohttp import web
 
 from evalstream.config.client import ClientConfig, Sampling
+from launcher.sft.serving import free_url
 from orchestrator.brake import Stopped
 from orchestrator.client.endpoint import Endpoint
 from orchestrator.client.model import ModelClient
@@ -275,6 +277,10 @@ def test_a_server_left_on_a_checkpoint_is_not_scored_as_step_0(ws, hold, server,
     ws.write("base/weights", "0")
     hold(route, step=0, start=str(ws.path / "base"))
     assert server.weights == "0"
+
+
+def test_a_server_of_the_users_gets_a_port_below_those_that_linux_and_macos_hand_out():
+    assert 1024 < urlsplit(free_url()).port < 32768
 
 
 @pytest.mark.slow

@@ -1,7 +1,9 @@
 """Where the policy is served: by the embedded server, by a command of the user's, or by a server already running."""
 
 import asyncio
+import contextlib
 import logging
+import random
 import socket
 import time
 from collections.abc import Mapping, Sequence
@@ -20,6 +22,8 @@ from orchestrator.source import Source
 log = logging.getLogger("evalstream")
 
 _RETRY_SECONDS = 0.2
+# Below those that the OS hands out, or any new socket could take the port while the server is still loading.
+_PORTS = range(20_000, 30_000)
 _THIS_HOST = ("localhost", "127.0.0.1", "0.0.0.0", "::1", "::")
 
 
@@ -107,8 +111,10 @@ class Commanded:
 
 
 def free_url() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as holder:
-        return f"http://127.0.0.1:{holder.getsockname()[1]}/v1"
+    for port in random.SystemRandom().sample(_PORTS, 100):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return f"http://127.0.0.1:{port}/v1"
+    raise ConfigError("found no free port for inference.command; choose one with eval.client.base_url")
 
 
 def divide_seats(sources: Sequence[Source], inference: InferenceConfig) -> tuple[list[Seat], list[Seat]]:
