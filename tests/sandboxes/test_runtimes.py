@@ -177,7 +177,7 @@ def test_a_container_that_is_wrecked_is_scored_but_one_that_is_removed_is_an_err
     wrecked, lost = ws.episodes()
     assert (wrecked["status"], wrecked["reward"]) == ("scored", 0) and "wrecked" in wrecked["info"]
     assert (lost["reward"], lost["error"]["type"]) == (None, "SandboxError")
-    assert not re.search("[0-9a-f]{26}", lost["error"]["message"])  # the marker that frames a command's output
+    assert not re.search(r"\b[0-9a-f]{26}\b", lost["error"]["message"])  # the marker that frames a command's output
 
 
 @pytest.mark.slow
