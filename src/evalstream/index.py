@@ -1,10 +1,7 @@
 """The one reader of a run folder. It follows a live run, and each refresh reads only what is new."""
 
-import contextlib
-import gc
 import os
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
@@ -13,6 +10,7 @@ from evalstream.errors import ConfigError
 from evalstream.folder import RunFolder
 from evalstream.lock import is_held
 from evalstream.plan import Plan
+from evalstream.processes import no_collection
 from evalstream.records import Attempt, End, EpisodeKey, OfEpisode, Outcome, Phase, Start
 from evalstream.stream import StreamReader, read_at
 from evalstream.tally import Tally
@@ -136,19 +134,6 @@ class RunIndex:
         return found.st_ino, found.st_mtime_ns
 
 
-@contextlib.contextmanager
-def no_collection() -> Iterator[None]:
-    """Reading makes a few lists for each episode and no cycles, and the collector would walk them over and over."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def status_short_of_complete(end: End | None) -> Status:
     """Whether a run that owes episodes was cut short from outside, or ended by itself, as after errors."""
-    from_outside = end is None or (end.reason or "").startswith(("interrupted", "cancelled"))
-    return "interrupted" if from_outside else "incomplete"
+    return "interrupted" if end is None or end.came_from_outside else "incomplete"

@@ -9,6 +9,9 @@ from evalstream.encoding import dumps, loads
 
 Content = str | list[dict[str, Any]]
 
+CUT_OFF = ("length", "max_tokens", "model_length")
+"""The finish reasons with which servers say that a reply ran into the token cap."""
+
 _THOUGHT_END = re.compile(r"</think(?:ing)?>|\[/THINK\]")
 _THOUGHT = re.compile(rf"(?:<think(?:ing)?>|\[THINK\])(.*?)(?:{_THOUGHT_END.pattern}|\Z)", re.DOTALL)
 

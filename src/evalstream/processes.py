@@ -7,7 +7,7 @@ import resource
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 
 def new_mark() -> str:
@@ -23,6 +23,18 @@ def python_command(module: str) -> list[str]:
 def collect_less_often() -> None:
     """By default the collector runs every 700 new objects, and so walks each episode in flight many times over."""
     gc.set_threshold(50_000, 5, 5)
+
+
+@contextlib.contextmanager
+def no_collection() -> Iterator[None]:
+    """For work that makes many lasting objects, which the collector would walk over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def kill_group(pid: int) -> None:

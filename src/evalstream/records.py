@@ -3,6 +3,7 @@
 Run folders outlive releases: add fields with defaults and add kinds, but never change what one means.
 """
 
+import time
 from typing import Any, Literal
 
 from msgspec import Raw, Struct
@@ -18,6 +19,11 @@ ABSENT = Raw()
 Stop = Literal["done", "length", "max_turns", "max_tokens", "context", "timeout"]
 EpisodeKey = tuple[str, int | None, str, int]
 """Source, step, task and rollout."""
+
+
+def now() -> float:
+    """Unix time, to the millisecond."""
+    return time.time_ns() // 1_000_000 / 1000
 
 
 class Record(Struct, tag_field="kind", omit_defaults=True):
@@ -40,6 +46,11 @@ class End(Record, tag="end"):
 
     reason: str | None = None
     """Why it stopped early, if it did."""
+
+    @property
+    def came_from_outside(self) -> bool:
+        """A signal or a caller stopped it, and not a fault or a budget."""
+        return (self.reason or "").startswith(("interrupted", "cancelled"))
 
 
 class Epoch(Record, tag="epoch"):

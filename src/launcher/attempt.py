@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import shutil
-import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from contextvars import ContextVar
@@ -35,7 +34,7 @@ from orchestrator.ledger import Ledger
 from orchestrator.monitors.hub import Hub
 from orchestrator.monitors.loading import load_monitors
 from orchestrator.seats import Seat
-from orchestrator.source import Source
+from orchestrator.source import Source, plan_of
 from orchestrator.writer import StreamError
 
 if TYPE_CHECKING:
@@ -133,15 +132,18 @@ class Attempt:
 
     def write_summary(self, step: int | None = None) -> Summary:
         summary = summarize(self.tally, step)
+        self.save_summary(summary, step)
+        self._monitors.summary(summary)
+        return summary
+
+    def save_summary(self, summary: Summary, step: int | None) -> None:
         try:
             write_json(self.folder.summary(step), summary)
         except OSError as error:
             log.warning("Could not write %s: %s", self.folder.summary(step), error.strerror)
-        self._monitors.summary(summary)
-        return summary
 
     def finish(self, reason: str | None) -> None:
-        end = records.End(round(time.time(), 3), reason)
+        end = records.End(records.now(), reason)
         try:
             self.ledger.append(end)
         except StreamError:
@@ -162,15 +164,16 @@ class Attempt:
     async def _close_monitors(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        reason = self.tally.end.reason if self._finished and self.tally.end else None
+        end = self.tally.end if self._finished else None
+        reason = end.reason if end else None
         owed = any(sheet.owed for sheet in self.tally.at_step(None).values())
         status: EndStatus = "incomplete" if owed else "complete"
         if isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
             status, reason = "cancelled", reason or "cancelled"
         elif error is not None or not self._finished:
             status, reason = "failed", self._servers.redact(str(error or "") or "it ended unexpectedly")
-        elif reason is not None and (owed or self.tally.plan.online):
-            status = "cancelled" if reason.startswith(("interrupted", "cancelled")) else "failed"
+        elif end and reason is not None and (owed or self.tally.plan.online):
+            status = "cancelled" if end.came_from_outside else "failed"
         patience = self.config.monitors.drain_timeout
         if status == "cancelled":  # a node that is being taken away does not wait
             patience = min(patience, GRACE_SECONDS)
@@ -191,9 +194,7 @@ class Attempt:
             self.tally.plan.save(folder.plan)
             self._servers.publish(folder, self.number)
             self._open_log()
-            self.ledger.append(
-                records.Attempt(round(time.time(), 3), records.FORMAT_VERSION, self.number, identity, changed)
-            )
+            self.ledger.append(records.Attempt(records.now(), records.FORMAT_VERSION, self.number, identity, changed))
             if not self.tally.plan.online and any(sheet.owed for sheet in self.tally.sheets.values()):
                 folder.summary().unlink(missing_ok=True)  # if we are killed, it must not go on saying "complete"
         except (OSError, StreamError) as error:
@@ -238,10 +239,12 @@ async def open_attempt(
     online: bool = False,
     monitors: Mapping[str, Monitor] | None = None,
     open_ledger: OpenLedger = Ledger,
+    before_clean: Callable[[Sequence[Source]], object] | None = None,
 ) -> AsyncIterator[Attempt]:
     """Raises ConfigError or Unavailable. Nothing is written until the config has proved good.
 
-    `monitors` are added to those of the config.
+    `monitors` are added to those of the config. `--clean` deletes a run only once the servers list its models, or,
+    where they cannot do that yet, once `before_clean` has raised nothing.
     """
     config = launch.config
     _speaker.set(object())
@@ -256,13 +259,15 @@ async def open_attempt(
         models = Models(stack, servers.redact, servers.environment)
         monitors = load_monitors(config.monitors) | dict(monitors or {})
         sources = await servers.survey()
-        await name_models(config, sources, models, servers.redact)
+        if config.clean and before_clean:
+            before_clean(sources)
+        await name_models(config, sources, models, servers.redact, check=config.clean and not before_clean)
         folder = choose_folder(config, sources)
         lock = await claim(folder, config, notify)
         stack.callback(_discard_if_unused, folder)
         stack.callback(lock.release)
         notify(describe_models(sources))
-        plan = Plan({source.name: source.plan() for source in sources}, online)
+        plan = plan_of(sources, online)
         try:
             ledger = open_ledger(folder.traces, plan, lock.is_mine)
         except OSError as error:

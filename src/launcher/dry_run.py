@@ -11,7 +11,6 @@ from evalstream.errors import ConfigError
 from evalstream.folder import find_runs
 from evalstream.lock import is_held
 from evalstream.messages import text_of
-from evalstream.plan import Plan
 from evalstream.tally import Sheet
 from evalstream.wire import messages as wire
 from launcher.claim import check_identity, check_usable, choose_folder, named_folder, read_tally
@@ -25,7 +24,7 @@ from launcher.naming import name_models, recall_models
 from launcher.sources import Sources
 from orchestrator.monitors.loading import load_monitors
 from orchestrator.seats import encode_rules
-from orchestrator.source import Source
+from orchestrator.source import Source, plan_of
 
 _PATIENCE_SECONDS = 60.0
 _SHOWN_CHARACTERS = 2000
@@ -74,7 +73,7 @@ async def _look_at_run(config: EvalConfig, sources: Sequence[Source], servers: S
         return {}
     if is_held(folder.lock):
         raise ConfigError(f"{folder.path} is in use by a live run; let it end, or stop it first")
-    tally = read_tally(folder, Plan({source.name: source.plan() for source in sources}))
+    tally = read_tally(folder, plan_of(sources))
     for change in check_identity(folder, config, sources, tally):
         say(f"Would allow a change: {change}")
     sheets = tally.at_step(None)

@@ -10,7 +10,7 @@ import sys
 from typing import NoReturn
 
 from evalstream.errors import ConfigError, nearest
-from evalstream.processes import collect_less_often
+from evalstream.processes import collect_less_often, no_collection
 from launcher.console.text import say
 
 COMMANDS = {
@@ -52,10 +52,9 @@ def _run(name: str, argv: list[str]) -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        gc.disable()  # imports leave little garbage, and what they build lasts until the exit
-        command = importlib.import_module(f"launcher.commands.{name.replace('-', '_')}")
-        gc.freeze()
-        gc.enable()
+        with no_collection():
+            command = importlib.import_module(f"launcher.commands.{name.replace('-', '_')}")
+            gc.freeze()  # what imports build lasts until the exit
         status: int = command.main(argv)
         sys.stdout.flush()
     except ConfigError as error:

@@ -12,22 +12,24 @@ from launcher.claim import named_folder, read_tally
 from launcher.sources import Unavailable
 from orchestrator.client.faults import Fault
 from orchestrator.client.secrets import Redactor
-from orchestrator.source import Source
+from orchestrator.source import Source, plan_of
 
 if TYPE_CHECKING:
     from launcher.models import Models
 
 
-async def name_models(config: EvalConfig, sources: Sequence[Source], models: "Models", redact: Redactor) -> None:
+async def name_models(
+    config: EvalConfig, sources: Sequence[Source], models: "Models", redact: Redactor, *, check: bool = False
+) -> None:
     seats = [seat for source in sources for seat in source.seats.values()]
     folder = named_folder(config) if config.resume and not config.online else None
     if folder and folder.is_run() and not await models.can_name(seats):
         # A source that owes nothing will make no call, so it does not wait for its server.
-        sheets = read_tally(folder, Plan({source.name: source.plan() for source in sources})).at_step(None)
+        sheets = read_tally(folder, plan_of(sources)).at_step(None)
         recall_models(folder, [source for source in sources if not sheets[source.name].owed])
     try:
         await models.name(seats)
-        if config.clean:  # a run is not deleted for the sake of one that cannot start
+        if check:
             await models.check(seats)
     except Fault as fault:
         raise Unavailable(redact(fault.message)) from None

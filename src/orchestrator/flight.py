@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Raw
 
 from evalstream.encoding import digest, dumps
-from evalstream.records import ABSENT, EpisodeKey, Failure, Pending, Turn
+from evalstream.records import ABSENT, EpisodeKey, Failure, Pending, Turn, now
 from orchestrator.client.faults import Fault
 from orchestrator.client.model import Call
 from orchestrator.stage import Stage
@@ -16,10 +16,6 @@ from orchestrator.take import Exchange
 
 _PENDING_AFTER = 1.0  # a quicker call is in the stream as a turn before anyone could have watched it wait
 _PENDING_BYTES = 1 << 16
-
-
-def now() -> float:
-    return time.time_ns() // 1_000_000 / 1000
 
 
 def rounded(seconds: float) -> float:

@@ -12,12 +12,12 @@ from msgspec import Raw
 from evalstream import records
 from evalstream.errors import Limit
 from evalstream.plan import PlannedTask
-from evalstream.records import Error, Outcome, Turn
+from evalstream.records import Error, Outcome, Turn, now
 from evalstream.wire import messages as wire
 from orchestrator.brake import Stopped
 from orchestrator.client.faults import Fault
 from orchestrator.client.model import OutOfTime
-from orchestrator.flight import Flight, now, rounded
+from orchestrator.flight import Flight, rounded
 from orchestrator.journal import Request
 from orchestrator.stage import Stage
 from orchestrator.take import Exchange, Take

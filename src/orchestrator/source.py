@@ -1,10 +1,11 @@
 """A source that is ready to be played."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from evalstream.config.eval import SourceConfig
-from evalstream.plan import PlannedSeat, PlannedTask, SourcePlan
+from evalstream.plan import Plan, PlannedSeat, PlannedTask, SourcePlan
 from evalstream.wire.messages import Description
 from orchestrator.link import Link
 from orchestrator.seats import DEMO_MODEL, Seat
@@ -32,3 +33,7 @@ class Source:
             name: PlannedSeat(seat.role, seat.model, seat.model == DEMO_MODEL) for name, seat in self.seats.items()
         }
         return SourcePlan(self.config.env.taskset.id, self.group_size, self.description.reward_range, seats, self.tasks)
+
+
+def plan_of(sources: Iterable[Source], online: bool = False) -> Plan:
+    return Plan({source.name: source.plan() for source in sources}, online)

@@ -6,7 +6,7 @@ import msgspec
 
 from evalstream.encoding import canonical
 from evalstream.errors import Limit
-from evalstream.messages import Reply
+from evalstream.messages import CUT_OFF, Reply
 from evalstream.records import Turn
 from evalstream.tally import Spend
 from evalstream.wire.messages import Ask
@@ -119,7 +119,7 @@ class Take:
     def was_cut_off(self) -> bool:
         """A reply of the policy's ran into the token cap."""
         return any(
-            _read_finish(exchange.turn.reply).finish_reason in ("length", "max_tokens", "model_length")
+            _read_finish(exchange.turn.reply).finish_reason in CUT_OFF
             for exchange in self.exchanges.values()
             if exchange.turn and exchange.seat.role == "policy" and not exchange.voided
         )

@@ -5,12 +5,11 @@ from typing import Any
 
 from evalstream.encoding import dumps, loads
 from evalstream.errors import EpisodeError, LimitReached
-from evalstream.messages import Reply, Usage, text_of
+from evalstream.messages import CUT_OFF, Reply, Usage, text_of
 
 _READ = {"model", "messages", "tools", "tool_choice", "stream", "stream_options", "stop", "n", "response_format"}
 # A strict client, such as verifiers, refuses a reply with any reason but OpenAI's.
-_FINISH = {name: name for name in ("stop", "length", "tool_calls", "content_filter")}
-_FINISH |= {"max_tokens": "length", "model_length": "length"}
+_FINISH = {name: name for name in ("stop", "tool_calls", "content_filter")} | dict.fromkeys(CUT_OFF, "length")
 
 
 class UnsupportedRequest(EpisodeError):

@@ -9,7 +9,8 @@ from evalstream.dashboard.memo import Memo
 from evalstream.dashboard.series import Series
 from evalstream.dashboard.shelf import NotFound, Shelf
 from evalstream.folder import RunFolder
-from evalstream.index import RunIndex, no_collection
+from evalstream.index import RunIndex
+from evalstream.processes import no_collection
 from evalstream.summary import Summary, summarize_source
 from evalstream.tally import Sheet
 

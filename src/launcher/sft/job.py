@@ -93,8 +93,9 @@ def _sample_weights(folder: Path) -> str:
     sample = hashlib.blake2b(digest_size=8)
     for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
         with contextlib.suppress(OSError), path.open("rb") as file:
+            size = path.stat().st_size
             for at in range(_SAMPLES):
-                file.seek(path.stat().st_size * at // _SAMPLES)
+                file.seek(size * at // _SAMPLES)
                 sample.update(file.read(4096))
     return sample.hexdigest()
 

@@ -1,13 +1,11 @@
 """What an online run tells of itself: lines on the console, a summary for each step, and one for the whole."""
 
 import contextlib
-import logging
 import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from evalstream.files import write_json
-from evalstream.records import Epoch
+from evalstream.records import Epoch, now
 from evalstream.summary import Summary, summarize
 from launcher.attempt import Attempt
 from launcher.console.progress import Progress, show_progress
@@ -16,11 +14,8 @@ from launcher.console.text import inert, plural, say
 from launcher.evaluation import is_acceptable
 from launcher.sft.trainer import Trainer, read_row
 from orchestrator.client.secrets import Redactor
-from orchestrator.flight import now
 from orchestrator.online.schedule import DROPPED
 from orchestrator.online.shelf import Shelf
-
-log = logging.getLogger("evalstream")
 
 
 class Report:
@@ -78,7 +73,7 @@ class Report:
                 self._attempt.ledger.append(epoch := Epoch(now(), step, epoch.weights, epoch.sources, "complete"))
                 self.recorded(epoch)
             elif epoch.status != "started":
-                self._save(self._summary(step), step)
+                self._attempt.save_summary(self._summary(step), step)
 
     def write(self) -> Summary:
         """The run's summary is its latest epoch's, with the curve that leads there."""
@@ -93,7 +88,7 @@ class Report:
             "trainer": {"status": trainer.status, "step": step, "loss": loss},
             "epochs": [self._row(tally.epochs[step]) for step in sorted(tally.epochs)],
         }
-        self._save(summary, None)
+        self._attempt.save_summary(summary, None)
         return summary
 
     def is_acceptable(self) -> bool:
@@ -105,12 +100,6 @@ class Report:
             and is_acceptable(self._summary(due.step), rate)
             for due in self._shelf.pending()
         )
-
-    def _save(self, summary: Summary, step: int | None) -> None:
-        try:
-            write_json(self._attempt.folder.summary(step), summary)
-        except OSError as error:
-            log.warning("Could not write %s: %s", self._attempt.folder.summary(step), error.strerror)
 
     def _summary(self, step: int) -> Summary:
         if step not in self._summaries:

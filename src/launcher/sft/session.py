@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 from collections.abc import AsyncIterator, Callable
 from typing import Any
@@ -15,15 +16,14 @@ from evalstream.plan import Plan
 from evalstream.summary import Summary
 from launcher.attempt import Attempt, open_attempt
 from launcher.children import ChildLog
-from launcher.claim import claim, named_folder
+from launcher.claim import named_folder
 from launcher.sft.job import Job
 from launcher.sft.report import Report
 from launcher.sft.saved import read_record, save_config, trainer_changes
 from launcher.sft.serving import Commanded, Running, divide_seats
 from launcher.sft.trainer import Trainer
-from launcher.sources import Sources, Unavailable
+from launcher.sources import Unavailable
 from orchestrator.client.faults import Fault
-from orchestrator.monitors.loading import load_monitors
 from orchestrator.online.epochs import Epochs
 from orchestrator.online.policy import Hosting, Policy
 from orchestrator.online.routes import ReloadError, Server, open_http
@@ -115,9 +115,9 @@ class Session:
 async def open_session(job: Job, notify: Callable[[str], None]) -> AsyncIterator[Session]:
     """Raises ConfigError or Unavailable, before anything is trained."""
     _recall(job)
-    if job.config.eval.clean and (job.config.inference.command or _is_unlisted(job)):
-        await _clean_now(job, notify)
-    async with open_http() as http, open_attempt(job.launch, notify, online=True) as attempt:
+    inference = job.config.inference
+    check = functools.partial(divide_seats, inference=inference) if inference.command or _is_unlisted(job) else None
+    async with open_http() as http, open_attempt(job.launch, notify, online=True, before_clean=check) as attempt:
         session = Session(job, attempt, _check_trainer(job, attempt))
         await session.begin(http)
         yield session
@@ -128,18 +128,6 @@ def _is_unlisted(job: Job) -> bool:
     inference = job.config.inference
     running = bool(job.config.eval.client.urls) and not inference.command
     return inference.reload == "model-path" or (inference.reload == "sglang" and running and bool(job.config.model))
-
-
-async def _clean_now(job: Job, notify: Callable[[str], None]) -> None:
-    """An attempt would first want the server to list the model, which this one cannot do, or not yet."""
-    evals = job.config.eval
-    if (folder := named_folder(evals)) and folder.is_run():
-        load_monitors(evals.monitors)
-        with contextlib.closing(Sources(job.launch)) as servers:  # a run is not deleted for the sake of a bad config
-            servers.start()
-            divide_seats(await servers.survey(), job.config.inference)
-        (await claim(folder, evals, notify)).release()
-    evals.clean = False
 
 
 def _recall(job: Job) -> None:

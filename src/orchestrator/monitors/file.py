@@ -7,7 +7,7 @@ from typing import Any
 from evalstream.config.monitors import FileMonitorConfig
 from evalstream.folder import RunFolder
 from evalstream.monitor import EndStatus, Monitor, RunInfo
-from evalstream.records import FORMAT_VERSION
+from evalstream.records import FORMAT_VERSION, now
 from orchestrator.monitors.rows import append_row
 
 
@@ -30,7 +30,7 @@ class FileMonitor(Monitor):
             self.report("progress", progress)
 
     def report(self, kind: str, figures: dict[str, Any]) -> None:
-        head = {"version": FORMAT_VERSION, "kind": kind, "at": round(time.time(), 3), "attempt": self._run.attempt}
+        head = {"version": FORMAT_VERSION, "kind": kind, "at": now(), "attempt": self._run.attempt}
         append_row(RunFolder(self._run.path).metrics, head | figures | {"kind": kind})
 
     def summary(self, summary: dict[str, Any]) -> None:

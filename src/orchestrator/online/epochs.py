@@ -8,10 +8,9 @@ from contextlib import AbstractAsyncContextManager
 from typing import Literal, Protocol
 
 from evalstream.config.sft import OnlineEvalConfig
-from evalstream.records import Epoch
+from evalstream.records import Epoch, now
 from orchestrator.brake import GRACE_SECONDS
 from orchestrator.engine import Orchestrator
-from orchestrator.flight import now
 from orchestrator.ledger import Ledger
 from orchestrator.online.policy import Policy
 from orchestrator.online.routes import ReloadError

@@ -33,7 +33,7 @@ class Watch:
 
     async def note_start_times(self) -> None:
         """Call it before the reload, or a restart just after that would be taken for the start. Raises ReloadError."""
-        for server in self._servers if self._route in IN_PLACE else ():
+        for server in self._servers:
             if (started := await server.start_time()) is not None:
                 self._witnesses[server] = server.start_time, started
 
