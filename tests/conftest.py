@@ -6,6 +6,8 @@ from hypothesis import settings
 from rig.model import ScriptedModel
 from rig.workspace import Workspace
 
+pytest_plugins = ["rig.extras_fixtures", "rig.sandbox_fixtures", "rig.sft_fixtures"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

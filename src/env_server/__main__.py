@@ -7,9 +7,9 @@ import sys
 
 import msgspec
 
-from env_server.server import Server, run_server
+from env_server.front.server import Server, run_server
 from evalstream.errors import ConfigError
-from evalstream.processes import on_orphaned
+from evalstream.system.processes import on_orphaned
 from evalstream.wire.messages import ServerSpec
 
 

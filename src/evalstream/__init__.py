@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from evalstream.endpoint import Endpoint as Endpoint
     from evalstream.episode import Chat as Chat
     from evalstream.episode import Episode as Episode
-    from evalstream.episode_result import EpisodeResult as EpisodeResult
     from evalstream.errors import ConfigError as ConfigError
     from evalstream.errors import EpisodeError as EpisodeError
     from evalstream.errors import LimitReached as LimitReached
@@ -20,8 +19,9 @@ if TYPE_CHECKING:
     from evalstream.messages import Reply as Reply
     from evalstream.monitor import Monitor as Monitor
     from evalstream.monitor import RunInfo as RunInfo
-    from evalstream.runs import Run as Run
-    from evalstream.runs import open_run as open_run
+    from evalstream.results.episode_result import EpisodeResult as EpisodeResult
+    from evalstream.results.run import Run as Run
+    from evalstream.results.run import open_run as open_run
     from evalstream.sandbox import Completed as Completed
     from evalstream.sandbox import Runtime as Runtime
     from evalstream.sandbox import Sandbox as Sandbox
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from evalstream.taskset import Chain as Chain
     from evalstream.taskset import Operational as Operational
     from evalstream.taskset import Taskset as Taskset
-    from launcher.api.evaluate import evaluate as evaluate
-    from launcher.api.evaluate import evaluate_async as evaluate_async
+    from launcher.python_api.evaluate import evaluate as evaluate
+    from launcher.python_api.evaluate import evaluate_async as evaluate_async
 
 _AUTHORING = {
     "Chain": "evalstream.taskset",
@@ -58,13 +58,13 @@ _AUTHORING = {
 }
 
 _RUNNING = {
-    "EpisodeResult": "evalstream.episode_result",
+    "EpisodeResult": "evalstream.results.episode_result",
     "Monitor": "evalstream.monitor",
-    "Run": "evalstream.runs",
+    "Run": "evalstream.results.run",
     "RunInfo": "evalstream.monitor",
-    "evaluate": "launcher.api.evaluate",
-    "evaluate_async": "launcher.api.evaluate",
-    "open_run": "evalstream.runs",
+    "evaluate": "launcher.python_api.evaluate",
+    "evaluate_async": "launcher.python_api.evaluate",
+    "open_run": "evalstream.results.run",
 }
 _HOMES = _AUTHORING | _RUNNING
 

@@ -5,7 +5,7 @@ from typing import Any, NotRequired, TypedDict
 
 import msgspec
 
-from evalstream.encoding import dumps, loads
+from evalstream.system.json_values import dumps, loads
 
 Content = str | list[dict[str, Any]]
 

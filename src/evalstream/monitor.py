@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from evalstream.episode_result import EpisodeResult
+    from evalstream.results.episode_result import EpisodeResult
 
 EndStatus = Literal["complete", "incomplete", "cancelled", "failed"]
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from evalstream.errors import import_extra
-from evalstream.files import write_atomic
+from evalstream.system.files import write_atomic
 
 __all__ = ["OnlineEvalCallback"]  # noqa: F822
 

@@ -10,7 +10,7 @@ import sys
 from typing import NoReturn
 
 from evalstream.errors import ConfigError, nearest
-from evalstream.processes import collect_less_often, no_collection
+from evalstream.system.processes import collect_less_often, no_collection
 from launcher.console.text import say
 
 COMMANDS = {

@@ -7,8 +7,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from evalstream.encoding import plain
-from evalstream.tally import Tally
+from evalstream.results.tally import Tally
+from evalstream.system.json_values import plain
 from orchestrator.source import Source
 
 Identity = dict[str, Any]

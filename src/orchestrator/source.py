@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from evalstream.config.eval import SourceConfig
-from evalstream.plan import Plan, PlannedSeat, PlannedTask, SourcePlan
+from evalstream.store.plan import Plan, PlannedSeat, PlannedTask, SourcePlan
 from evalstream.wire.messages import Description
-from orchestrator.link import Link
-from orchestrator.seats import DEMO_MODEL, Seat
+from orchestrator.models.providers import DEMO_MODEL
+from orchestrator.models.seats import Seat
+from orchestrator.servers.group import EnvServerGroup
 
 
 @dataclass
 class Source:
     config: SourceConfig
-    link: Link
+    servers: EnvServerGroup
     description: Description
     seats: dict[str, Seat]
     tasks: list[PlannedTask]

@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 import evalstream
-from evalstream.records import FORMAT_VERSION
+from evalstream.store.records import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 

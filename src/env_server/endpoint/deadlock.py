@@ -8,7 +8,7 @@ import socket
 import time
 from collections.abc import Callable, Mapping
 
-from env_server.endpoint.protocol import write_error
+from evalstream.dialects.chat import write_error
 from evalstream.errors import EpisodeError
 
 PATIENCE_SECONDS = 5.0  # an episode may do some blocking work while its agent runs in the background

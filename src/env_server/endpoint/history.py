@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from env_server.endpoint.protocol import message_for
-from evalstream.encoding import digest, dumps, loads
+from evalstream.dialects.chat import message_for
 from evalstream.limits import TOOL_OUTPUT_BYTES
 from evalstream.messages import Reply
+from evalstream.system.json_values import digest, dumps, loads
 
 _ADDED_BY_CLIENTS = ("index", "parsed_arguments")
 

@@ -11,7 +11,7 @@ from typing import Protocol
 from aiohttp import web
 
 from env_server.endpoint import deadlock
-from env_server.endpoint.protocol import write_error
+from evalstream.dialects.chat import write_error
 
 # Other providers' clients are known too, so that their 404 is charged to an episode and does not pass for a score.
 _KEY_HEADERS = ("Authorization", "x-api-key", "api-key", "x-goog-api-key")

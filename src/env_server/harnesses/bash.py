@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from env_server.harnesses.acting import Acting
+from env_server.episode.tools import ToolFailed
+from env_server.harnesses.code_actions import CodeActions
 from env_server.sandbox.shell import READ_BASHRC
-from env_server.tools import ToolFailed
 from evalstream.episode import Tool
 
 
-class Bash(Acting):
+class Bash(CodeActions):
     languages = ("bash", "sh", "shell")
 
     def instructions(self) -> str:

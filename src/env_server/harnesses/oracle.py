@@ -1,6 +1,6 @@
 """Plays each task's reference solution, to check a taskset without a model."""
 
-from env_server.episode import LiveEpisode
+from env_server.episode.episode import LiveEpisode
 from evalstream.episode import Chat
 from evalstream.harness import Harness
 from evalstream.messages import Content, Reply

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from env_server.sandbox.shell import READ_BASHRC, Excerpt
-from evalstream.encoding import dumps, loads
 from evalstream.limits import MIB
 from evalstream.sandbox import Completed, Sandbox
+from evalstream.system.json_values import dumps, loads
 
 _GRACE_SECONDS = 10.0  # for the kernel to interrupt the code by itself, which keeps the variables
 _MESSAGE_BYTES = 64 * MIB

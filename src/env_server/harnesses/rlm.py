@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from env_server.chat import LiveChat
-from env_server.episode import LiveEpisode
-from env_server.harnesses.acting import Acting
+from env_server.episode.chat import LiveChat
+from env_server.episode.episode import LiveEpisode
+from env_server.episode.tools import ToolFailed
+from env_server.harnesses.code_actions import CodeActions
 from env_server.harnesses.repl import CannotStart, Refused, Repl
-from env_server.tools import ToolFailed
 from evalstream.episode import Chat, Episode, Tool
 from evalstream.errors import LimitReached
 from evalstream.messages import Content, text_of
@@ -29,7 +29,7 @@ class _Tree:
     has_python: bool = False
 
 
-class RLM(Acting):
+class RLM(CodeActions):
     languages = ("python", "py", "repl")
 
     max_depth: Annotated[int, Field(ge=0, le=8)] = 1

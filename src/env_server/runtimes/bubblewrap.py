@@ -18,9 +18,9 @@ import psutil
 
 from env_server.runtimes.programs import Program, Sink, Tail, first_of, probe, split_marks
 from evalstream.errors import ConfigError
-from evalstream.files import cache_dir
-from evalstream.processes import describe_exit
 from evalstream.sandbox import Runtime, SandboxError
+from evalstream.system.files import cache_dir
+from evalstream.system.processes import describe_exit
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _CONTROL = "/.evalstream"

@@ -10,8 +10,8 @@ from pathlib import Path
 from env_server.runtimes.container import Container
 from env_server.runtimes.images import short_names
 from env_server.runtimes.programs import Program, Tail, probe, split_marks
-from evalstream.processes import python_command
 from evalstream.sandbox import SandboxError
+from evalstream.system.processes import python_command
 
 
 class Podman(Container):

@@ -13,7 +13,7 @@ import time
 
 import psutil
 
-from evalstream.processes import kill_group, on_orphaned
+from evalstream.system.processes import kill_group, on_orphaned
 
 _PATIENCE_SECONDS = 10.0  # between two steps there is nothing to kill
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from env_server.runtimes.programs import Program, Sink, split_marks
 from evalstream.errors import ConfigError
-from evalstream.processes import kill_group
 from evalstream.sandbox import Runtime
+from evalstream.system.processes import kill_group
 
 
 class Subprocess(Runtime):
@@ -56,7 +56,7 @@ class Subprocess(Runtime):
                 kill_group(program.pid)
 
     def removal(self) -> list[str]:
-        program = f"from evalstream.processes import kill_marked; kill_marked({self._mark!r})"
+        program = f"from evalstream.system.processes import kill_marked; kill_marked({self._mark!r})"
         return [sys.executable, "-P", "-c", program]
 
     @property

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 from env_server.runtimes.programs import Program
 from env_server.sandbox.capacity import Ticket, admit, room_of, share_of, shared_folder
-from env_server.sandbox.janitor import hire_janitor
+from env_server.sandbox.cleanup_process import start_cleanup
 from env_server.sandbox.live import LiveSandbox, as_sandbox_error
 from evalstream.errors import ConfigError
 from evalstream.sandbox import Runtime, SandboxError, SandboxSpec
 
 if TYPE_CHECKING:
-    from env_server.episode import LiveEpisode
+    from env_server.episode.episode import LiveEpisode
 
 _STOP_SECONDS = 25.0
 
@@ -71,15 +71,15 @@ class Lease:
 
     async def _admit(self, seat: str) -> Runtime:
         """All that the episode has declared, at once: to hold one while waiting for another could deadlock."""
-        equipment = self._episode.equipment
+        seat_setup = self._episode.seat_setup
         async with self._admitting:
             self._needs.setdefault(seat, SandboxSpec())
             for name, spec in self._needs.items():
                 if name not in self._runtimes:
-                    self._runtimes[name] = await asyncio.to_thread(equipment[name].choose_runtime, spec)
+                    self._runtimes[name] = await asyncio.to_thread(seat_setup[name].choose_runtime, spec)
             local = [runtime.spec for runtime in self._runtimes.values() if runtime.local]
             if local and self._ticket is None:
-                self._ticket = await admit(share_of(local), room_of(equipment[seat].config))
+                self._ticket = await admit(share_of(local), room_of(seat_setup[seat].config))
         return self._runtimes[seat]
 
     async def _bring_up(self, seat: str, runtime: Runtime) -> LiveSandbox:
@@ -88,7 +88,7 @@ class Lease:
             runtime, episode.account.clock, lambda: is_up and episode.policy_has_acted(seat), episode.fail
         )
         scratch = shared_folder() / runtime.name
-        janitor = await hire_janitor(scratch, runtime.removal(), [self._ticket.fd] if self._ticket else [])
+        janitor = await start_cleanup(scratch, runtime.removal(), [self._ticket.fd] if self._ticket else [])
         self._started.append((runtime, sandbox, janitor))
         scratch.mkdir()
         await runtime.start(scratch)

@@ -10,12 +10,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from env_server.clock import Clock
+from env_server.episode.clock import Clock
 from env_server.sandbox import shell
-from env_server.sandbox.pace import Pace
+from env_server.sandbox.replay_delay import ReplayDelay
 from evalstream.limits import MIB, too_large
 from evalstream.sandbox import Completed, Runtime, Sandbox, SandboxError, SandboxWrecked
-from evalstream.trees import pack
+from evalstream.system.trees import pack
 
 _FILE_BYTES = 64 * MIB
 _FLOOD_BYTES = 256 * MIB  # a command that has printed this much is not going to stop
@@ -45,7 +45,7 @@ class LiveSandbox(Sandbox):
         fail: Callable[[SandboxError], SandboxError],
     ) -> None:
         self._runtime = runtime
-        self._pace = Pace(clock, runtime.is_busy)
+        self._pace = ReplayDelay(clock, runtime.is_busy)
         self._policy_has_acted = policy_has_acted
         self._fail = fail
         self._background: set[asyncio.Task[None]] = set()

@@ -11,7 +11,7 @@ from evalstream.config.monitors import MonitorsConfig
 from evalstream.config.seat import SeatConfig
 from evalstream.config.serve import ServeConfig
 from evalstream.config.table import Table
-from evalstream.files import safe_name
+from evalstream.system.files import safe_name
 
 
 def _check_count(count: int) -> int:

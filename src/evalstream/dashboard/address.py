@@ -13,9 +13,9 @@ from urllib.parse import quote
 
 import msgspec
 
-from evalstream.encoding import digest, scrub
 from evalstream.errors import ConfigError
-from evalstream.files import cache_dir
+from evalstream.system.files import cache_dir
+from evalstream.system.json_values import digest, scrub
 
 USUAL_PORTS = range(7788, 7798)
 

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from evalstream.dashboard.documents import Kind, documents
-from evalstream.dashboard.episode import episode
-from evalstream.dashboard.listing import Listing
-from evalstream.dashboard.overview import heading, overview
-from evalstream.dashboard.shelf import Shelf
-from evalstream.dashboard.table import Filters, table
-from evalstream.dashboard.versus import versus
-from evalstream.dashboard.watch import NotReady, Watches
+from evalstream.dashboard.state.open_runs import NotReady, OpenRuns
+from evalstream.dashboard.state.run_directory import RunDirectory
+from evalstream.dashboard.views.compare import versus
+from evalstream.dashboard.views.documents import Kind, documents
+from evalstream.dashboard.views.episode import episode
+from evalstream.dashboard.views.listing import Listing
+from evalstream.dashboard.views.overview import heading, overview
+from evalstream.dashboard.views.table import Filters, table
 from evalstream.errors import ConfigError
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class OfPair(Struct):
 
 class Api:
     def __init__(self, directories: Sequence[Path]) -> None:
-        self._watches = Watches(Shelf(directories))
+        self._watches = OpenRuns(RunDirectory(directories))
         self._listing = Listing(self._watches)
         self.answers: dict[str, Callable[[Query], Any]] = {
             "runs": self._runs,
@@ -60,7 +60,7 @@ class Api:
         }
 
     def _runs(self, query: Query) -> Any:
-        return {"runs": self._listing.runs(), "directories": list(map(str, self._watches.shelf.directories))}
+        return {"runs": self._listing.runs(), "directories": list(map(str, self._watches.run_directory.directories))}
 
     def _overview(self, query: Query) -> Any:
         asked = _parse(query, OfRun)
@@ -79,7 +79,7 @@ class Api:
 
     def _files(self, query: Query) -> Any:
         asked = _parse(query, OfFile)
-        found = documents(self._watches.shelf.find(asked.run), asked.kind, asked.file, asked.end)
+        found = documents(self._watches.run_directory.find(asked.run), asked.kind, asked.file, asked.end)
         try:
             with self._watches.open(asked.run) as [watch]:
                 return found | {"run": heading(watch)}
@@ -88,7 +88,7 @@ class Api:
 
     def _compare(self, query: Query) -> Any:
         asked = _parse(query, OfPair)
-        choices = {"runs": list(self._watches.shelf.scan())}
+        choices = {"runs": list(self._watches.run_directory.scan())}
         if asked.a is None or asked.b is None:
             return choices
         with self._watches.open(asked.a, asked.b) as [a, b]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from evalstream.dashboard.address import Address, Claim, listen
 from evalstream.errors import ConfigError
-from evalstream.processes import python_command
+from evalstream.system.processes import python_command
 
 IDLE_SECONDS = 3600.0
 

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from time import monotonic
 
-from evalstream.dashboard.shelf import Shelf
-from evalstream.lock import is_held
+from evalstream.dashboard.state.run_directory import RunDirectory
+from evalstream.store.lock import is_held
 
 
 class IdleTimer:
     """Runs while no page asks for anything and no run is live. Without `seconds` it is never up."""
 
     def __init__(self, directories: Sequence[Path], seconds: float | None) -> None:
-        self._shelf = Shelf(directories)
+        self._run_directory = RunDirectory(directories)
         self._seconds = seconds
         self.interval = 30.0 if seconds is None else min(30.0, seconds / 4)
         """How often to ask `is_up`."""
@@ -24,6 +24,6 @@ class IdleTimer:
     def is_up(self) -> bool:
         if self._seconds is None:
             return False
-        if any(is_held(folder.lock) for folder in self._shelf.scan().values()):
+        if any(is_held(folder.lock) for folder in self._run_directory.scan().values()):
             self.touch()
         return monotonic() - self._active > self._seconds

@@ -12,10 +12,10 @@ from aiohttp import web
 
 from evalstream.dashboard.api import Api, Query
 from evalstream.dashboard.idle import IdleTimer
-from evalstream.dashboard.shelf import NotFound
-from evalstream.dashboard.watch import NotReady
-from evalstream.encoding import dumps
+from evalstream.dashboard.state.open_runs import NotReady
+from evalstream.dashboard.state.run_directory import NotFound
 from evalstream.errors import ConfigError
+from evalstream.system.json_values import dumps
 
 log = logging.getLogger("evalstream")
 

@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 
 from evalstream.errors import ConfigError
-from evalstream.files import cache_dir, safe_name, write_atomic
 from evalstream.limits import MIB, too_large
+from evalstream.system.files import cache_dir, safe_name, write_atomic
 
 _LARGEST_BYTES = 1024 * MIB
 _PAUSES = (0.5, 2.0)

@@ -8,9 +8,9 @@ from typing import Any
 
 from evalstream.data.lines import TextFile
 from evalstream.data.rows import Row, check_size, folded, listed, oversized
-from evalstream.encoding import loads, plain
 from evalstream.errors import ConfigError
 from evalstream.limits import ROW_BYTES
+from evalstream.system.json_values import loads, plain
 
 _DOCUMENT_CHARACTERS = 1 << 30  # a document is held in memory whole, where JSONL is streamed
 _SPACE = re.compile(r"[\s\x00\x1a]*")

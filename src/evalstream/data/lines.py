@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from evalstream.encoding import scrub
 from evalstream.errors import ConfigError
 from evalstream.limits import ROW_BYTES
+from evalstream.system.json_values import scrub
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
 # Western text has accents here and there. Words made of nothing else are Cyrillic, Chinese or the like.

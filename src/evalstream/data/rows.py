@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from evalstream.encoding import plain
 from evalstream.errors import ConfigError
 from evalstream.limits import ROW_BYTES, too_large
+from evalstream.system.json_values import plain
 
 _ABSENT = object()
 

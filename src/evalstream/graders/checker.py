@@ -20,7 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from evalstream.errors import EpisodeError
-from evalstream.processes import describe_exit, python_command
+from evalstream.system.processes import describe_exit, python_command
 
 _EXTRA_MEMORY_BYTES = 2 << 30
 _SILENCE_SECONDS = 600.0  # only a process that is stuck without using the CPU waits this long

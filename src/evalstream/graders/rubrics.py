@@ -2,11 +2,11 @@
 
 import re
 
-from evalstream.encoding import digest
 from evalstream.episode import Episode
 from evalstream.errors import EpisodeError
 from evalstream.graders.answers import Gold, accepted, spoken, verdict
 from evalstream.score import Score
+from evalstream.system.json_values import digest
 
 _TRIES = 3
 _KEPT_CHARACTERS = 2000

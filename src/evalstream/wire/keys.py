@@ -9,7 +9,7 @@ import zmq
 from zmq.utils import z85
 
 from evalstream.errors import ConfigError
-from evalstream.files import decode_text
+from evalstream.system.files import decode_text
 
 KEY_VAR = "EVALSTREAM_KEY"
 

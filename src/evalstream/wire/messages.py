@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from evalstream.errors import Limit
 from evalstream.messages import Usage
-from evalstream.plan import PlannedTask
-from evalstream.records import Error
+from evalstream.store.plan import PlannedTask
+from evalstream.store.records import Error
 
 PROTOCOL = 1
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from evalstream.comparison import Comparison, Flip, is_regression
 from evalstream.errors import ConfigError
-from evalstream.records import FORMAT_VERSION
+from evalstream.results.comparison import Comparison, Flip, is_regression
+from evalstream.store.records import FORMAT_VERSION
+from launcher.commands.run_arguments import Parser, number
 from launcher.console.results import figure, print_table
 from launcher.console.text import inert, plural, say
 from launcher.results.pairing import Pair, Side, pair_up, read_side, refusals, unpaired
-from launcher.results.usage import Parser, number
 
 _ABOUT = """Test whether B really differs from A, by the paired difference on the tasks that they share.
 

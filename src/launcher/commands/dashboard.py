@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 from evalstream.dashboard.address import USUAL_PORTS, Address, Claim, listen
-from evalstream.dashboard.shelf import id_suffix
+from evalstream.dashboard.state.run_directory import id_suffix
 from evalstream.errors import ConfigError, nearest
-from evalstream.folder import RunFolder
+from evalstream.store.folder import RunFolder
 from launcher.config.arguments import split
 from launcher.console.text import say
 

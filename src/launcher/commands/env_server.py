@@ -10,14 +10,14 @@ from pathlib import Path
 
 from pydantic import Field
 
-from env_server.server import Server, run_server
+from env_server.front.server import Server, run_server
 from evalstream.config.eval import TasksetConfig
 from evalstream.config.serve import Address, PoolConfig, usable_cores
 from evalstream.config.table import Table
-from evalstream.encoding import dumps
 from evalstream.errors import ConfigError
-from evalstream.files import write_atomic
-from evalstream.processes import raise_file_limit
+from evalstream.system.files import write_atomic
+from evalstream.system.json_values import dumps
+from evalstream.system.processes import raise_file_limit
 from evalstream.wire import messages as wire
 from evalstream.wire.keys import KEY_VAR, load_secret
 from launcher.config.arguments import Arguments, split
@@ -25,9 +25,9 @@ from launcher.config.help import model_rows, section, taskset_section
 from launcher.config.launch import anchor_id, taskset_spec
 from launcher.config.layers import Layers, Origin, file_origin, read_toml
 from launcher.console.text import inert, say
-from launcher.env_servers import EnvServer
-from orchestrator.connection import LinkError
-from orchestrator.link import Link
+from launcher.processes.env_servers import EnvServer
+from orchestrator.servers.connection import LinkError
+from orchestrator.servers.group import EnvServerGroup
 
 _USAGE = """\
 Usage: env-server TASKSET [@ CONFIG.toml ...] [FLAGS]
@@ -134,7 +134,7 @@ async def _read_first_task(address: str, secret: str) -> wire.Refusal | None:
         return 1, None, dumps({seat: wire.SeatRules("opponent", {}, {}, {}) for seat in description.seats})
 
     here = address.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
-    link = Link("env-server", [EnvServer(here)], survey, secret, startup=math.inf, patience=0)
+    link = EnvServerGroup("env-server", [EnvServer(here)], survey, secret, startup=math.inf, patience=0)
     try:
         await link.connect()
     except LinkError as error:

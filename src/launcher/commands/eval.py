@@ -4,15 +4,15 @@ import asyncio
 import json
 from pathlib import Path
 
-from evalstream.loop import run_loop
-from launcher.attempt import Attempt, open_attempt
+from evalstream.system.loop import run_loop
+from launcher.attempt.attempt import Attempt, open_attempt
+from launcher.attempt.sources import Unavailable
 from launcher.config import eval_flags
 from launcher.config.launch import Launch
+from launcher.console.dashboard_link import show_dashboard_link
 from launcher.console.progress import show_warnings
+from launcher.console.terminal_run import TerminalRun, without_secrets
 from launcher.console.text import command_line, say
-from launcher.dashboard_link import show_dashboard_link
-from launcher.foreground import Foreground, without_secrets
-from launcher.sources import Unavailable
 
 
 def main(argv: list[str]) -> int:
@@ -29,7 +29,7 @@ def main(argv: list[str]) -> int:
 
 
 async def _run(launch: Launch, as_json: bool) -> int:
-    terminal = Foreground(launch, as_json)
+    terminal = TerminalRun(launch, as_json)
     try:
         if launch.config.dry_run:
             return await _dry_run(launch, as_json)
@@ -47,7 +47,7 @@ async def _run(launch: Launch, as_json: bool) -> int:
 
 
 async def _dry_run(launch: Launch, as_json: bool) -> int:
-    from launcher.dry_run import dry_run, print_plan
+    from launcher.attempt.dry_run import dry_run, print_plan
 
     plan = await dry_run(launch)
     if as_json:
@@ -58,17 +58,21 @@ async def _dry_run(launch: Launch, as_json: bool) -> int:
 
 
 def _say_what_is_owed(attempt: Attempt, stopped: str | None) -> None:
-    sheets = attempt.tally.at_step(None)
-    for name, sheet in sheets.items():
-        if sheet.errors and sheet.last_error and not (stopped and stopped[-60:] in sheet.last_error):
-            say(f"{name}: the last error was {sheet.last_error:.1000}")
-    if any(sheet.errors for sheet in sheets.values()):
+    source_tallies = attempt.tally.at_step(None)
+    for name, source_tally in source_tallies.items():
+        if (
+            source_tally.errors
+            and source_tally.last_error
+            and not (stopped and stopped[-60:] in source_tally.last_error)
+        ):
+            say(f"{name}: the last error was {source_tally.last_error:.1000}")
+    if any(source_tally.errors for source_tally in source_tallies.values()):
         say(f"Every error is in {attempt.folder.logs(attempt.number) / 'eval.log'}")
     if stopped:
         say(f"Stopped: {stopped}")
     path = attempt.folder.path
     shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-    owed = sum(sheet.owed for sheet in sheets.values())
+    owed = sum(source_tally.owed for source_tally in source_tallies.values())
     say(f"Episodes still owed: {owed:,}. To resume:\n{command_line('eval', '--resume', str(shown))}")
 
 

@@ -10,13 +10,13 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from evalstream.episode_result import is_damaged
 from evalstream.errors import ConfigError, nearest
-from evalstream.folder import RunFolder
-from evalstream.runs import Run, select_sheets
+from evalstream.results.episode_result import is_damaged
+from evalstream.results.run import Run, select_tallies
+from evalstream.store.folder import RunFolder
+from launcher.commands.run_arguments import RUN_HELP, Parser, add_filters, choose, read_run
 from launcher.console.text import plural, say
 from launcher.results import formats
-from launcher.results.usage import RUN_HELP, Parser, add_filters, choose, read_run
 
 _BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".parquet": "parquet"}
 _RUN_FILES = ("traces.jsonl", "metrics.jsonl", "summary.json", "plan.json", "run.lock")
@@ -60,13 +60,17 @@ def main(argv: list[str]) -> int:
     say(f"Wrote {plural(count, 'conversation' if kind == 'chat' else 'episode')}{where}")
     for why, episodes in left_out.items():
         say(f"Left out {plural(episodes, 'episode')} {why}")
-    if owed := sum(sheet.owed for sheet in select_sheets(run, flags.source, flags.step).values()):
+    if owed := sum(source_tally.owed for source_tally in select_tallies(run, flags.source, flags.step).values()):
         say(f"The run is incomplete: {plural(owed, 'episode')} not scored")
     return 0
 
 
 def _chats(run: Run, flags: argparse.Namespace, left_out: Counter[str]) -> Iterator[dict[str, Any]]:
-    seats = {name for sheet in select_sheets(run, flags.source, flags.step).values() for name in sheet.plan.seats}
+    seats = {
+        name
+        for source_tally in select_tallies(run, flags.source, flags.step).values()
+        for name in source_tally.plan.seats
+    }
     if flags.seat and flags.seat not in seats:
         raise ConfigError(f"{run.name} has no seat {flags.seat!r}; {nearest(flags.seat, seats)}")
     for episode in choose(run, flags, limited=False):
@@ -84,9 +88,15 @@ def _chats(run: Run, flags: argparse.Namespace, left_out: Counter[str]) -> Itera
 
 def _figures(run: Run, flags: argparse.Namespace) -> list[str]:
     names: set[str] = set()
-    for sheet in select_sheets(run, flags.source, flags.step).values():
-        names |= {f"metrics.{name}" for name in sheet.metric_sums}
-        names |= {f"seats.{name}" for row in sheet.cells.values() for cell in row if cell for name in cell.seats or ()}
+    for source_tally in select_tallies(run, flags.source, flags.step).values():
+        names |= {f"metrics.{name}" for name in source_tally.metric_sums}
+        names |= {
+            f"seats.{name}"
+            for row in source_tally.episodes.values()
+            for cell in row
+            if cell
+            for name in cell.seats or ()
+        }
     return sorted(names)
 
 

@@ -8,13 +8,13 @@ from pydantic import Field
 
 from evalstream.config.table import Table
 from evalstream.errors import ConfigError
-from launcher.children import ChildLog
 from launcher.config.arguments import split
 from launcher.config.help import model_rows, section
 from launcher.config.layers import Layers, Origin
 from launcher.console.text import command_line, say
 from launcher.inference.embedded import ServerProcess
-from orchestrator.seats import DEMO_MODEL, LOCAL
+from launcher.processes.child_log import ChildLog
+from orchestrator.models.providers import DEMO_MODEL, LOCAL
 
 _USAGE = """\
 Usage: inference [MODEL] [FLAGS]

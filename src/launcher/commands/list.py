@@ -7,10 +7,10 @@ import json
 import sys
 from typing import Any
 
-from evalstream.encoding import plain
 from evalstream.errors import ConfigError
-from evalstream.loading import load_taskset, registered
-from evalstream.options import attribute_docs, is_operational
+from evalstream.loading.options import attribute_docs, is_operational
+from evalstream.loading.tasksets import load_taskset, registered
+from evalstream.system.json_values import plain
 from evalstream.taskset import option_types
 from launcher.config.help import section, taskset_section
 from launcher.console.text import inert

@@ -8,22 +8,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from evalstream.errors import ConfigError
-from evalstream.index import RunIndex
-from evalstream.loop import run_loop
-from evalstream.runs import index_of
-from launcher.attempt import Attempt, open_attempt
-from launcher.claim import named_folder
+from evalstream.results.index import RunIndex
+from evalstream.results.run import index_of
+from evalstream.system.loop import run_loop
+from launcher.attempt.attempt import Attempt, open_attempt
+from launcher.attempt.run_folder import named_folder
+from launcher.attempt.sources import Unavailable
+from launcher.commands.run_arguments import read_run
 from launcher.config import eval_flags
 from launcher.config.arguments import Arguments, Flag
 from launcher.config.launch import Launch
 from launcher.config.layers import file_origin, read_toml
 from launcher.config.saved import check_restored, load_saved
 from launcher.console.progress import show_warnings
+from launcher.console.terminal_run import TerminalRun, without_secrets
 from launcher.console.text import command_line, plural, say
-from launcher.foreground import Foreground, without_secrets
-from launcher.results.rescoring import RescoreLedger, check_players
-from launcher.results.usage import read_run
-from launcher.sources import Unavailable
+from launcher.results.rescoring import RescoreRecorder, check_players
 from orchestrator.client.secrets import REDACTED
 
 _HELP = """\
@@ -106,9 +106,9 @@ def _name_models(source: dict[str, Any], old: RunIndex) -> None:
 
 
 async def _run(old: RunIndex, launch: Launch, as_json: bool) -> int:
-    terminal = Foreground(launch, as_json)
+    terminal = TerminalRun(launch, as_json)
     try:
-        async with open_attempt(launch, _notify, open_ledger=functools.partial(RescoreLedger, old)) as attempt:
+        async with open_attempt(launch, _notify, open_recorder=functools.partial(RescoreRecorder, old)) as attempt:
             await _begin(attempt, old)
             summary = await terminal.play(attempt)
     except (Unavailable, asyncio.CancelledError) as error:
@@ -128,18 +128,18 @@ async def _run(old: RunIndex, launch: Launch, as_json: bool) -> int:
 
 
 async def _begin(attempt: Attempt, old: RunIndex) -> None:
-    ledger = attempt.ledger
-    assert isinstance(ledger, RescoreLedger)
+    recorder = attempt.recorder
+    assert isinstance(recorder, RescoreRecorder)
     try:
         check_players(attempt.sources, attempt.config.seed, old)
-        owing = [source for source in attempt.sources if attempt.tally.sheets[source.name, None].owed]
+        owing = [source for source in attempt.sources if attempt.tally.source_tallies[source.name, None].owed]
         judges = [seat for source in owing for seat in source.seats.values() if seat.role == "judge"]
         if any(REDACTED in seat.client.model_dump_json() for seat in judges):
             check_restored(attempt.launch.layers)
         await attempt.begin(judges)
     except BaseException:
-        if ledger.is_new and not attempt.folder.attempts():
-            os.truncate(ledger.path, 0)  # it holds only copies, and a launch that is refused leaves no folder
+        if recorder.is_new and not attempt.folder.attempts():
+            os.truncate(recorder.path, 0)  # it holds only copies, and a launch that is refused leaves no folder
         raise
     attempt.report("rescore", of=str(old.folder.path))
 
@@ -150,13 +150,13 @@ def _notify(line: str) -> None:
 
 
 def _what_changed(attempt: Attempt) -> Iterator[str]:
-    ledger = attempt.ledger
-    assert isinstance(ledger, RescoreLedger)
-    for name, sheet in attempt.tally.at_step(None).items():
+    recorder = attempt.recorder
+    assert isinstance(recorder, RescoreRecorder)
+    for name, source_tally in attempt.tally.at_step(None).items():
         found: Counter[str] = Counter()
-        for task, row in sheet.cells.items():
+        for task, row in source_tally.episodes.items():
             for rollout, cell in enumerate(row):
-                before = ledger.before((name, None, task, rollout))
+                before = recorder.before((name, None, task, rollout))
                 if cell is None or cell.reward is None:
                     found[str(cell and cell.error)] += 1
                 elif before is None or before.reward is None:
@@ -170,7 +170,7 @@ def _what_changed(attempt: Attempt) -> Iterator[str]:
             yield f"{name}: {plural(count, 'episode')} not scored, as a prompt has changed (PromptChanged)"
         if count := found["Unfinished"]:
             yield f"{name}: {plural(count, 'episode')} not scored, as the old run lacked a reply (Unfinished)"
-        if sheet.errors > found["PromptChanged"] + found["Unfinished"]:
+        if source_tally.errors > found["PromptChanged"] + found["Unfinished"]:
             yield f"{name}: every error is in {attempt.folder.logs(attempt.number) / 'eval.log'}"
 
 

@@ -5,31 +5,31 @@ import json
 from pathlib import Path
 
 from evalstream.errors import ConfigError
-from evalstream.summary import Summary
+from evalstream.results.summary import Summary
 from evalstream.training import numbered
+from launcher.attempt.sources import Unavailable
+from launcher.config import sft_flags
 from launcher.config.saved import public_command
+from launcher.console.dashboard_link import show_dashboard_link
 from launcher.console.progress import show_warnings
 from launcher.console.text import command_line, inert, plural, say
-from launcher.dashboard_link import show_dashboard_link
-from launcher.sft import flags
+from launcher.processes.signals import Signals
+from launcher.sft.check_trainer import rehearse
 from launcher.sft.job import Job
-from launcher.sft.rehearsal import rehearse
 from launcher.sft.report import print_curve
 from launcher.sft.serving import divide_seats
 from launcher.sft.session import Session, open_session
-from launcher.signals import Signals
-from launcher.sources import Unavailable
 
 
 def main(argv: list[str]) -> int:
-    arguments = flags.parse(argv)
+    arguments = sft_flags.parse(argv)
     if arguments.take("help") or not argv:
         from launcher.sft.help import print_help
 
         print_help()
         return 0 if argv else 2
     as_json = bool(arguments.take("json"))
-    job = flags.load(arguments, ["sft", *argv])
+    job = sft_flags.load(arguments, ["sft", *argv])
     show_warnings()
     return asyncio.run(_run(job, as_json))
 
@@ -62,7 +62,7 @@ async def _run(job: Job, as_json: bool) -> int:
 
 
 async def _dry_run(job: Job, as_json: bool) -> int:
-    from launcher.dry_run import dry_run, print_plan
+    from launcher.attempt.dry_run import dry_run, print_plan
 
     config = job.config
     sources = await dry_run(job.launch, lambda sources: divide_seats(sources, config.inference))
@@ -94,7 +94,7 @@ async def _check_built_in(job: Job) -> None:
 
 
 def _say_how_it_ended(session: Session, summary: Summary) -> None:
-    trainer, shelf = session.trainer, session.shelf
+    trainer, shelf = session.trainer, session.checkpoints
     if shelf.is_final:
         for step in sorted(numbered(shelf.directory, "step_").keys() - set(shelf.present)):
             if not shelf.lost_id(step):

@@ -4,15 +4,15 @@ import argparse
 import json
 import time
 
-from evalstream.episode_result import episode_id
 from evalstream.errors import ConfigError
-from evalstream.records import EpisodeKey
-from evalstream.runs import Run, find_episode, index_of, select_sheets
-from evalstream.summary import Summary, summarize_source
+from evalstream.results.episode_result import episode_id
+from evalstream.results.run import Run, find_episode, index_of, select_tallies
+from evalstream.results.summary import Summary, summarize_source
+from evalstream.store.records import EpisodeKey
+from launcher.commands.run_arguments import RUN_HELP, Parser, add_filters, choose, read_run
 from launcher.console.results import figure, interval, print_results, print_table
 from launcher.console.text import command_line, duration, inert, say
-from launcher.results.narration import Narrator
-from launcher.results.usage import RUN_HELP, Parser, add_filters, choose, read_run
+from launcher.console.transcript import TranscriptPrinter
 
 _POLL_SECONDS = 0.25
 _PROGRESS_SECONDS = 2.0
@@ -50,8 +50,8 @@ def main(argv: list[str]) -> int:
 
 
 def _show_summary(run: Run, flags: argparse.Namespace) -> None:
-    sheets = select_sheets(run, flags.source, flags.step)
-    step = max((step for _, step in sheets if step is not None), default=None)
+    source_tallies = select_tallies(run, flags.source, flags.step)
+    step = max((step for _, step in source_tallies if step is not None), default=None)
     summary = run.summary if step is None else run.summary_at(step)
     summary["sources"] = {name: one for name, one in summary["sources"].items() if flags.source in (None, name)}
     if flags.json:
@@ -62,7 +62,9 @@ def _show_summary(run: Run, flags: argparse.Namespace) -> None:
     models = ", ".join(dict.fromkeys(seat.model for seat in seats if seat.role == "policy"))
     print(inert(f"{run.name}: {models}, {run.status}\n"))
     if tally.plan.online and flags.step is None:
-        rows = [_curve_row(name, at, summarize_source(sheet)) for (name, at), sheet in sheets.items()]
+        rows = [
+            _curve_row(name, at, summarize_source(source_tally)) for (name, at), source_tally in source_tallies.items()
+        ]
         print_table(["source", "step", "score", "95% interval", "scored", "errors"], rows)
         print(f"\nAt step {step}:" if rows else "No checkpoint has been evaluated yet.")
     if summary["sources"]:
@@ -83,9 +85,9 @@ def _curve_row(name: str, step: int | None, source: Summary) -> list[str]:
 def _follow_run(run: Run, source: str | None) -> None:
     told: dict[object, str] = {}
     while run.status == "running":
-        for (name, step), sheet in select_sheets(run, source, None).items():
-            mean = figure(sheet.reward_sum / sheet.scored if sheet.scored else None)
-            line = f"{sheet.scored}/{sheet.plan.episodes} done, {sheet.errors} errors, mean {mean}"
+        for (name, step), source_tally in select_tallies(run, source, None).items():
+            mean = figure(source_tally.reward_sum / source_tally.scored if source_tally.scored else None)
+            line = f"{source_tally.scored}/{source_tally.plan.episodes} done, {source_tally.errors} errors, mean {mean}"
             if told.get((name, step)) != line:
                 told[name, step] = line
                 say(f"{name}{'' if step is None else f' at step {step}'}: {line}")
@@ -114,7 +116,7 @@ def _list_episodes(run: Run, flags: argparse.Namespace) -> None:
 
 def _show_episode(run: Run, flags: argparse.Namespace) -> None:
     key = find_episode(run, flags.episode, flags.source, flags.step)
-    narrator = Narrator()
+    narrator = TranscriptPrinter()
     if not flags.json:
         print(inert(episode_id(key)))
     while True:
@@ -136,5 +138,5 @@ def _show_episode(run: Run, flags: argparse.Namespace) -> None:
 
 def _counts(run: Run, key: EpisodeKey) -> bool:
     """An outcome does not, once its task has been corrected or its step trained again."""
-    sheet = index_of(run).tally.sheets.get(key[:2])
-    return sheet is not None and any(sheet.cells.get(key[2], [])[key[3] : key[3] + 1])
+    source_tally = index_of(run).tally.source_tallies.get(key[:2])
+    return source_tally is not None and any(source_tally.episodes.get(key[2], [])[key[3] : key[3] + 1])

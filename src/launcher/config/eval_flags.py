@@ -8,8 +8,8 @@ from typing import Any
 
 from evalstream.config.eval import EvalConfig
 from evalstream.errors import ConfigError
-from evalstream.files import safe_name
-from evalstream.folder import RunFolder
+from evalstream.store.folder import RunFolder
+from evalstream.system.files import safe_name
 from launcher.config.arguments import Arguments, Arity, Flag, split
 from launcher.config.launch import Launch, anchor_id
 from launcher.config.layers import Layers, Origin, file_origin, read_toml

@@ -12,10 +12,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from evalstream.config.values import alternatives
-from evalstream.encoding import plain
 from evalstream.errors import ConfigError
-from evalstream.loading import load_taskset
-from evalstream.options import attribute_docs
+from evalstream.loading.options import attribute_docs
+from evalstream.loading.tasksets import load_taskset
+from evalstream.system.json_values import plain
 from evalstream.taskset import Taskset, option_types
 from launcher.config.keys import leaves
 

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from evalstream.config.eval import EvalConfig, TasksetConfig
-from evalstream.encoding import plain
 from evalstream.errors import ConfigError
+from evalstream.system.json_values import plain
 from evalstream.wire.messages import TasksetSpec
 from launcher.config.keys import KeyPath
 from launcher.config.layers import Layers, Typed
-from orchestrator.seats import LOCAL
+from orchestrator.models.providers import LOCAL
 
 
 @dataclass

@@ -12,8 +12,8 @@ from pydantic import BaseModel, ValidationError
 
 from evalstream.config.values import alternatives, anchor_paths, explain, from_flag
 from evalstream.errors import ConfigError
-from evalstream.files import decode_text
 from evalstream.limits import CONFIG_BYTES, too_large
+from evalstream.system.files import decode_text
 from launcher.config.arguments import Arity, Flag
 from launcher.config.keys import KeyPath, UnknownKey, dotted, item_of, locate, table_in
 

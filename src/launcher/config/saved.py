@@ -9,12 +9,12 @@ from typing import Any
 import tomli_w
 
 from evalstream.config.eval import LAUNCH_KEYS
-from evalstream.encoding import loads, plain, scrub
 from evalstream.errors import ConfigError
-from evalstream.files import write_atomic, write_json
-from evalstream.folder import RunFolder
-from evalstream.plan import Plan
-from evalstream.records import FORMAT_VERSION
+from evalstream.store.folder import RunFolder
+from evalstream.store.plan import Plan
+from evalstream.store.records import FORMAT_VERSION
+from evalstream.system.files import write_atomic, write_json
+from evalstream.system.json_values import loads, plain, scrub
 from launcher.config.keys import KeyPath, dotted
 from launcher.config.launch import Launch
 from launcher.config.layers import Layers, Origin, read_toml

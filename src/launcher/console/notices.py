@@ -3,11 +3,12 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from evalstream.folder import RunFolder
+from evalstream.store.folder import RunFolder
 from launcher.console.text import plural
 from orchestrator.client.secrets import public_url
-from orchestrator.ledger import Ledger
-from orchestrator.seats import DEMO_MODEL, Seat
+from orchestrator.models.providers import DEMO_MODEL
+from orchestrator.models.seats import Seat
+from orchestrator.recording.recorder import Recorder
 from orchestrator.source import Source
 
 
@@ -26,22 +27,25 @@ def _where(seat: Seat) -> str:
     return f"{seat.model or 'the one listed'} at {', '.join(map(public_url, seat.client.urls))}"
 
 
-def describe_resume(folder: RunFolder, ledger: Ledger) -> Iterator[str]:
-    tally = ledger.tally
+def describe_resume(folder: RunFolder, recorder: Recorder) -> Iterator[str]:
+    tally = recorder.tally
     yield f"Run: {folder.path}"
-    if ledger.torn_bytes:
-        yield f"Removed a torn record of {plural(ledger.torn_bytes, 'byte')} from the end of traces.jsonl"
-    if damaged := ledger.damaged_lines:
+    if recorder.torn_bytes:
+        yield f"Removed a torn record of {plural(recorder.torn_bytes, 'byte')} from the end of traces.jsonl"
+    if damaged := recorder.damaged_lines:
         listed = ", ".join(map(str, damaged[:20])) + (", ..." if len(damaged) > 20 else "")
         yield f"Skipping damaged line{'s' if len(damaged) > 1 else ''} {listed} of traces.jsonl; the rest counts"
-    sheets = tally.at_step(None).values()
-    if not tally.attempts or not sheets:
+    source_tallies = tally.at_step(None).values()
+    if not tally.attempts or not source_tallies:
         return
-    scored, owed = sum(sheet.scored for sheet in sheets), sum(sheet.owed for sheet in sheets)
+    scored, owed = (
+        sum(source_tally.scored for source_tally in source_tallies),
+        sum(source_tally.owed for source_tally in source_tallies),
+    )
     if not owed:
         date = time.strftime("%Y-%m-%d %H:%M", time.localtime(tally.attempts[0].at))
         yield f"Nothing is owed: all {plural(scored, 'episode')} of this run of {date} are scored"
         return
     yield f"Resuming: {plural(scored, 'episode')} rejoined, {owed:,} owed"
-    if changed := sum(len({task for task, _ in sheet.stale}) for sheet in sheets):
+    if changed := sum(len({task for task, _ in source_tally.stale}) for source_tally in source_tallies):
         yield f"{plural(changed, 'task')} changed since being scored, and will be replayed and graded again"

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from evalstream.tally import Sheet
+from evalstream.results.tally import SourceTally
 from launcher.console.text import count, duration, inert, say
 
 if TYPE_CHECKING:
@@ -32,27 +32,27 @@ class Standing:
 
 
 class Progress:
-    def __init__(self, sheets: Mapping[str, Sheet], in_flight: Mapping[str, int]) -> None:
-        self._sheets = sheets
+    def __init__(self, source_tallies: Mapping[str, SourceTally], in_flight: Mapping[str, int]) -> None:
+        self._source_tallies = source_tallies
         self._in_flight = in_flight
         self._started = time.monotonic()
-        self._rejoined = {name: sheet.scored for name, sheet in sheets.items()}
-        self._told_of = {name: sheet.last_error for name, sheet in sheets.items()}
+        self._rejoined = {name: source_tally.scored for name, source_tally in source_tallies.items()}
+        self._told_of = {name: source_tally.last_error for name, source_tally in source_tallies.items()}
 
     def standings(self) -> Iterator[Standing]:
-        for name, sheet in self._sheets.items():
-            new, flying = sheet.scored - self._rejoined[name], self._in_flight.get(name, 0)
-            eta = duration(sheet.owed * (time.monotonic() - self._started) / new) if new and flying else "-"
-            spends = [seat.spend for seat in sheet.seats.values()]
+        for name, source_tally in self._source_tallies.items():
+            new, flying = source_tally.scored - self._rejoined[name], self._in_flight.get(name, 0)
+            eta = duration(source_tally.owed * (time.monotonic() - self._started) / new) if new and flying else "-"
+            spends = [seat.spend for seat in source_tally.seats.values()]
             metered = any(spend.calls > spend.unmetered for spend in spends)
-            means = {metric: total / n for metric, (total, n) in sheet.metric_sums.items() if n}
+            means = {metric: total / n for metric, (total, n) in source_tally.metric_sums.items() if n}
             yield Standing(
                 inert(name),
-                sheet.scored,
-                sheet.plan.episodes,
+                source_tally.scored,
+                source_tally.plan.episodes,
                 flying,
-                sheet.errors,
-                f"{sheet.reward_sum / sheet.scored:.3f}" if sheet.scored else "-",
+                source_tally.errors,
+                f"{source_tally.reward_sum / source_tally.scored:.3f}" if source_tally.scored else "-",
                 inert(" ".join(f"{metric}={mean:.3g}" for metric, mean in list(means.items())[:4])),
                 count(sum(spend.tokens for spend in spends)) if metered else "-",
                 eta,
@@ -61,7 +61,7 @@ class Progress:
     def first_errors(self) -> Iterator[str]:
         """A source's first error is worth an interruption; the rest are counted, and in the log."""
         for name, before in list(self._told_of.items()):
-            if (error := self._sheets[name].last_error) != before:
+            if (error := self._source_tallies[name].last_error) != before:
                 del self._told_of[name]
                 yield f"{name}: an episode failed with {error:.500}"
 

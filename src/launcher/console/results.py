@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from evalstream.summary import Summary
+from evalstream.results.summary import Summary
 from launcher.console.text import count, duration, inert, plural
 
 _SHOWN_TAGS = 60

@@ -10,14 +10,14 @@ from pathlib import Path
 import msgspec
 
 from evalstream.errors import ConfigError, import_extra
-from evalstream.processes import on_orphaned
-from launcher.inference.reports import Brief, Downloading, Failed, Listening, Loaded, Report
+from evalstream.system.processes import on_orphaned
+from launcher.inference.reports import Downloading, Failed, Listening, Loaded, Report, StartupMessage
 
 _PACKAGES = ("ctranslate2", "jinja2", "ml_dtypes", "safetensors", "tokenizers")
 _OTHERWISE = "To use a model that is served elsewhere, point at its endpoint: --client.base_url http://HOST:8000/v1"
 
 
-async def serve(brief: Brief, pipe: int) -> None:
+async def serve(startup_message: StartupMessage, pipe: int) -> None:
     def report(message: Report) -> None:
         os.write(pipe, msgspec.json.encode(message) + b"\n")
 
@@ -28,12 +28,12 @@ async def serve(brief: Brief, pipe: int) -> None:
         from launcher.inference.server import Server
         from launcher.inference.store import open_model
 
-        if brief.loaded:
-            model = Model(Path(brief.loaded.converted), brief.loaded.source)
+        if startup_message.loaded:
+            model = Model(Path(startup_message.loaded.converted), startup_message.loaded.source)
         else:
-            model = open_model(brief.name, lambda *progress: report(Downloading(*progress)))
+            model = open_model(startup_message.name, lambda *progress: report(Downloading(*progress)))
     except ConfigError as error:
-        report(Failed(f"cannot run {brief.name} here: {str(error).rstrip('.')}. {_OTHERWISE}"))
+        report(Failed(f"cannot run {startup_message.name} here: {str(error).rstrip('.')}. {_OTHERWISE}"))
         return
 
     def announce(model: Model) -> None:
@@ -41,23 +41,25 @@ async def serve(brief: Brief, pipe: int) -> None:
         report(Loaded(model.source, str(model.folder)))
 
     announce(model)
-    server = Server(brief.name, model, announce)
+    server = Server(startup_message.name, model, announce)
     del model  # or it would stay in memory after a swap
     try:
-        report(Listening(await server.listen(brief.host, brief.port)))
+        report(Listening(await server.listen(startup_message.host, startup_message.port)))
     except OSError as error:
-        report(Failed(f"cannot listen on {brief.host}, port {brief.port}: {error.strerror or error}"))
+        report(
+            Failed(f"cannot listen on {startup_message.host}, port {startup_message.port}: {error.strerror or error}")
+        )
         return
     await asyncio.Event().wait()
 
 
 def main() -> None:
-    brief = msgspec.json.decode(sys.stdin.buffer.readline(), type=Brief)
-    os.makedirs(brief.scratch, 0o700, exist_ok=brief.loaded is not None)
-    tempfile.tempdir = brief.scratch
+    startup_message = msgspec.json.decode(sys.stdin.buffer.readline(), type=StartupMessage)
+    os.makedirs(startup_message.scratch, 0o700, exist_ok=startup_message.loaded is not None)
+    tempfile.tempdir = startup_message.scratch
 
     def end() -> None:
-        shutil.rmtree(brief.scratch, ignore_errors=True)
+        shutil.rmtree(startup_message.scratch, ignore_errors=True)
         os._exit(0)
 
     on_orphaned(end)
@@ -65,7 +67,7 @@ def main() -> None:
     os.dup2(2, 1)  # whatever a library prints goes to the log
     # CTranslate2 imports these if it can, which takes seconds, for converters that we do not use.
     sys.modules.update(dict.fromkeys(("torch", "transformers")))  # type: ignore[arg-type]
-    asyncio.run(serve(brief, pipe))
+    asyncio.run(serve(startup_message, pipe))
 
 
 if __name__ == "__main__":

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from evalstream.encoding import loads
 from evalstream.errors import ConfigError
-from evalstream.files import decode_text
+from evalstream.system.files import decode_text
+from evalstream.system.json_values import loads
 
 SMALL_FILES = (
     "config.json",

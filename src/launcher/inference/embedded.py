@@ -13,10 +13,11 @@ from pathlib import Path
 import msgspec
 
 from evalstream.errors import ConfigError
-from evalstream.processes import describe_exit, python_command
-from launcher.children import Child, ChildLog
+from evalstream.system.child import Child
+from evalstream.system.processes import describe_exit, python_command
 from launcher.inference.download_bar import DownloadBar
-from launcher.inference.reports import Brief, Downloading, Failed, Listening, Loaded, Report
+from launcher.inference.reports import Downloading, Failed, Listening, Loaded, Report, StartupMessage
+from launcher.processes.child_log import ChildLog
 
 log = logging.getLogger("evalstream")
 
@@ -44,7 +45,7 @@ class ServerProcess:
         self._log = child_log
         # Checkpoints are converted in here. Whichever of the two processes outlives the other clears it away.
         scratch = Path(tempfile.gettempdir(), f"evalstream-inference-{os.urandom(8).hex()}")
-        self._brief = Brief(model, host, port, str(scratch))
+        self._startup_message = StartupMessage(model, host, port, str(scratch))
         self._environment = {**environment, "TOKENIZERS_PARALLELISM": "false"}
         self._child: Child | None = None
         self._unread: list[str] = []
@@ -52,19 +53,19 @@ class ServerProcess:
     async def start(self) -> str:
         """Returns the base URL once it answers. Raises ConfigError."""
         command = python_command("launcher.inference")
-        self._child = Child(command, self._log, self._environment, msgspec.json.encode(self._brief))
-        with contextlib.closing(DownloadBar(self._brief.name)) as bar:
+        self._child = Child(command, self._log, self._environment, msgspec.json.encode(self._startup_message))
+        with contextlib.closing(DownloadBar(self._startup_message.name)) as bar:
             while isinstance(report := await self._next_report(), Downloading | Loaded):
                 if isinstance(report, Downloading):
                     bar.show(report)
                 else:
-                    self._brief.loaded = report
+                    self._startup_message.loaded = report
         if not isinstance(report, Listening):
             death = self._end_child()
-            said = f"the embedded server {death} while loading {self._brief.name}\n{self._log.tail()}".strip()
+            said = f"the embedded server {death} while loading {self._startup_message.name}\n{self._log.tail()}".strip()
             raise ConfigError(report.message if isinstance(report, Failed) else said)
-        self._brief.port = report.port
-        host = self._brief.host
+        self._startup_message.port = report.port
+        host = self._startup_message.host
         return f"http://{f'[{host}]' if ':' in host else host}:{report.port}/v1"
 
     async def keep_alive(self) -> None:
@@ -72,7 +73,7 @@ class ServerProcess:
         deaths: list[float] = []
         while True:
             while isinstance(report := await self._next_report(), Loaded):
-                self._brief.loaded = report
+                self._startup_message.loaded = report
             if self._child:  # were it still alive, a closed lifeline would have it clear the weights away
                 self._child.process.kill()
             death, now = self._end_child(), time.monotonic()
@@ -87,7 +88,7 @@ class ServerProcess:
 
     def close(self) -> None:
         self._end_child()
-        shutil.rmtree(self._brief.scratch, ignore_errors=True)
+        shutil.rmtree(self._startup_message.scratch, ignore_errors=True)
 
     async def _next_report(self) -> Report | None:
         """None once the process has ended."""

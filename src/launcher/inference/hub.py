@@ -30,7 +30,7 @@ def download(repo: str, progress: Callable[[str, int, int], None]) -> Path:
         ):
             return Path(config).parent
         raise ConfigError(
-            f"it is neither a folder nor cached, and the Hugging Face hub cannot be reached ({_brief(error)})"
+            f"it is neither a folder nor cached, and the Hugging Face hub cannot be reached ({_startup_message(error)})"
         ) from None
     listed = {file.rfilename for file in listing.siblings or ()}
 
@@ -40,7 +40,7 @@ def download(repo: str, progress: Callable[[str, int, int], None]) -> Path:
         try:
             return Path(hf_hub_download(repo, name, revision=listing.sha, tqdm_class=_reporter(name, report)))
         except Exception as error:
-            raise ConfigError(f"the download of {name} failed ({_brief(error)})") from None
+            raise ConfigError(f"the download of {name} failed ({_startup_message(error)})") from None
 
     # Whatever can be refused is refused before the large files are fetched.
     folder = fetch("config.json").parent
@@ -65,5 +65,5 @@ def _reporter(name: str, report: Callable[[str, int, int], None]) -> type:
     return Reporter
 
 
-def _brief(error: Exception) -> str:
+def _startup_message(error: Exception) -> str:
     return " ".join(str(error).split())[:300] or type(error).__name__

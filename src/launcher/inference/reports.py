@@ -8,7 +8,7 @@ class Loaded(msgspec.Struct, tag=True):
     converted: str
 
 
-class Brief(msgspec.Struct):
+class StartupMessage(msgspec.Struct):
     name: str
     host: str
     port: int

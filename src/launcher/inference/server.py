@@ -9,8 +9,8 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from evalstream.encoding import dumps, loads
 from evalstream.errors import ConfigError
+from evalstream.system.json_values import dumps, loads
 from launcher.inference.engine import Engine, GenerationFailed, Job
 from launcher.inference.model import Model
 from launcher.inference.request import ChatRequest, Refusal, read_request

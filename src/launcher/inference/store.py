@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from evalstream.errors import ConfigError
-from evalstream.files import cache_dir, safe_name
+from evalstream.system.files import cache_dir, safe_name
 from launcher.inference.checkpoint import digest, read_config
 from launcher.inference.convert import convert
 from launcher.inference.model import Model

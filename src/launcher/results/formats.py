@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
-from evalstream.encoding import dumps
-from evalstream.episode_result import EpisodeResult
 from evalstream.errors import import_extra
 from evalstream.messages import Reply, text_of
+from evalstream.results.episode_result import EpisodeResult
+from evalstream.system.json_values import dumps
 
 _COLUMNS = {
     "id": "string", "source": "string", "step": "int64", "task": "string", "rollout": "int64", "status": "string",

@@ -5,18 +5,18 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from evalstream.comparison import Comparison, Settings, compare_settings, compare_sheets
 from evalstream.errors import ConfigError
-from evalstream.runs import Run, index_of, select_sheets
-from evalstream.tally import Sheet
-from launcher.results.usage import read_run
+from evalstream.results.comparison import Comparison, Settings, compare_settings, compare_sheets
+from evalstream.results.run import Run, index_of, select_tallies
+from evalstream.results.tally import SourceTally
+from launcher.commands.run_arguments import read_run
 
 
 @dataclass
 class Side:
     run: Run
     step: int | None
-    sheets: dict[str, Sheet]
+    source_tallies: dict[str, SourceTally]
     label: str
 
 
@@ -37,29 +37,35 @@ def read_side(argument: str) -> Side:
         cut = next((at for at in reversed(cuts) if os.path.exists(path[:at])), cuts[0])
         path, source = path[:cut], path[cut + 1 :]
     run = read_run(path)
-    sheets = select_sheets(run, source, step)
-    if not sheets:
+    source_tallies = select_tallies(run, source, step)
+    if not source_tallies:
         raise ConfigError(f"{argument} has no results yet")
-    step = max((at for _, at in sheets if at is not None), default=None)
+    step = max((at for _, at in source_tallies if at is not None), default=None)
     label = run.name + (f":{source}" if source else "") + ("" if step is None else f"@{step}")
-    return Side(run, step, {name: sheet for (name, at), sheet in sheets.items() if at == step}, label)
+    return Side(
+        run, step, {name: source_tally for (name, at), source_tally in source_tallies.items() if at == step}, label
+    )
 
 
 def pair_up(a: Side, b: Side) -> dict[str, Pair]:
     """Sources pair by name. Where each side has only one, those two do, whatever they are called."""
-    names = [(name, name) for name in a.sheets if name in b.sheets]
-    if not names and len(a.sheets) == len(b.sheets) == 1:
-        names = list(zip(a.sheets, b.sheets, strict=True))
+    names = [(name, name) for name in a.source_tallies if name in b.source_tallies]
+    if not names and len(a.source_tallies) == len(b.source_tallies) == 1:
+        names = list(zip(a.source_tallies, b.source_tallies, strict=True))
     if not names:
         raise ConfigError(
-            f"no source is in both: A has {', '.join(a.sheets)} and B has {', '.join(b.sheets)}. "
+            f"no source is in both: A has {', '.join(a.source_tallies)} and B has {', '.join(b.source_tallies)}. "
             "Choose one of each, as in RUN:SOURCE."
         )
     return {ours if ours == theirs else f"{ours} vs {theirs}": _pair(a, ours, b, theirs) for ours, theirs in names}
 
 
 def unpaired(side: Side, other: Side) -> list[str]:
-    return [] if len(side.sheets) == len(other.sheets) == 1 else [one for one in side.sheets if one not in other.sheets]
+    return (
+        []
+        if len(side.source_tallies) == len(other.source_tallies) == 1
+        else [one for one in side.source_tallies if one not in other.source_tallies]
+    )
 
 
 def refusals(a: Side, b: Side, pairs: dict[str, Pair], least_overlap: float) -> Iterator[str]:
@@ -82,7 +88,7 @@ def refusals(a: Side, b: Side, pairs: dict[str, Pair], least_overlap: float) -> 
 
 
 def _pair(a: Side, ours: str, b: Side, theirs: str) -> Pair:
-    first, second = a.sheets[ours], b.sheets[theirs]
+    first, second = a.source_tallies[ours], b.source_tallies[theirs]
     settings = compare_settings(index_of(a.run).tally, ours, index_of(b.run).tally, theirs)
     comparison = compare_sheets(first, second)
     comparison.notes += settings.notes

@@ -7,23 +7,23 @@ from pathlib import Path
 
 import msgspec
 
-from evalstream import records
 from evalstream.errors import ConfigError
-from evalstream.index import RunIndex
-from evalstream.plan import Plan
-from evalstream.records import AnyRecord, EpisodeKey, Error, Outcome
-from evalstream.stream import StreamReader
-from evalstream.tally import Cell
+from evalstream.results.index import RunIndex
+from evalstream.results.tally import EpisodeSummary
+from evalstream.store import records
+from evalstream.store.plan import Plan
+from evalstream.store.records import AnyRecord, EpisodeKey, Error, Outcome
+from evalstream.store.stream import StreamReader
 from orchestrator.identity import identify
-from orchestrator.journal import Journal
-from orchestrator.ledger import Ledger
+from orchestrator.recording.recorder import Recorder
+from orchestrator.replay.cache import ReplayCache
 from orchestrator.source import Source
 
 # Failed calls too: that slow ones were drawn again or given up on qualifies the new score as it did the old.
 _INHERITED = (records.Start, records.Turn, records.Result, records.LimitHit, records.Rejection, records.Failure)
 
 
-class RescoreLedger(Ledger):
+class RescoreRecorder(Recorder):
     def __init__(self, old: RunIndex, path: Path, plan: Plan, may_write: Callable[[], bool]) -> None:
         self._old = old
         self._plan = plan
@@ -39,11 +39,11 @@ class RescoreLedger(Ledger):
             )
         super().__init__(path, plan, may_write)
 
-    def before(self, key: EpisodeKey) -> Cell | None:
+    def before(self, key: EpisodeKey) -> EpisodeSummary | None:
         """How this episode ended in the old run."""
         source, _, task, rollout = key
-        sheet = self._old.tally.sheets.get((source, None))
-        row = sheet.cells.get(self._old_keys[source][task], []) if sheet else []
+        source_tally = self._old.tally.source_tallies.get((source, None))
+        row = source_tally.episodes.get(self._old_keys[source][task], []) if source_tally else []
         return row[rollout] if rollout < len(row) else None
 
     def append(self, record: AnyRecord) -> None:
@@ -54,13 +54,13 @@ class RescoreLedger(Ledger):
                 record.error = Error("Unfinished", message, record.error.seat)
         super().append(record)
 
-    def journal(self, key: EpisodeKey, digest: str, weights: str | None) -> Journal:
-        journal = super().journal(key, digest, weights)
+    def replay_cache(self, key: EpisodeKey, digest: str, weights: str | None) -> ReplayCache:
+        replay_cache = super().replay_cache(key, digest, weights)
         # Asking the judge something else is what a rescore is for, and no divergence.
         seats = self._plan.sources[key[0]].seats
         playing = {name for name, seat in seats.items() if seat.role != "judge"}
-        journal.expected -= {request for request, turn in journal.turns.items() if turn.seat not in playing}
-        return journal
+        replay_cache.expected -= {request for request, turn in replay_cache.turns.items() if turn.seat not in playing}
+        return replay_cache
 
     def _why_lacking(self, key: EpisodeKey) -> str | None:
         """None if every reply of the old episode is here, so that only a changed prompt can have missed one."""

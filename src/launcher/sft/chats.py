@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evalstream.encoding import loads
 from evalstream.errors import ConfigError, nearest
-from evalstream.files import decode_text
+from evalstream.system.files import decode_text
+from evalstream.system.json_values import loads
 
 Messages = list[dict[str, Any]]
 

@@ -2,7 +2,7 @@
 
 from evalstream.config.sft import OnlineEvalConfig, SftConfig
 from launcher.config.help import model_rows, section
-from launcher.sft.flags import RUN_KEYS, SHORT
+from launcher.config.sft_flags import RUN_KEYS, SHORT
 
 _OPENING = """\
 Usage: sft @ CONFIG.toml ... [FLAGS]

@@ -9,15 +9,15 @@ from typing import Any
 
 from evalstream.config.sft import PORT, SftConfig
 from evalstream.errors import ConfigError, import_extra
+from launcher.attempt.sources import Sources
 from launcher.config.launch import Launch
 from launcher.config.layers import Layers
 from launcher.sft.chats import read_chats
 from launcher.sft.programs import why_unrunnable
 from launcher.sft.saved import find_own_secrets
 from launcher.sft.serving import free_url
-from launcher.sources import Sources
 from orchestrator.client.secrets import Redactor
-from orchestrator.seats import LOCAL
+from orchestrator.models.providers import LOCAL
 
 _SAMPLES = 64
 

@@ -7,18 +7,19 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from evalstream.processes import python_command
-from launcher.children import Child, ChildLog
-from launcher.sft.warden import PATIENCE_SECONDS
+from evalstream.system.child import Child
+from evalstream.system.processes import python_command
+from launcher.processes.child_log import ChildLog
+from launcher.processes.supervise import PATIENCE_SECONDS
 
 
 def start(
     command: Sequence[str], cwd: Path | None, log: ChildLog, environment: Mapping[str, str], text: str = ""
 ) -> Child:
     """`text` goes to the program's stdin."""
-    brief = {"command": list(command), "cwd": cwd and str(cwd), "input": text}
+    startup_message = {"command": list(command), "cwd": cwd and str(cwd), "input": text}
     environment = {"PYTHONUNBUFFERED": "1", **environment, "PATH": _search_path()}
-    return Child(python_command("launcher.sft.warden"), log, environment, json.dumps(brief).encode())
+    return Child(python_command("launcher.processes.supervise"), log, environment, json.dumps(startup_message).encode())
 
 
 def end(child: Child) -> None:

@@ -5,24 +5,25 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from evalstream.records import Epoch, now
-from evalstream.summary import Summary, summarize
-from launcher.attempt import Attempt
+from evalstream.results.summary import Summary, summarize
+from evalstream.store.records import Epoch, now
+from launcher.attempt.attempt import Attempt, is_acceptable
 from launcher.console.progress import Progress, show_progress
 from launcher.console.results import figure, interval, print_table
 from launcher.console.text import inert, plural, say
-from launcher.evaluation import is_acceptable
 from launcher.sft.trainer import Trainer, read_row
 from orchestrator.client.secrets import Redactor
+from orchestrator.online.checkpoint_queue import CheckpointQueue
 from orchestrator.online.schedule import DROPPED
-from orchestrator.online.shelf import Shelf
 
 
 class Report:
-    def __init__(self, attempt: Attempt, trainer: Trainer, shelf: Shelf, redact: Redactor, changes: list[str]) -> None:
+    def __init__(
+        self, attempt: Attempt, trainer: Trainer, checkpoints: CheckpointQueue, redact: Redactor, changes: list[str]
+    ) -> None:
         self._attempt = attempt
         self._trainer = trainer
-        self._shelf = shelf
+        self._checkpoints = checkpoints
         self._redact = redact
         self._changes = changes
         self._summaries: dict[int, Summary] = {}
@@ -60,17 +61,21 @@ class Report:
         scores = [f"{name} {_score(_point(source))}" for name, source in summary["sources"].items() if source["scored"]]
         ending = [] if epoch.status == "complete" else [epoch.status + (f": {epoch.reason}" if epoch.reason else "")]
         say(f"Step {epoch.step}: {'; '.join(scores + ending)}")
-        for name, sheet in self._attempt.tally.at_step(epoch.step).items():
-            if sheet.errors:
-                say(f"  {name}: {plural(sheet.errors, 'error')}, the last being {sheet.last_error:.500}")
+        for name, source_tally in self._attempt.tally.at_step(epoch.step).items():
+            if source_tally.errors:
+                say(f"  {name}: {plural(source_tally.errors, 'error')}, the last being {source_tally.last_error:.500}")
 
     def catch_up(self) -> None:
         """A kill can fall between an epoch's last episode, its record and its summary, and counts may have changed."""
         tally = self._attempt.tally
         for step, epoch in list(tally.epochs.items()):
-            sheets = tally.at_step(step).values()
-            if epoch.status not in ("complete", *DROPPED) and sheets and not any(sheet.owed for sheet in sheets):
-                self._attempt.ledger.append(epoch := Epoch(now(), step, epoch.weights, epoch.sources, "complete"))
+            source_tallies = tally.at_step(step).values()
+            if (
+                epoch.status not in ("complete", *DROPPED)
+                and source_tallies
+                and not any(source_tally.owed for source_tally in source_tallies)
+            ):
+                self._attempt.recorder.append(epoch := Epoch(now(), step, epoch.weights, epoch.sources, "complete"))
                 self.recorded(epoch)
             elif epoch.status != "started":
                 self._attempt.save_summary(self._summary(step), step)
@@ -78,8 +83,8 @@ class Report:
     def write(self) -> Summary:
         """The run's summary is its latest epoch's, with the curve that leads there."""
         tally, trainer = self._attempt.tally, self._trainer
-        complete = trainer.status == "finished" and self._shelf.is_final and not self._shelf.pending()
-        latest = summarize(tally, max((step for _, step in tally.sheets if step is not None), default=None))
+        complete = trainer.status == "finished" and self._checkpoints.is_final and not self._checkpoints.pending()
+        latest = summarize(tally, max((step for _, step in tally.source_tallies if step is not None), default=None))
         step, loss = next(reversed(self._losses.items()), (None, None))
         summary = latest | {
             "status": "complete" if complete else "incomplete",
@@ -98,7 +103,7 @@ class Report:
             due.step in epochs
             and (epochs[due.step].weights, epochs[due.step].status) == (due.weights, "incomplete")
             and is_acceptable(self._summary(due.step), rate)
-            for due in self._shelf.pending()
+            for due in self._checkpoints.pending()
         )
 
     def _summary(self, step: int) -> Summary:

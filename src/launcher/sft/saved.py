@@ -10,11 +10,11 @@ from typing import Any
 import tomli_w
 
 from evalstream.config.sft import PORT, SftConfig, words
-from evalstream.encoding import loads, plain
 from evalstream.errors import ConfigError
-from evalstream.files import write_atomic, write_json
-from evalstream.folder import RunFolder
-from evalstream.records import FORMAT_VERSION
+from evalstream.store.folder import RunFolder
+from evalstream.store.records import FORMAT_VERSION
+from evalstream.system.files import write_atomic, write_json
+from evalstream.system.json_values import loads, plain
 from launcher.config.layers import Origin, read_toml
 from launcher.config.saved import load_saved, without_nulls
 from orchestrator.client.secrets import REDACTED, Redactor, url_secrets

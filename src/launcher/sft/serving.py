@@ -11,12 +11,13 @@ from urllib.parse import urlsplit
 
 from evalstream.config.sft import PORT, InferenceConfig
 from evalstream.errors import ConfigError
-from evalstream.processes import describe_exit
-from launcher.children import Child, ChildLog
+from evalstream.system.child import Child
+from evalstream.system.processes import describe_exit
+from launcher.processes.child_log import ChildLog
 from launcher.sft import programs
 from orchestrator.client.secrets import public_url
-from orchestrator.online.routes import IN_PLACE, ReloadError, Server
-from orchestrator.seats import Seat
+from orchestrator.models.seats import Seat
+from orchestrator.online.weight_reload import IN_PLACE, ReloadError, Server
 from orchestrator.source import Source
 
 log = logging.getLogger("evalstream")

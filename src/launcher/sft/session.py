@@ -9,28 +9,30 @@ from typing import Any
 
 import httpx
 
-from evalstream.encoding import digest, loads
 from evalstream.errors import ConfigError
-from evalstream.folder import RunFolder, find_runs
-from evalstream.plan import Plan
-from evalstream.summary import Summary
-from launcher.attempt import Attempt, open_attempt
-from launcher.children import ChildLog
-from launcher.claim import named_folder
+from evalstream.results.summary import Summary
+from evalstream.store.folder import RunFolder, find_runs
+from evalstream.store.plan import Plan
+from evalstream.system.json_values import digest, loads
+from launcher.attempt.attempt import Attempt, open_attempt
+from launcher.attempt.model_names import open_models
+from launcher.attempt.run_folder import named_folder
+from launcher.attempt.sources import Unavailable
+from launcher.processes.child_log import ChildLog
 from launcher.sft.job import Job
 from launcher.sft.report import Report
 from launcher.sft.saved import read_record, save_config, trainer_changes
 from launcher.sft.serving import Commanded, Running, divide_seats
 from launcher.sft.trainer import Trainer
-from launcher.sources import Unavailable
 from orchestrator.client.faults import Fault
+from orchestrator.models.providers import request_headers
+from orchestrator.models.seats import Seat
+from orchestrator.online.checkpoint_queue import CheckpointQueue
 from orchestrator.online.epochs import Epochs
 from orchestrator.online.policy import Hosting, Policy
-from orchestrator.online.routes import ReloadError, Server, open_http
 from orchestrator.online.schedule import Schedule
-from orchestrator.online.shelf import Shelf
-from orchestrator.seats import Seat, request_headers
-from orchestrator.writer import StreamError
+from orchestrator.online.weight_reload import ReloadError, Server, open_http
+from orchestrator.recording.writer import StreamError
 
 
 class Session:
@@ -42,8 +44,10 @@ class Session:
         self.trainer = Trainer(config, attempt.folder, attempt.number, ChildLog(job.redact))
         schedule = Schedule(evals.intervals, evals.skip_first_step)
         first = digest(config.model or attempt.sources[0].primary.model)
-        self.shelf = Shelf(self.trainer.checkpoints, schedule, attempt.tally, first, config.trainer.keep_checkpoints)
-        self.report = Report(attempt, self.trainer, self.shelf, job.redact, changes)
+        self.checkpoints = CheckpointQueue(
+            self.trainer.checkpoints, schedule, attempt.tally, first, config.trainer.keep_checkpoints
+        )
+        self.report = Report(attempt, self.trainer, self.checkpoints, job.redact, changes)
         self._job = job
         self._changes = changes
         self._epochs: Epochs | None = None
@@ -51,8 +55,8 @@ class Session:
 
     async def begin(self, http: httpx.AsyncClient) -> None:
         job, attempt = self._job, self.attempt
-        await self.shelf.look(final=self.trainer.status == "finished")
-        idle = self.shelf.is_final and not self.shelf.pending()  # then no server need be up
+        await self.checkpoints.look(final=self.trainer.status == "finished")
+        idle = self.checkpoints.is_final and not self.checkpoints.pending()  # then no server need be up
         policy = await (attempt.begin([], check_root=False) if idle else _connect(job, attempt, http))
         try:
             save_config(job.config, job.identity, self._changes, attempt.folder, attempt.number, job.redact)
@@ -65,9 +69,17 @@ class Session:
         if policy is None:
             attempt.notify("Nothing is owed: training has finished, and its checkpoints are evaluated")
             return
-        attempt.notify("Training has finished" if self.shelf.is_final else f"Trainer's log: {self.trainer.log_path}")
+        attempt.notify(
+            "Training has finished" if self.checkpoints.is_final else f"Trainer's log: {self.trainer.log_path}"
+        )
         self._epochs = Epochs(
-            job.config.eval, attempt.sources, attempt.orchestrator, attempt.ledger, self.shelf, policy, self.report
+            job.config.eval,
+            attempt.sources,
+            attempt.orchestrator,
+            attempt.recorder,
+            self.checkpoints,
+            policy,
+            self.report,
         )
 
     async def run(self) -> Summary:
@@ -97,12 +109,12 @@ class Session:
     def _shortfall(self) -> str | None:
         if self.report.is_acceptable():
             return None
-        steps = [str(due.step) for due in self.shelf.pending()]
+        steps = [str(due.step) for due in self.checkpoints.pending()]
         return self.attempt.orchestrator.stopped or f"evals are owed at step{'s' * (len(steps) > 1)} {', '.join(steps)}"
 
     async def _train(self) -> None:
         await self.trainer.run(self._job.environment, self.report.trained)
-        if self.trainer.failure and self.shelf.pending():  # the evals may take long, so it is said now too
+        if self.trainer.failure and self.checkpoints.pending():  # the evals may take long, so it is said now too
             self.attempt.notify(f"Finishing the evals, though {self.trainer.failure}: {self.trainer.log.tail(1):.300}")
 
     def _end_training(self) -> None:
@@ -172,7 +184,6 @@ def _check_trainer(job: Job, attempt: Attempt) -> list[str]:
 
 async def _connect(job: Job, attempt: Attempt, http: httpx.AsyncClient) -> Policy | None:
     """Begins the attempt. None if that finds the server unreachable."""
-    from launcher.models import Models
 
     inference, logs = job.config.inference, attempt.folder.logs(attempt.number)
     following, fixed = divide_seats(attempt.sources, inference)
@@ -187,7 +198,7 @@ async def _connect(job: Job, attempt: Attempt, http: httpx.AsyncClient) -> Polic
         if inference.command:
             hosting = await _start_command(job, attempt, http, first)
         # These get embedded servers of their own, which no checkpoint reaches.
-        await Models(attempt.stack, job.redact, job.environment).connect(fixed, logs / "fixed")
+        await open_models(attempt.stack, job.redact, job.environment).connect(fixed, logs / "fixed")
     except (ReloadError, Fault) as error:
         raise Unavailable(job.redact(str(error))) from None
     await attempt.begin(following, check_root=False)

@@ -17,18 +17,18 @@ from launcher.sft.chats import Chat, Messages, examples, read_chats
 
 
 def main() -> None:
-    brief = json.load(sys.stdin)
-    config, state = TrainerConfig.model_validate(brief["trainer"]), Path(brief["state"])
+    startup_message = json.load(sys.stdin)
+    config, state = TrainerConfig.model_validate(startup_message["trainer"]), Path(startup_message["state"])
     step, saved = _last_saved(state)
-    if not brief["check"]:
+    if not startup_message["check"]:
         _spare_published(step, state)
     arguments = _arguments(config, state)
-    if brief["check"] == "args":
+    if startup_message["check"] == "args":
         return
-    tokenizer = _tokenizer(brief["model"], config)
+    tokenizer = _tokenizer(startup_message["model"], config)
     rows = list(_rows(config, tokenizer))
     print(f"{len(rows):,} examples, of {sum(len(row['input_ids']) for row in rows):,} tokens in all")
-    if brief["check"] == "chats":
+    if startup_message["check"] == "chats":
         return
 
     import datasets
@@ -36,7 +36,7 @@ def main() -> None:
 
     datasets.disable_progress_bars()
     trainer = trl.SFTTrainer(
-        model=brief["model"],
+        model=startup_message["model"],
         args=arguments,
         train_dataset=datasets.Dataset.from_list(rows),
         processing_class=tokenizer,
@@ -124,11 +124,11 @@ def _last_saved(state: Path) -> tuple[int, Path | None]:
 
 def _spare_published(step: int, state: Path) -> None:
     """Going on from an earlier step would delete the later checkpoints, which may be all that is left of a model."""
-    shelf = Path(os.environ[training.CHECKPOINTS_VAR])
-    if (newest := max(training.numbered(shelf, "step_"), default=0)) > step:
+    queue = Path(os.environ[training.CHECKPOINTS_VAR])
+    if (newest := max(training.numbered(queue, "step_"), default=0)) > step:
         raise ConfigError(
             f"training cannot go on from step {newest}, as {state} no longer holds its state. "
-            f"To train again from step {step}, move the later checkpoints out of {shelf}"
+            f"To train again from step {step}, move the later checkpoints out of {queue}"
         )
 
 

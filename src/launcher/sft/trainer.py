@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from evalstream.config.sft import SftConfig
-from evalstream.encoding import digest, loads, plain
-from evalstream.files import write_atomic
-from evalstream.folder import RunFolder
-from evalstream.processes import describe_exit, python_command
+from evalstream.store.folder import RunFolder
+from evalstream.system.child import Child
+from evalstream.system.files import write_atomic
+from evalstream.system.json_values import digest, loads, plain
+from evalstream.system.processes import describe_exit, python_command
 from evalstream.training import CHECKPOINTS_VAR, INTERVALS_VAR, METRICS_VAR
-from launcher.children import Child, ChildLog
+from launcher.processes.child_log import ChildLog
 from launcher.sft import programs
 from orchestrator.online.checkpoints import scan
 
@@ -115,9 +116,14 @@ def start_built_in(
     check: Literal["args", "chats"] | None = None,
 ) -> Child:
     """With `check`, it ends once it has come that far."""
-    brief = {"model": config.model, "trainer": plain(config.trainer.given()), "state": str(state), "check": check}
+    startup_message = {
+        "model": config.model,
+        "trainer": plain(config.trainer.given()),
+        "state": str(state),
+        "check": check,
+    }
     command, whole = python_command("launcher.sft.train"), {**_BUILT_IN_DEFAULTS, **environment, **_trainers_keys()}
-    return programs.start(command, config.trainer.cwd, child_log, whole, json.dumps(brief))
+    return programs.start(command, config.trainer.cwd, child_log, whole, json.dumps(startup_message))
 
 
 def _trainers_keys() -> dict[str, str]:

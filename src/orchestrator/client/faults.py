@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from evalstream.encoding import loads
+from evalstream.system.json_values import loads
 
 Cause = Literal["rate_limit", "server", "network", "timeout", "deadline", "context", "request", "fatal"]
 PASSING: set[Cause] = {"rate_limit", "server", "network", "timeout"}

@@ -11,8 +11,8 @@ import aiohttp
 from aiohttp.http import HttpProcessingError, RawResponseMessage
 from yarl import URL
 
-from evalstream.encoding import dumps, loads
 from evalstream.limits import REPLY_BYTES, too_large
+from evalstream.system.json_values import dumps, loads
 from orchestrator.client.faults import Fault
 from orchestrator.client.replies import EventStream
 from orchestrator.client.route import Handler, Route, release

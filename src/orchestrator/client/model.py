@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalstream.config.client import ClientConfig, Sampling
-from evalstream.encoding import dumps
-from orchestrator.client.endpoint import Endpoint
+from evalstream.system.json_values import dumps
 from orchestrator.client.faults import KEY_ADVICE, PASSING, Fault, from_response, room_left, unwanted_field
+from orchestrator.client.health import EndpointHealth
 from orchestrator.client.http import Host, Silence
 from orchestrator.client.pacing import backoff
 from orchestrator.client.replicas import Replicas
@@ -55,7 +55,7 @@ class ModelClient:
         config: ClientConfig,
         sampling: Sampling,
         hosts: Sequence[Host],
-        endpoint: Endpoint,
+        endpoint: EndpointHealth,
         redact: Redactor,
     ) -> None:
         self.model = model
@@ -63,7 +63,7 @@ class ModelClient:
         self.config = config
         self.hosts = hosts
         self.endpoint = endpoint
-        self.vouch: Callable[[], Awaitable[None]] | None = None
+        self.verify_weights: Callable[[], Awaitable[None]] | None = None
         """Awaited after each reply. It raises if the reply may have come from the wrong weights."""
         self._replicas = Replicas(len(hosts))
         self._redact = redact
@@ -74,7 +74,7 @@ class ModelClient:
         self._optional = (_CAPS if self._cap else []) + (["stream_options"] if config.stream else [])
         self._proven = False
         self._last_heard = dict.fromkeys(hosts, time.monotonic())
-        self._soundings: dict[Host, asyncio.Task[bool]] = {}
+        self._probes: dict[Host, asyncio.Task[bool]] = {}
         self._warned_of_cap = False
 
     async def complete(self, call: Call) -> Completion:
@@ -106,9 +106,9 @@ class ModelClient:
                 successes = endpoint.successes
                 await self._back_off(fault, failures)
                 continue
-            if self.vouch is not None:
+            if self.verify_weights is not None:
                 call.sending = True  # it is paid for, so a stop waits for it
-                await self.vouch()
+                await self.verify_weights()
                 call.sending = False
             self._replicas.succeeded(replica)
             self._proven, self._last_heard[self.hosts[replica]] = True, time.monotonic()
@@ -143,16 +143,16 @@ class ModelClient:
     async def _cut_off(self, call: Call, host: Host) -> Exception:
         """The policy answers for a slow reply, but not for a server that has stopped replying to anyone."""
         if time.monotonic() - self._last_heard[host] > _SILENT_SECONDS:
-            if host not in self._soundings or self._soundings[host].done():
-                self._soundings[host] = asyncio.create_task(self._sound(host))
-            if not await asyncio.shield(self._soundings[host]):
+            if host not in self._probes or self._probes[host].done():
+                self._probes[host] = asyncio.create_task(self._probe(host))
+            if not await asyncio.shield(self._probes[host]):
                 others = max(self._last_heard.values()) > self._last_heard[host]  # then the call can go there
                 complaint = "it takes calls but answers none, so episodes would only run out of time"
                 return Fault("timeout" if others else "fatal", complaint)
         call.on_fault(Fault("deadline", f"{host.name}: the episode's time ran out during the call"))
         return OutOfTime()
 
-    async def _sound(self, host: Host) -> bool:
+    async def _probe(self, host: Host) -> bool:
         """Whether the server can still produce one token."""
         caps = {name: 1 for name in self._optional if name in _CAPS} or {"max_tokens": 1}
         body = dumps({"model": self.model, "messages": [{"role": "user", "content": "Hello"}], **caps})

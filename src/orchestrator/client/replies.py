@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalstream.config.client import Prices
-from evalstream.encoding import loads
 from evalstream.messages import Reply, Usage
+from evalstream.system.json_values import loads
 
 _BROKEN_OFF = ("error", "abort", "aborted", "insufficient_system_resource")
 _WHOLE_FIELDS = {"role", "id", "type", "format"}  # repeated in each chunk, where other strings come in pieces

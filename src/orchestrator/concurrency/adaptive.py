@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable, Sequence
 from urllib.parse import unquote, urlsplit
 
-from orchestrator.admission import Admission
-from orchestrator.client.endpoint import Endpoint
 from orchestrator.client.faults import Fault
+from orchestrator.client.health import EndpointHealth
 from orchestrator.client.http import Host
 from orchestrator.concurrency.controller import Controller, Reason
 from orchestrator.concurrency.gauges import Fleet, Page, read_page
+from orchestrator.scheduling.admission import Admission
 from orchestrator.source import Source
 
 log = logging.getLogger("evalstream")
@@ -33,7 +33,7 @@ class AdaptiveAdmission(Admission):
         """`report` is given an endpoint's name, its new cap and the reason."""
         super().__init__(most)
         self._report = report
-        self._controllers: dict[Endpoint, Controller] = {}
+        self._controllers: dict[EndpointHealth, Controller] = {}
         self._of_source: dict[str, list[Controller]] = {}
         self._polls: list[asyncio.Task[None]] = []
         for source in sources:
@@ -66,7 +66,7 @@ class AdaptiveAdmission(Admission):
             if isinstance(outcome, Exception):
                 log.error("Internal error while reading /metrics", exc_info=outcome)
 
-    def _observe(self, endpoint: Endpoint, fault: Fault | None) -> None:
+    def _observe(self, endpoint: EndpointHealth, fault: Fault | None) -> None:
         controller, now = self._controllers[endpoint], time.monotonic()
         if fault is None:
             self._act(endpoint, controller.replied(now))
@@ -75,7 +75,7 @@ class AdaptiveAdmission(Admission):
         elif fault.cause == "timeout":
             self._act(endpoint, controller.timed_out(now))
 
-    async def _poll(self, endpoint: Endpoint, hosts: Sequence[Host]) -> None:
+    async def _poll(self, endpoint: EndpointHealth, hosts: Sequence[Host]) -> None:
         controller, fleet, delay, had_data = self._controllers[endpoint], Fleet(), _OPENING_POLL_SECONDS, False
         while True:
             pages = await asyncio.gather(*map(_fetch, hosts))
@@ -91,7 +91,7 @@ class AdaptiveAdmission(Admission):
                 delay = min(_LONGEST_POLL_SECONDS, delay * 2)
             await asyncio.sleep(delay)
 
-    def _act(self, endpoint: Endpoint, reason: Reason | None) -> None:
+    def _act(self, endpoint: EndpointHealth, reason: Reason | None) -> None:
         controller = self._controllers[endpoint]
         endpoint.pacer.adaptive_spacing = controller.spacing
         if reason:

@@ -5,9 +5,9 @@ import time
 from typing import Any
 
 from evalstream.config.monitors import FileMonitorConfig
-from evalstream.folder import RunFolder
 from evalstream.monitor import EndStatus, Monitor, RunInfo
-from evalstream.records import FORMAT_VERSION, now
+from evalstream.store.folder import RunFolder
+from evalstream.store.records import FORMAT_VERSION, now
 from orchestrator.monitors.rows import append_row
 
 

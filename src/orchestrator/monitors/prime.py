@@ -10,13 +10,13 @@ import time
 from typing import Any
 
 from evalstream.config.monitors import PrimeMonitorConfig
-from evalstream.episode_result import EpisodeResult
 from evalstream.errors import ConfigError, import_extra
-from evalstream.folder import RunFolder
-from evalstream.metrics import read_metrics
 from evalstream.monitor import EndStatus, Monitor, RunInfo
-from evalstream.plan import Plan
-from evalstream.runs import open_run
+from evalstream.results.episode_result import EpisodeResult
+from evalstream.results.run import open_run
+from evalstream.store.folder import RunFolder
+from evalstream.store.metrics import read_metrics
+from evalstream.store.plan import Plan
 from orchestrator.monitors.prime_documents import Placing, as_episode, as_metrics, as_sample
 from orchestrator.monitors.rows import append_row
 

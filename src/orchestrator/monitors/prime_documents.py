@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from evalstream.encoding import digest
-from evalstream.episode_result import Conversation, EpisodeResult
 from evalstream.messages import Reply, text_of
-from evalstream.plan import Plan
+from evalstream.results.episode_result import Conversation, EpisodeResult
+from evalstream.store.plan import Plan
+from evalstream.system.json_values import digest
 
 Document = dict[str, Any]
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from evalstream.encoding import dumps, loads
+from evalstream.system.json_values import dumps, loads
 
 _LONGEST_TAIL = 1 << 24
 

@@ -8,12 +8,12 @@ from itertools import islice
 from typing import Any
 
 from evalstream.config.monitors import WandbMonitorConfig
-from evalstream.encoding import digest
 from evalstream.errors import import_extra
 from evalstream.messages import text_of
-from evalstream.metrics import read_metrics
 from evalstream.monitor import EndStatus, Monitor, RunInfo
-from evalstream.runs import Run, open_run
+from evalstream.results.run import Run, open_run
+from evalstream.store.metrics import read_metrics
+from evalstream.system.json_values import digest
 from orchestrator.monitors.rows import append_row
 
 ONLINE_LABEL = "online-eval"

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalstream.encoding import digest
+from evalstream.system.json_values import digest
 from evalstream.training import STABLE, WEIGHTS_ID, numbered
 
 

@@ -8,16 +8,16 @@ from contextlib import AbstractAsyncContextManager
 from typing import Literal, Protocol
 
 from evalstream.config.sft import OnlineEvalConfig
-from evalstream.records import Epoch, now
-from orchestrator.brake import GRACE_SECONDS
-from orchestrator.engine import Orchestrator
-from orchestrator.ledger import Ledger
+from evalstream.store.records import Epoch, now
+from orchestrator.online.checkpoint_queue import CheckpointQueue
 from orchestrator.online.policy import Policy
-from orchestrator.online.routes import ReloadError
 from orchestrator.online.schedule import Due
-from orchestrator.online.shelf import Shelf
+from orchestrator.online.weight_reload import ReloadError
+from orchestrator.orchestrator import Orchestrator
+from orchestrator.recording.recorder import Recorder
+from orchestrator.recording.writer import StreamError
+from orchestrator.scheduling.stop import GRACE_SECONDS
 from orchestrator.source import Source
-from orchestrator.writer import StreamError
 
 log = logging.getLogger("evalstream")
 
@@ -42,8 +42,8 @@ class Epochs:
         config: OnlineEvalConfig,
         sources: Sequence[Source],
         orchestrator: Orchestrator,
-        ledger: Ledger,
-        shelf: Shelf,
+        recorder: Recorder,
+        checkpoints: CheckpointQueue,
         policy: Policy,
         audience: Audience,
     ) -> None:
@@ -51,8 +51,8 @@ class Epochs:
         self._config = config
         self._sources = sources
         self._orchestrator = orchestrator
-        self._ledger = ledger
-        self._shelf = shelf
+        self._recorder = recorder
+        self._checkpoints = checkpoints
         self._policy = policy
         self._audience = audience
         self._tried: set[Due] = set()
@@ -67,7 +67,7 @@ class Epochs:
         playing: asyncio.Task[None] | None = None
         try:
             while playing or not self.halted:
-                await self._shelf.look(final=trainer_ended())
+                await self._checkpoints.look(final=trainer_ended())
                 if playing is not None and playing.done():
                     playing.result()
                     playing = None
@@ -75,12 +75,12 @@ class Epochs:
                     self._void_lost()
                     if due := self._next():
                         playing = asyncio.create_task(self._epoch(due))
-                    elif self._shelf.is_final:
-                        await self._shelf.prune(spared=None)
+                    elif self._checkpoints.is_final:
+                        await self._checkpoints.prune(spared=None)
                         return
                 elif due is not None:
                     self._steer(due, playing)
-                await self._shelf.prune(spared=due.step if due else None)
+                await self._checkpoints.prune(spared=due.step if due else None)
                 await (asyncio.wait([playing], timeout=_POLL_SECONDS) if playing else asyncio.sleep(_POLL_SECONDS))
         finally:
             if playing is not None:
@@ -92,13 +92,13 @@ class Epochs:
         self._orchestrator.stop(reason, grace)
 
     def _queue(self) -> list[Due]:
-        return [due for due in self._shelf.pending() if due not in self._tried]
+        return [due for due in self._checkpoints.pending() if due not in self._tried]
 
     def _next(self) -> Due | None:
         while self._orchestrator.stopped is None and (queue := self._queue()):
             due, newest = queue[0], queue[-1]
             self._tried.add(due)
-            if not self._shelf.known[due.step].is_intact():
+            if not self._checkpoints.known[due.step].is_intact():
                 self._drop(due, "its checkpoint was removed before it could be evaluated")
             elif self._config.cancel_on_new_checkpoint and due != newest:
                 self._drop(due, f"step {newest.step} was already due")
@@ -110,9 +110,9 @@ class Epochs:
         if self.halted and not self._evaluating:  # it is waiting for a server, with no call to lose
             playing.cancel()
         later = [other.step for other in self._queue() if other.step > due.step]
-        if due.step in self._shelf.lost:
+        if due.step in self._checkpoints.lost:
             self._overtaken = _WENT_BACK
-        elif self._shelf.known[due.step].weights != due.weights:
+        elif self._checkpoints.known[due.step].weights != due.weights:
             self._overtaken = "the step was published again, with other weights"
         elif later and self._config.cancel_on_new_checkpoint:
             self._overtaken = f"step {later[-1]} became due"
@@ -134,14 +134,14 @@ class Epochs:
         except Exception as error:
             log.error("Internal error at step %d", due.step, exc_info=error)
             status, reason = "failed", f"internal error: {error!r}"
-        if not any(sheet.owed for sheet in self._ledger.tally.at_step(due.step).values()):
+        if not any(source_tally.owed for source_tally in self._recorder.tally.at_step(due.step).values()):
             status, reason = "complete", None
         elif self._overtaken and status != "failed":
             status, reason = "cancelled", self._overtaken
         self._record(due, status, reason)
 
     async def _play(self, due: Due) -> str | None:
-        checkpoint, tally, fruitless = self._shelf.known[due.step], self._ledger.tally, 0
+        checkpoint, tally, fruitless = self._checkpoints.known[due.step], self._recorder.tally, 0
         while True:
             calls = tally.spend.calls
             async with self._policy.holding(checkpoint, lambda doubt: self._orchestrator.interrupt(doubt, 0)) as watch:
@@ -169,21 +169,21 @@ class Epochs:
         started = time.monotonic()
         for source in sources:
             deadline = started + source.config.serve.reconnect_timeout
-            while not source.link.is_up and source.name not in self._given_up and time.monotonic() < deadline:
+            while not source.servers.is_up and source.name not in self._given_up and time.monotonic() < deadline:
                 await asyncio.sleep(_POLL_SECONDS)
-        self._given_up |= {source.name for source in sources if not source.link.is_up}
-        return [source.name for source in sources if source.link.is_up]
+        self._given_up |= {source.name for source in sources if not source.servers.is_up}
+        return [source.name for source in sources if source.servers.is_up]
 
     def _void_lost(self) -> None:
-        for step in sorted(self._shelf.lost):
-            self._record(Due(step, self._shelf.lost.pop(step), ()), "cancelled", _WENT_BACK)
+        for step in sorted(self._checkpoints.lost):
+            self._record(Due(step, self._checkpoints.lost.pop(step), ()), "cancelled", _WENT_BACK)
 
     def _drop(self, due: Due, reason: str) -> None:
-        before = self._ledger.tally.epochs.get(due.step)
+        before = self._recorder.tally.epochs.get(due.step)
         self._record(due, "cancelled" if before and before.weights == due.weights else "skipped", reason)
 
     def _record(self, due: Due, status: EpochStatus, reason: str | None = None) -> None:
         epoch = Epoch(now(), due.step, due.weights, list(due.sources), status, reason and self._audience.redact(reason))
-        self._ledger.append(epoch)
+        self._recorder.append(epoch)
         log.info("Step %d (weights %s): %s%s", due.step, due.weights, status, f": {epoch.reason}" if reason else "")
         self._audience.recorded(epoch)

@@ -12,10 +12,10 @@ from typing import Protocol
 from evalstream.config.sft import Route
 from orchestrator.client.model import ModelClient
 from orchestrator.client.secrets import Redactor
+from orchestrator.models.seats import Seat
 from orchestrator.online.checkpoints import Checkpoint
-from orchestrator.online.routes import IN_PLACE, SALTED, ReloadError, Server
-from orchestrator.online.watch import Watch
-from orchestrator.seats import Seat
+from orchestrator.online.restart_detector import RestartDetector
+from orchestrator.online.weight_reload import IN_PLACE, SALTED, ReloadError, Server
 
 
 class Hosting(Protocol):
@@ -52,10 +52,10 @@ class Policy:
         self._heeds_names = heeds_names
 
     @contextlib.asynccontextmanager
-    async def holding(self, checkpoint: Checkpoint, on_doubt: Callable[[str], None]) -> AsyncIterator[Watch]:
+    async def holding(self, checkpoint: Checkpoint, on_doubt: Callable[[str], None]) -> AsyncIterator[RestartDetector]:
         """Inside, every reply that a policy seat gets is from these weights. Raises ReloadError."""
         await self._hosting.ensure_up()
-        watch = Watch(self._hosting.servers, self._route)
+        watch = RestartDetector(self._hosting.servers, self._route)
         async with contextlib.AsyncExitStack() as stack:
             name = self._first_name
             if self._route in IN_PLACE:
@@ -70,7 +70,7 @@ class Policy:
                 raise ReloadError(f"{checkpoint.path} changed while it was being loaded")
             callers = self._callers()
             for caller in callers:
-                caller.model, caller.vouch = name, watch.vouch
+                caller.model, caller.verify_weights = name, watch.verify_weights
             for endpoint in {caller.endpoint for caller in callers}:
                 endpoint.observers.append(watch.observe)
                 stack.callback(endpoint.observers.remove, watch.observe)

@@ -1,0 +1,1 @@
+"""The `Episode` that a taskset's `run` is given."""

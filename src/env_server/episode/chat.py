@@ -1,0 +1,133 @@
+"""A conversation: ask, run the tools that are called for, and ask again until there is an answer."""
+
+import functools
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from env_server.episode.model_calls import Trace
+from env_server.episode.tools import call_tool, run_tool, signature_of
+from evalstream.episode import Chat, Tool
+from evalstream.errors import LimitReached
+from evalstream.harness import Harness
+from evalstream.messages import Content, Message, Reply
+from evalstream.sandbox import SandboxError
+from evalstream.system.json_values import digest, dumps, loads, plain
+
+if TYPE_CHECKING:
+    from env_server.episode.episode import LiveEpisode
+
+
+class LiveChat(Chat):
+    def __init__(self, episode: "LiveEpisode", trace: Trace, system: str | None, tools: Sequence[Tool]) -> None:
+        self.messages = [{"role": "system", "content": system}] if system else []
+        self.reply = None
+        self._episode = episode
+        self._trace = trace
+        self._tools = {signature_of(tool).name: tool for tool in tools}
+        if len(self._tools) < len(tools):
+            raise ValueError("two tools of one chat have the same name")
+        self._schemas = dumps([signature_of(tool).schema for tool in tools])
+        self._asked: Content | None = None
+        self._unanswered = False
+        self._uses: dict[str, int] = {}
+
+    async def say(self, content: Content | None = None) -> str:
+        _check_content(content)
+        if content is not None and not (self._unanswered and content == self._asked):
+            self.messages.append({"role": "user", "content": content})
+            self._asked = content
+        self._unanswered = False
+        while True:
+            self.reply = await self._episode.calls.ask(self._trace, self.messages, self._schemas)
+            self.messages.append(self.reply.as_message())
+            if not (calls := self.reply.tool_calls):
+                return self.reply.text
+            for index, call in enumerate(calls):
+                run = functools.partial(run_tool, self._tools, call, self._episode.account.in_thread)
+                result = await self._record(f"tool:{self._trace.turn}:{index}", run)
+                self.messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+
+    async def use(self, tool: Tool, /, *args: Any) -> str:
+        call = digest([getattr(tool, "__name__", type(tool).__name__), plain(args, lenient=True)])
+        name = f"use:{self._trace.turn or self._trace.number}:{call}"
+        self._uses[name] = self._uses.get(name, 0) + 1
+        run = functools.partial(call_tool, tool, self._episode.account.in_thread, *args)
+        return await self._record(f"{name}:{self._uses[name]}", run)
+
+    def reject(self) -> None:
+        if self.reply is None or self.messages[-1:] != [self.reply.as_message()]:
+            raise RuntimeError("reject() must follow the say() whose reply it voids")
+        self._episode.calls.void(self._trace)
+        self.messages.pop()
+        self.reply = None
+        self._unanswered = True
+
+    async def _record(self, name: str, run: Callable[[], Awaitable[tuple[bool, str]]]) -> str:
+        """Run a tool. On a replay it runs again, to rebuild its state, but the model sees the first result."""
+        episode = self._episode
+        try:
+            async with episode.interruptible():
+                ok, content = await run()
+            result = {"ok": ok, "content": content}
+        except LimitReached as limit:
+            result = {"ok": False, "limit": limit.stop}
+        except SandboxError as error:
+            episode.fail(error)
+            raise
+        if (recorded := episode.results.get(name)) is None:
+            episode.calls.keep(name, dumps(result))
+        else:
+            now, result = result, loads(recorded)
+            episode.diverged |= now["ok"] != result["ok"]
+        if "limit" in result:
+            raise episode.calls.reach(result["limit"])  # type: ignore[arg-type]
+        return str(result["content"])
+
+
+class HarnessedChat(Chat):
+    """The same conversation, with the harness's tools, instructions and `say`."""
+
+    def __init__(
+        self, episode: "LiveEpisode", harness: Harness, trace: Trace, system: str | None, tools: Sequence[Tool]
+    ) -> None:
+        own = {signature_of(tool).name for tool in tools}
+        added = [tool for tool in harness.tools() if signature_of(tool).name not in own]
+        system = "\n\n".join(filter(None, [system, harness.instructions()]))
+        self._chat = LiveChat(episode, trace, system, [*tools, *added])
+        self._harness = harness
+        self._asked: Content | None = None
+        self._unanswered = False
+
+    @property
+    def messages(self) -> list[Message]:
+        return self._chat.messages
+
+    @messages.setter
+    def messages(self, messages: list[Message]) -> None:
+        self._chat.messages = messages
+
+    @property
+    def reply(self) -> Reply | None:
+        return self._chat.reply
+
+    @reply.setter
+    def reply(self, reply: Reply | None) -> None:
+        self._chat.reply = reply
+
+    async def say(self, content: Content | None = None) -> str:
+        _check_content(content)
+        again = self._unanswered and content in (None, self._asked)
+        self._asked, self._unanswered = self._asked if again else content, False
+        return await self._harness.say(self._chat, None if again else content)
+
+    async def use(self, tool: Tool, /, *args: Any) -> str:
+        return await self._chat.use(tool, *args)
+
+    def reject(self) -> None:
+        self._chat.reject()
+        self._unanswered = True
+
+
+def _check_content(content: Any) -> None:
+    if content is not None and not isinstance(content, str | list):
+        raise TypeError(f"say() takes text or a list of content parts, not {type(content).__name__}")

@@ -1,0 +1,157 @@
+"""Each seat's harness and runtime: checking that they can be served here, and choosing a runtime for a task."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from env_server import harnesses, runtimes
+from evalstream.errors import ConfigError, nearest
+from evalstream.harness import Harness
+from evalstream.loading.plugins import check_options, find_plugin
+from evalstream.loading.tasksets import ID_KEY
+from evalstream.sandbox import Runtime, SandboxSpec
+from evalstream.taskset import Taskset
+from evalstream.wire.messages import SeatRules
+
+if TYPE_CHECKING:
+    from evalstream.config.agent import RuntimeConfig
+
+
+@dataclass(frozen=True)
+class SeatSetup:
+    seat: str
+    harness_id: str
+    harness: type[Harness]
+    harness_options: dict[str, Any]
+    runtime_keys: dict[str, Any]
+    """Those of the seat's `runtime` table that the config sets."""
+    runtime_options: dict[str, Any]
+    runtime: type[Runtime] | None
+    """None for `auto`."""
+
+    @cached_property
+    def config(self) -> "RuntimeConfig":
+        return _read_config(self.runtime_keys)
+
+    def choose_runtime(self, spec: SandboxSpec) -> Runtime:
+        """The runtime, not yet started, that serves a task's needs under this config. It may block."""
+        key, config = f"env.{self.seat}.runtime", self.config
+        if spec.network and config.network is False:
+            raise ConfigError("the task needs a network, and this key denies it one", f"{key}.network")
+        if spec.on_host and (self.runtime is None or self.runtime.confined):
+            raise ConfigError(
+                f"{spec.on_host}. --{key}.type subprocess accepts that, with no confinement", f"{key}.type"
+            )
+        reasons = []
+        for name in runtimes.AUTO if self.runtime is None else [config.type]:
+            kind = self.runtime or _find_runtime(name, self.seat)
+            try:
+                runtime = kind(self._fit(spec, name, kind), **self.runtime_options)
+                runtime.check()
+            except ConfigError as error:
+                reasons.append(f"{name}: {error}")
+            else:
+                return runtime
+        if self.runtime is not None:
+            raise ConfigError(reasons[0], f"{key}.type")
+        advice = f"--{key}.type subprocess would run the model's code here with no confinement."
+        lines = [*reasons] if spec.image or spec.build else [*reasons, advice]
+        raise ConfigError("no sandbox is available:\n  " + "\n  ".join(lines), f"{key}.type")
+
+    def _fit(self, spec: SandboxSpec, name: str, kind: type[Runtime]) -> SandboxSpec:
+        config = self.config
+        if config.image or not kind.has_images:
+            spec = spec.fallback or spec
+        changes = config.model_dump(include={"image", "cpus", "memory_mb", "max_processes"}, exclude_none=True)
+        spec = dataclasses.replace(spec, **changes)
+        if not kind.has_images and (spec.image or spec.build):
+            wanted = f"the image {spec.image}" if spec.image else "an image built from a Dockerfile"
+            raise ConfigError(f"it cannot give {wanted}; that takes docker or podman")
+        if name == "bubblewrap" and spec.network and not config.network:
+            raise ConfigError(
+                "the task needs a network, and bubblewrap can only share this host's, with its local services; "
+                f"--env.{self.seat}.runtime.network accepts that"
+            )
+        return dataclasses.replace(spec, network=config.network) if spec.network is None else spec
+
+
+def equip(taskset: Taskset, rules: Mapping[str, SeatRules], unconfined: bool) -> dict[str, SeatSetup]:
+    """Raises ConfigError. It looks at no runtime's programs, so a source that needs none pays nothing."""
+    return {seat: _equip(taskset, seat, own, unconfined) for seat, own in rules.items()}
+
+
+def sandbox_needs(taskset: Taskset, task: Any, seat_setup: Mapping[str, SeatSetup]) -> dict[str, SandboxSpec]:
+    """What the taskset and the harnesses have declared for one task, by seat."""
+    needs = {seat: SandboxSpec() for seat, own in seat_setup.items() if own.harness.needs_sandbox}
+    for seat, spec in taskset.sandboxes(task).items():
+        if seat not in seat_setup:
+            raise ConfigError(f"sandboxes() names {seat!r}, which is no seat; {nearest(seat, seat_setup)}", ID_KEY)
+        if not isinstance(spec, SandboxSpec):
+            raise ConfigError(f"sandboxes() gives {spec!r:.80} for {seat!r}, where a SandboxSpec is needed", ID_KEY)
+        needs[seat] = spec
+    return needs
+
+
+def check_tasks(taskset: Taskset, tasks: Iterable[tuple[str, Any]], seat_setup: Mapping[str, SeatSetup]) -> None:
+    """Raise ConfigError if one of these tasks, given by key, needs a sandbox that cannot be had here."""
+    if type(taskset).sandboxes is Taskset.sandboxes:  # then all tasks need the same
+        tasks = itertools.islice(tasks, 1)
+    passed = set()
+    for key, task in tasks:
+        for seat, spec in sandbox_needs(taskset, task, seat_setup).items():
+            if (need := (seat, repr(spec))) in passed:
+                continue
+            try:
+                runtime = seat_setup[seat].choose_runtime(spec)
+                if runtime.local:
+                    from env_server.sandbox.capacity import check_fits
+
+                    check_fits(runtime.spec, seat_setup[seat].config, seat)
+            except ConfigError as error:
+                raise ConfigError(f"for task {key}, {error}", error.key) from None
+            passed.add(need)
+
+
+def _equip(taskset: Taskset, seat: str, rules: SeatRules, unconfined: bool) -> SeatSetup:
+    table, title = f"env.{seat}.harness", type(taskset).__name__
+    given = dict(rules.harness)
+    if "id" not in given and taskset.needs_harness and rules.role == "policy":
+        raise ConfigError(
+            f"{title} is played with a harness's tools; choose one, as in --{table}.id bash", f"{table}.id"
+        )
+    if "id" in given and taskset.refuses_harness:
+        raise ConfigError(taskset.refuses_harness, f"{table}.id")
+    name = given.pop("id", "null")
+    harness = find_plugin(name, Harness, harnesses.BUILT_IN, harnesses.ENTRY_POINTS, f"{table}.id")
+    if name == "oracle" and type(taskset).solve is Taskset.solve:
+        raise ConfigError(f"{title} has no reference solutions for the oracle: it defines no solve()", f"{table}.id")
+    harness_options = check_options(harness, given, f"the {name} harness", table, ["id"])
+
+    if not rules.runtime:
+        return SeatSetup(seat, name, harness, harness_options, {}, {}, None)
+    table, config = f"env.{seat}.runtime", _read_config(rules.runtime)
+    runtime = None if config.type == "auto" else _find_runtime(config.type, seat)
+    extra, owner = config.model_extra or {}, f"the {config.type} runtime"
+    runtime_options = check_options(runtime or Runtime, extra, owner, table, type(config).model_fields)
+    # With run_args, a client could mount the whole host.
+    loose = "type" if runtime and not runtime.confined else "run_args" if runtime_options.get("run_args") else None
+    if loose and not unconfined:
+        raise ConfigError(
+            "this would run code unconfined, which the env-server allows only if started with --allow_subprocess",
+            f"{table}.{loose}",
+        )
+    return SeatSetup(seat, name, harness, harness_options, rules.runtime, runtime_options, runtime)
+
+
+def _read_config(keys: dict[str, Any]) -> "RuntimeConfig":
+    from evalstream.config.agent import RuntimeConfig  # pydantic, which a worker without sandboxes never loads
+
+    return RuntimeConfig.model_validate(keys)
+
+
+def _find_runtime(name: str, seat: str) -> type[Runtime]:
+    base: Any = Runtime
+    return find_plugin(name, base, runtimes.BUILT_IN, runtimes.ENTRY_POINTS, f"env.{seat}.runtime.type", ["auto"])

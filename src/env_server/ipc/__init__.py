@@ -1,0 +1,1 @@
+"""What the front process and its workers use to talk to each other."""

@@ -1,0 +1,35 @@
+"""On a replay, gives a sandbox's background jobs the time that they had while the model was thinking."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+
+from env_server.episode.clock import Clock
+
+_POLL_SECONDS = 1.0
+_SLACK_SECONDS = 0.05
+
+
+class ReplayDelay:
+    """A replayed turn is charged its recorded time. So the episode's clock outruns the real one, and only then."""
+
+    def __init__(self, clock: Clock, is_busy: Callable[[], Awaitable[bool]]) -> None:
+        self._clock = clock
+        self._is_busy = is_busy
+        self.note()
+
+    def note(self) -> None:
+        """A command has just ended."""
+        self._phase, self._spent, self._at = self._clock.phase, self._clock.limit - self._clock.left(), time.monotonic()
+
+    async def catch_up(self) -> None:
+        clock = self._clock
+        if clock.phase != self._phase:
+            return
+        seconds = clock.limit - clock.left() - self._spent - (time.monotonic() - self._at)
+        if seconds > _SLACK_SECONDS:
+            with clock.paused(), contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    while await self._is_busy():
+                        await asyncio.sleep(_POLL_SECONDS)

@@ -1,0 +1,154 @@
+"""Accounts for every step that an episode's code takes on the worker's event loop.
+
+Episodes share the loop, so one that blocks holds up the rest. Knowing who holds it keeps that time off the
+others' clocks, and lets the server blame the right episode for a crash or a hang.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import threading
+import time
+from collections.abc import Callable, Coroutine, Generator, Mapping
+from typing import Any
+
+from env_server.episode.clock import Clock
+from env_server.ipc.worker_status import SharedStatus
+
+_LONG_STEP_SECONDS = 0.02
+
+
+class LoopAccounting:
+    """One for each worker."""
+
+    def __init__(self, shared_status: SharedStatus, after_long_step: Callable[[], None]) -> None:
+        self.shared_status = shared_status
+        self.after_long_step = after_long_step
+        self.held = 0.0
+        """Seconds for which any episode has held the loop."""
+        self.threaded: list[int] = []
+        asyncio.get_running_loop().set_task_factory(_make_task)
+
+
+class _OwnTime:
+    """Time as one episode knows it, which stands still while another holds the loop."""
+
+    __slots__ = ("_steps", "held")
+
+    def __init__(self, steps: LoopAccounting) -> None:
+        self._steps = steps
+        self.held = 0.0
+
+    def now(self) -> float:
+        return time.monotonic() - (self._steps.held - self.held)
+
+
+class EpisodeAccount:
+    """One for each episode: its clock, and the tasks and threads that work for it."""
+
+    def __init__(self, steps: LoopAccounting, dispatch: int, timeouts: Mapping[str, float]) -> None:
+        self._steps = steps
+        self._dispatch = dispatch
+        self._time = _OwnTime(steps)  # an object apart, as a cycle with the clock would wait for the collector
+        self._entered = 0.0
+        self.clock = Clock(self._time.now, timeouts)
+        self.tasks: set[asyncio.Task[Any]] = set()
+        self.closes_at: float | None = None
+        """Once the episode is being torn down, the deadline for that."""
+
+    def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        context = contextvars.copy_context()
+        context.run(_account.set, self)
+        return asyncio.get_running_loop().create_task(work, context=context)
+
+    def announce(self) -> None:
+        """Tell the server until when this step may block."""
+        if not self._entered:
+            return
+        deadline = self.closes_at or time.monotonic() + max(0.0, self.clock.left())
+        self._steps.shared_status.enter(self._dispatch, self.clock.phase, self._entered, deadline)
+
+    def blocking_for(self) -> float:
+        """Seconds for which the present step has held the loop; 0 between steps. Any thread may ask."""
+        entered = self._entered
+        return entered and time.monotonic() - entered
+
+    def waited(self) -> float:
+        """A clock that stands still while this episode's own code holds the loop."""
+        return (self._entered or time.monotonic()) - self._time.held
+
+    def step(self, advance: Callable[..., Any], *args: Any) -> Any:
+        self._entered = time.monotonic()
+        self.announce()
+        try:
+            return advance(*args)
+        finally:
+            self._steps.shared_status.leave()
+            seconds = time.monotonic() - self._entered
+            self._time.held += seconds
+            self._steps.held += seconds
+            self._entered = 0.0
+            if seconds > _LONG_STEP_SECONDS:
+                self._steps.after_long_step()
+
+    async def in_thread(self, work: Callable[[], Any]) -> Any:
+        """Run blocking code on a thread of its own, which is abandoned if it never returns."""
+        loop = asyncio.get_running_loop()
+        done: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
+
+        def run() -> None:
+            try:
+                outcome: tuple[Any, BaseException | None] = work(), None
+            except BaseException as error:
+                outcome = None, error
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(lambda: None if done.cancelled() else done.set_result(outcome))
+
+        threaded = self._steps.threaded
+        threaded.append(self._dispatch)
+        self._steps.shared_status.set_threaded(self._dispatch)
+        try:
+            threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+            result, error = await done
+        finally:
+            threaded.remove(self._dispatch)
+            self._steps.shared_status.set_threaded(threaded[-1] if threaded else 0)
+        if error is not None:
+            raise error
+        return result
+
+
+_account: contextvars.ContextVar[EpisodeAccount | None] = contextvars.ContextVar("account", default=None)
+
+
+class _Accounted(Coroutine[Any, Any, Any]):
+    def __init__(self, inner: Any, account: EpisodeAccount) -> None:
+        self._inner = inner
+        self._account = account
+
+    def send(self, value: Any) -> Any:
+        return self._account.step(self._inner.send, value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._account.step(self._inner.throw, *error)
+
+    def close(self) -> None:
+        self._inner.close()
+
+    def __await__(self) -> Generator[Any, Any, Any]:
+        steps: Generator[Any, Any, Any] = self._inner.__await__()
+        return steps
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)  # libraries such as anyio inspect a task's coroutine
+
+
+def _make_task(loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> asyncio.Task[Any]:
+    context = options.get("context")
+    account = _account.get() if context is None else context.get(_account)
+    if account is None:
+        return asyncio.Task(coro, loop=loop, **options)
+    task = asyncio.Task(_Accounted(coro, account), loop=loop, **options)
+    account.tasks.add(task)
+    task.add_done_callback(account.tasks.discard)
+    return task

@@ -1,0 +1,106 @@
+"""A taskset's tasks: naming them, choosing among them, and finding one again."""
+
+import heapq
+import itertools
+import threading
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from evalstream.errors import ConfigError, EpisodeError
+from evalstream.store.plan import PlannedTask
+from evalstream.system.json_values import digest, scrub
+from evalstream.taskset import Chain, Taskset
+
+Example = list[tuple[PlannedTask, Any]]
+"""One task, or the links of one chain."""
+
+_LONGEST_KEY = 100
+
+
+class UnknownTask(EpisodeError):
+    pass
+
+
+class TaskIndex:
+    """Reads `tasks()` only as far as it must, so that a few examples of a huge or endless set cost little."""
+
+    def __init__(self, taskset: Taskset) -> None:
+        self._taskset = taskset
+        self._known: dict[tuple[str, str], Any] = {}
+        self._unread: Iterator[Example] = iter(())
+        self._reading = threading.Lock()
+
+    def choose(self, count: int, shuffle_seed: int | None) -> list[PlannedTask]:
+        """Reads afresh, since the data may have changed under a server that outlives its runs."""
+        with self._reading:
+            examples = self._examples()
+            if shuffle_seed is None:
+                chosen = list(examples if count < 0 else itertools.islice(examples, count))
+            else:
+                rank = lambda example: digest([shuffle_seed, example[0][0].key])  # noqa: E731
+                chosen = sorted(examples, key=rank) if count < 0 else heapq.nsmallest(count, examples, rank)
+            for example in chosen:
+                self._remember(example)
+        return [planned for example in chosen for planned, _ in example]
+
+    def has(self, key: str, task_digest: str) -> bool:
+        return (key, task_digest) in self._known
+
+    def find(self, key: str, task_digest: str) -> Any:
+        if not self.has(key, task_digest):
+            with self._reading:
+                if not self._read_until(key, task_digest):
+                    self._unread = self._examples()
+                    if not self._read_until(key, task_digest):
+                        raise UnknownTask(
+                            f"tasks() no longer yields task {key} as it was planned. Either its data changed "
+                            "during the run, or it does not yield the same tasks in every process."
+                        )
+        return self._known[key, task_digest]
+
+    def _read_until(self, key: str, task_digest: str) -> bool:
+        while not self.has(key, task_digest):
+            if (example := next(self._unread, None)) is None:
+                return False
+            self._remember(example)
+        return True
+
+    def _remember(self, example: Example) -> None:
+        for planned, task in example:
+            self._known[planned.key, planned.digest] = task
+
+    def _examples(self) -> Iterator[Example]:
+        uses: Counter[str] = Counter()
+        for item in self._taskset.tasks():
+            example: Example = []
+            for task in item.tasks if isinstance(item, Chain) else [item]:
+                key, task_digest = self._identify(task)
+                if example:
+                    before = example[-1][0]
+                    key, task_digest = digest([before.key, key]), digest([before.digest, task_digest])
+                while key in uses:
+                    uses[key] += 1
+                    key = f"{key}~{uses[key]}"
+                uses[key] = 1
+                chain = (example[0][0].key if example else key) if isinstance(item, Chain) else None
+                example.append((PlannedTask(key, task_digest, chain, self._tags(task)), task))
+            if example:
+                yield example
+
+    def _identify(self, task: Any) -> tuple[str, str]:
+        try:
+            task_digest = digest(task)
+        except TypeError as error:
+            raise ConfigError(f"a task must be data that JSON can hold ({error}): {task!r:.200}") from None
+        if (own := self._taskset.key(task)) is None:
+            return task_digest, task_digest
+        key = str(own)
+        return (key if 0 < len(key) <= _LONGEST_KEY and key.isprintable() else digest(key)), task_digest
+
+    def _tags(self, task: Any) -> tuple[str, ...]:
+        if not (tags := self._taskset.tags(task)):
+            return ()
+        if isinstance(tags, Mapping):
+            tags = [f"{name}={value}" for name, value in tags.items()]
+        return tuple(dict.fromkeys(scrub(str(tag)) for tag in ([tags] if isinstance(tags, str) else tags)))

@@ -1,0 +1,134 @@
+"""One task's folder: checking it, and the sandbox that it describes."""
+
+import dataclasses
+import glob
+import json
+import os
+import posixpath
+import re
+import shlex
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from evalstream import ConfigError, SandboxSpec
+from evalstream.adapters.harbor.settings import read_settings, read_text
+from evalstream.system.json_values import digest
+from evalstream.system.trees import tree_digest
+
+_PARTS = ("environment", "tests", "solution")
+_CANARY = re.compile(r"(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*(?:\n|\Z))*(?:[ \t]*\n)*", re.IGNORECASE)
+_VARIABLE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_START_SECONDS = 120.0
+
+
+class TaskFolder:
+    def __init__(self, path: Path, pass_env: Collection[str]) -> None:
+        self.path = path
+        self._pass_env = pass_env
+        self._check_files()
+        self.settings = settings = read_settings(path)
+        # The lines that mark a benchmark for those who filter training data are not shown to the model.
+        self.instruction = _CANARY.sub("", read_text(path / "instruction.md"), count=1)
+        if not self.instruction.strip():
+            raise ConfigError(f"{path / 'instruction.md'} is empty")
+        if not (path / "tests" / "test.sh").is_file():
+            raise ConfigError(f"{path} has no tests/test.sh")
+        self.verifier_env = self.resolve(settings.verifier.env)
+        self.spec = self._describe_sandbox()
+
+    def digest(self) -> str:
+        parts = [tree_digest(self.path / part) if (self.path / part).is_dir() else None for part in _PARTS]
+        return digest([self.instruction, read_text(self.path / "task.toml"), *parts])
+
+    def resolve(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Fill in `${NAME}` and `${NAME:-default}`. A task gets none of our variables that the config does not name."""
+        resolved = dict(env)
+        for key, value in env.items():
+            if found := _VARIABLE.fullmatch(value):
+                name, default = found.groups()
+                if (given := os.environ.get(name, default) if name in self._pass_env else default) is None:
+                    raise ConfigError(
+                        f"{self.path} asks for ${name}. Set it, and name it in env.taskset.pass_env, to hand it to the "
+                        "sandbox. The keys of the run's own models are never handed on."
+                    )
+                resolved[key] = given
+        return resolved
+
+    def _check_files(self) -> None:
+        for name in ("task.toml", "instruction.md", "tests/test.sh", "solution/solve.sh", *_PARTS):
+            self._inside(self.path / name)
+        for file in (file for part in _PARTS for file in (self.path / part).rglob("*")):
+            is_small = file.is_file() and not file.is_symlink() and file.stat().st_size < 200
+            if is_small and file.read_bytes().startswith(_LFS_POINTER):
+                raise ConfigError(
+                    f"{file} only points to a file in Git LFS; install git-lfs, and run `git lfs pull` there"
+                )
+
+    def _inside(self, path: Path) -> Path:
+        if not path.resolve().is_relative_to(self.path.resolve()):
+            raise ConfigError(f"{path} leads out of its task's folder")
+        return path
+
+    def _describe_sandbox(self) -> SandboxSpec:
+        wanted, context = self.settings.environment, self.path / "environment"
+        has_dockerfile = (context / "Dockerfile").is_file()
+        if not (wanted.docker_image or has_dockerfile):
+            raise ConfigError(f"{self.path} has neither environment/Dockerfile nor environment.docker_image")
+        spec = SandboxSpec(
+            network=wanted.network == "public",
+            cpus=wanted.cpus,
+            memory_mb=wanted.megabytes,
+            workdir=wanted.workdir,
+            env=self.resolve(wanted.env),
+            user=self.settings.agent.user,
+            files=[(".", context)] if context.is_dir() and not has_dockerfile else (),
+            start_timeout=wanted.build_timeout_sec + _START_SECONDS,
+        )
+        fallback = self._without_image(spec) if self.settings.metadata.evalstream.portable else None
+        if self.settings.verifier.user not in (None, "root", "0"):  # only an image has other users
+            fallback = None
+        build = None if wanted.docker_image else context
+        return dataclasses.replace(spec, image=wanted.docker_image, build=build, fallback=fallback)
+
+    def _without_image(self, spec: SandboxSpec) -> SandboxSpec:
+        """What the Dockerfile adds to its base image, for a task that says that any Linux with bash will do."""
+        dockerfile = self.path / "environment" / "Dockerfile"
+        workdir, files = "/", list(spec.files)
+        env: dict[str, str] = {}
+        for word, rest in _instructions(dockerfile):
+            try:
+                words = json.loads(rest) if rest.startswith("[") else shlex.split(rest)
+            except ValueError:
+                words = []
+            plain = words and "$" not in rest and not rest.startswith("--")
+            if plain and word == "WORKDIR":
+                workdir = posixpath.normpath(posixpath.join(workdir, words[0]))
+            elif plain and word == "ENV" and all("=" in pair for pair in words):
+                env.update(pair.partition("=")[::2] for pair in words)
+            elif plain and word == "COPY" and len(words) > 1:
+                files += self._copies(words[:-1], words[-1], workdir)
+            elif word not in ("FROM", "LABEL", "CMD", "EXPOSE"):
+                raise ConfigError(
+                    f"{dockerfile}: a portable task may use plain WORKDIR, COPY and ENV, but not: {word} {rest:.80}"
+                )
+        return dataclasses.replace(spec, workdir=spec.workdir or workdir, files=files, env={**env, **spec.env})
+
+    def _copies(self, patterns: list[str], target: str, workdir: str) -> Iterator[tuple[str, Path]]:
+        context = self.path / "environment"
+        place = posixpath.normpath(posixpath.join(workdir, target))
+        for pattern in patterns:
+            if not (names := sorted(glob.glob(pattern.lstrip("/") or ".", root_dir=context, include_hidden=True))):
+                raise ConfigError(f"{context / 'Dockerfile'} copies {pattern}, which is not there")
+            for source in (context / name for name in names):
+                if not source.resolve().is_relative_to(context.resolve()):
+                    raise ConfigError(f"{context / 'Dockerfile'} copies {pattern}, which is outside its folder")
+                into_folder = source.is_file() and (target.endswith("/") or place == workdir)
+                yield posixpath.join(place, source.name) if into_folder else place, source
+
+
+def _instructions(dockerfile: Path) -> Iterator[tuple[str, str]]:
+    text = read_text(dockerfile) if dockerfile.exists() else ""
+    for line in re.sub(r"(?m)^[ \t]*#.*\n?", "", text).replace("\\\n", " ").splitlines():
+        if words := line.split(None, 1):
+            yield words[0].upper(), "".join(words[1:]).strip()

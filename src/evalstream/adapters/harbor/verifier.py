@@ -1,0 +1,188 @@
+"""Runs a task's tests in the sandbox that the agent has left, and reads their reward."""
+
+import base64
+import contextlib
+import hashlib
+import os
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+from evalstream import Completed, Sandbox, SandboxError, SandboxWrecked, Score
+from evalstream.adapters.harbor.background_processes import LIST_PROCESSES, ROOT, Leftovers
+from evalstream.adapters.harbor.folder import TaskFolder
+from evalstream.adapters.harbor.rewards import VerifierError, read_reward
+
+MOST_RUNS = 3
+"""How often the tests may be run for one score."""
+
+_REWARDS = "/logs/verifier"
+_OUTPUT_BYTES = 8000
+_KILLED = 137
+_WATCH_SECONDS = 2.0, 60.0
+_SHUT_OUT = re.compile(rf"(?im)^(?=.*{_REWARDS}).*(no such file|file exists|nonexistent|ENOENT|EEXIST)")
+
+_HAS_TOOLS = "command -v bash >/dev/null && command -v tar >/dev/null"
+_LOOK = f"""
+{{ {_HAS_TOOLS} && mkdir -p /logs/agent /logs/artifacts {_REWARDS} && chmod 777 /logs/*; }} || exit
+{LIST_PROCESSES}
+echo :; pwd
+echo :; cat /proc/mounts
+echo :; if [ -d /tests ]; then tar -cf - -C /tests . | base64; fi
+"""
+_CLEAR = f"""
+[ -d /logs ] && [ ! -L /logs ] || rm -f /logs
+for folder in /tests /logs; do [ -L $folder ] || chmod -R u+rwx $folder 2>/dev/null; done
+rm -rf /tests {_REWARDS} && mkdir -p /tests /logs && chmod 755 /logs
+"""
+# Succeeds if nothing touches a failing reward for SECONDS.
+_WATCH = f"""
+[ ! -L {_REWARDS} ] && cd {_REWARDS} && rm -f reward.json reward.txt && (umask 0; echo 0.000 >reward.txt) || exit
+sleep SECONDS; [ ! -e {_REWARDS}/reward.json ] && [ "$(cat {_REWARDS}/reward.txt)" = 0.000 ]
+"""
+
+
+class Verifier:
+    def __init__(self, sandbox: Sandbox, task: TaskFolder, seconds: float) -> None:
+        self._sandbox = sandbox
+        self._task = task
+        self._seconds = seconds
+
+    async def set_up(self) -> None:
+        """Before the agent starts: whatever works now and is broken later is the agent's doing."""
+        done = await self._sandbox.run(_LOOK, user=ROOT, max_output=64 << 20)
+        if done.truncated:
+            raise SandboxError("the task's image holds over 45 MB in /tests; move them to the task's tests folder")
+        if done.exit_code:
+            raise SandboxError(f"the task's image needs bash, tar and a writable /logs. {done.stderr}")
+        processes, self._workdir, mounts, archive = re.split(r"(?m)^:\n", done.stdout)
+        if mounted := re.search(rf"(?m)^\S+ ((/tests|{_REWARDS})(/\S*)?) ", mounts):
+            raise SandboxError(f"{mounted[1]} is a volume or a mount, and so cannot be made anew for the tests")
+        self._leftovers = Leftovers(self._sandbox, processes)
+        self._own_disk = bool(re.search(r"(?m)^tmpfs / ", mounts))
+        self._image_tests = base64.b64decode(archive)
+
+    async def verify(self, keep_processes: bool) -> Score:
+        if not keep_processes:
+            await self._leftovers.kill()
+        elif await self._leftovers.find():
+            return await self._test_beside_leftovers()
+        return await self._score(await self._test(), _REWARDS)
+
+    async def _test_beside_leftovers(self) -> Score:
+        """They may be the server that the task asked for, and are ended only if they interfere."""
+        score = None
+        with contextlib.suppress(SandboxWrecked):
+            score = await self._test_in_private()
+        if score and await self._is_untouched():
+            return score
+        await self._leftovers.kill()
+        done = await self._test()
+        if score and not await self._is_untouched():  # the tests change their files themselves
+            return score
+        return await self._score(done, _REWARDS, tampered=True)
+
+    async def _test_in_private(self) -> Score | None:
+        """None after interference. The rewards' folder is a link through a descriptor that only the tests have."""
+        private, began = f"/logs/.{os.urandom(8).hex()}", time.monotonic()
+        await self._install(f"mkdir -m 777 {private} && ln -sT /proc/self/fd/187 {_REWARDS}")
+        done = await self._run_tests(f"exec 187<{private}; ")
+        if _was_killed(done) or (await self._sandbox.run(f"[ -L {_REWARDS} ]", user=ROOT)).exit_code:
+            return None
+        with contextlib.suppress(VerifierError):
+            score = await self._score(done, private)
+            if score.reward >= 1 or done.timed_out or not _SHUT_OUT.search(done.stdout):
+                return score
+        # The link shuts out a part of the tests that has lost the descriptor, as under sudo or Python's subprocess.
+        if not await self._is_untouched():
+            return None
+        seconds = sorted([time.monotonic() - began, *_WATCH_SECONDS])[1]
+        done = await self._test()
+        try:
+            outcome: Score | VerifierError = await self._score(done, _REWARDS)
+        except VerifierError as error:
+            outcome = error
+        if (await self._sandbox.run(_WATCH.replace("SECONDS", f"{seconds:.0f}"), user=ROOT)).exit_code:
+            return None
+        if isinstance(outcome, VerifierError):
+            raise outcome
+        return outcome
+
+    async def _test(self) -> Completed:
+        await self._install(f"mkdir -m 777 {_REWARDS}")
+        return await self._run_tests("")
+
+    async def _install(self, make_rewards: str) -> None:
+        try:
+            cleared = await self._sandbox.run(f"{_CLEAR.rstrip()} && {make_rewards} && {_HAS_TOOLS}", user=ROOT)
+            if cleared.exit_code:
+                raise OSError(cleared.stderr.strip() or "bash or tar is gone")
+            if self._image_tests:
+                await self._sandbox.run("tar -xf - -C /tests", stdin=self._image_tests, user=ROOT)
+            await upload(self._sandbox, self._task.path / "tests", "test.sh")
+        except OSError as error:
+            if error.filename:  # one of ours, on the host
+                raise
+            if "No space left" in str(error) and not self._own_disk:
+                raise SandboxError(f"the disk that containers share is full: {error}") from None
+            raise SandboxWrecked(f"the tests cannot be installed: {error}") from None
+
+    async def _run_tests(self, opening: str) -> Completed:
+        return await self._sandbox.run(
+            f"{opening}/tests/test.sh </dev/null 2>&1",
+            env=self._task.verifier_env,
+            user=self._task.settings.verifier.user or "",
+            timeout=self._seconds,
+            max_output=_OUTPUT_BYTES,
+        )
+
+    async def _is_untouched(self) -> bool:
+        """Tests may move their files, and write new ones, but seldom rewrite them or add a conftest.py."""
+        look = "[ -f /tests/test.sh ] || exit 1; cd /tests; find . -type f -exec sha256sum {} +; exit 0"
+        done = await self._sandbox.run(look, user=ROOT, max_output=64 << 20)
+        tests = self._task.path / "tests"
+        for checksum, _, name in (line.partition("  ./") for line in done.stdout.splitlines()):
+            if (tests / name).is_file():
+                content = _script(tests / name) if name == "test.sh" else (tests / name).read_bytes()
+                if hashlib.sha256(content).hexdigest() != checksum and "__pycache__" not in name:
+                    return False
+            elif name == "conftest.py" and not self._image_tests:
+                return False
+        return not done.exit_code
+
+    async def _score(self, done: Completed, folder: str, **info: Any) -> Score:
+        info["tests"] = done.stdout
+        if done.timed_out:  # as a rule, they are waiting for the agent's program
+            return Score(0.0, info={**info, "tests_timed_out": True})
+        for name in ("reward.json", "reward.txt"):
+            found = await self._sandbox.run(f"[ -f {folder}/{name} ] && cat {folder}/{name}", user=ROOT)
+            if not found.exit_code and (found.stdout or not _was_killed(done)):
+                reward, metrics = read_reward(name, found.stdout)
+                return Score(reward, metrics=metrics, info=info)
+        if _was_killed(done):
+            wreck = "the tests were killed: by the agent's program, or at the limit on memory or output"
+        elif (await self._sandbox.run("pwd", user=ROOT)).stdout != self._workdir:
+            wreck = f"the working folder, {self._workdir.strip()}, is gone"
+        else:
+            raise VerifierError(f"the tests wrote no reward file in {_REWARDS}. They printed: {done.stdout[-2000:]}")
+        return Score(0.0, info={**info, "wrecked": wreck})
+
+
+async def upload(sandbox: Sandbox, folder: Path, script: str) -> None:
+    """Copy `tests` or `solution` to the root of the sandbox, with its script ready to be run by its own `#!` line."""
+    await sandbox.write(f"/{folder.name}", folder, user=ROOT)
+    target = f"/{folder.name}/{script}"
+    command = f"rm -f {target} && cat >{target} && chmod 755 {target}"
+    if (done := await sandbox.run(command, stdin=_script(folder / script), user=ROOT)).exit_code:
+        raise OSError(f"cannot write {target}: {done.stderr.strip()}")
+
+
+def _script(path: Path) -> bytes:
+    """As bash needs it, though an editor on Windows saved it."""
+    content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+    return content.replace(b"\r\n", b"\n") if content.partition(b"\n")[0].endswith(b"\r") else content
+
+
+def _was_killed(done: Completed) -> bool:
+    return done.exit_code == _KILLED and not done.timed_out

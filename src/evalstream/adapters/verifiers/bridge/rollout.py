@@ -1,0 +1,131 @@
+"""Plays one verifiers episode, with each of its agents and judges behind an endpoint of ours."""
+
+import asyncio
+import contextlib
+import contextvars
+import copy
+import functools
+import os
+import secrets
+from collections.abc import Iterator
+from typing import Any
+
+from verifiers.v1.configs.client import EvalClientConfig
+
+from evalstream import Endpoint, Episode, LimitReached, Score
+from evalstream.adapters.verifiers.bridge.package import JUDGE, NOWHERE, Package
+from evalstream.adapters.verifiers.episode_context import EpisodeContext, current
+from evalstream.adapters.verifiers.network_guard import FencedThreads
+from evalstream.adapters.verifiers.scoring import score
+from evalstream.episode import PhaseName
+
+_NEVER = 1e9  # their rollout clock counts our queueing and back-off, so ours takes its place
+
+
+async def play(package: Package, task: Any, episode: Episode) -> Score:
+    episode.phase("setup")
+    scene = EpisodeContext(episode, package.policies[0], bool(package.on_host), package.sandbox_due(task))
+    if scene.on_host:
+        await episode.sandbox(scene.seat)  # refused unless the config and the env-server allow unconfined code
+    await asyncio.shield(_serving(package))
+    current.set(scene)
+    # With no shared interception server each rollout has its own, whose time is this episode's.
+    env = copy.copy(package.env)
+    env._interception = None
+    timeouts = [env._agent_specs[seat].timeout.rollout or task.data.timeout.agent for seat in package.policies]
+    traces = _Traces(package, scene, episode, max(filter(None, timeouts), default=None))
+
+    async def connect(stack: contextlib.AsyncExitStack, seat: str) -> None:
+        endpoint = await stack.enter_async_context(episode.endpoint(seat))
+        if seat == JUDGE and package.has_judge:
+            scene.judge = endpoint
+        if (agent := env._agent_specs.get(seat)) is not None:
+            client = stack.enter_context(_client(endpoint))
+            timeout = agent.timeout.model_copy(update={"rollout": _NEVER})
+            agent = agent.model_copy(update={"model": seat, "client": client, "timeout": timeout})
+            env.config = env.config.model_copy(update={seat: agent})
+
+    async with contextlib.AsyncExitStack() as others:
+        for seat in package.seats:
+            if seat not in package.policies:
+                await connect(others, seat)
+        try:
+            async with contextlib.AsyncExitStack() as policies:
+                for seat in package.policies:
+                    await connect(policies, seat)
+                playing = asyncio.create_task(env.run_slot(env.slots(task)[0], NOWHERE, on_trace=traces.add))
+                others.push_async_callback(_wind_up, playing)
+                await asyncio.wait([playing])
+        except LimitReached as limit:  # as at a limit of verifiers' own, what was done until then is scored
+            traces.stop(limit.stop)
+        played = await playing
+        if scene.failure is not None:
+            raise scene.failure
+        return score(played, env.complete(played), package.policies)
+
+
+class _Traces:
+    """Follows an episode's agent runs, to keep our phase in step with them and to stop them at our limits."""
+
+    def __init__(self, package: Package, scene: EpisodeContext, episode: Episode, timeout: float | None) -> None:
+        self._policies = package.policies
+        self._roles = package.agents
+        self._scene = scene
+        self._episode = episode
+        self._timeout = timeout
+        self._all: list[Any] = []
+        self._limit: str | None = None
+
+    def add(self, trace: Any) -> None:
+        self._all.append(trace)
+        trace.watch(self._follow)
+        if self._limit and trace.agent.name in self._policies:
+            trace.stop(self._limit)
+
+    def stop(self, limit: str) -> None:
+        self._limit = limit
+        for trace in self._all:
+            if not trace.timing.agent.end:
+                trace.stop(limit)
+        for program in self._scene.programs:
+            program.cancel()
+
+    def _follow(self, trace: Any) -> None:
+        begun = [(self._roles.get(run.agent.name), run.timing.agent) for run in self._all if run.timing.agent.start]
+        playing = {role for role, span in begun if not span.end}
+        if playing - {"judge"}:  # the time that a judge's commands take is not the policy's
+            runs = max(1, sum(role == "policy" for role, _ in begun))  # their timeout is for each, and ours for all
+            self._episode.phase("rollout", timeout=self._timeout and self._timeout * runs)
+        else:
+            phase: PhaseName = "scoring" if playing or trace.timing.agent.end else "setup"
+            self._episode.phase(phase)
+
+
+@functools.cache
+def _serving(package: Package) -> asyncio.Task[contextlib.AsyncExitStack]:
+    """Starts what all episodes share, in a context that is no episode's. It ends with the worker."""
+
+    async def start() -> contextlib.AsyncExitStack:
+        asyncio.get_running_loop().set_default_executor(FencedThreads())
+        current.set(EpisodeContext(None, package.policies[0], bool(package.on_host)))
+        stack = contextlib.AsyncExitStack()
+        await stack.enter_async_context(package.env.serving())
+        return stack
+
+    return asyncio.get_running_loop().create_task(start(), context=contextvars.Context())
+
+
+@contextlib.contextmanager
+def _client(endpoint: Endpoint) -> Iterator[Any]:
+    # It takes a key only from a variable, and keeps those with API_KEY in their names from its subprocesses.
+    variable = f"EPISODE_{secrets.token_hex(8)}_API_KEY"
+    os.environ[variable] = endpoint.api_key
+    try:
+        yield EvalClientConfig(base_url=endpoint.base_url, api_key_var=variable)
+    finally:
+        del os.environ[variable]
+
+
+async def _wind_up(playing: asyncio.Task[Any]) -> None:
+    playing.cancel()
+    await asyncio.wait([playing])

@@ -1,0 +1,170 @@
+"""Runtimes for verifiers that download nothing, and that run commands only where our config allows."""
+
+import asyncio
+import contextlib
+import hashlib
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from verifiers.v1.harnesses.utils.launch import CHAT_PROGRAM_SOURCE
+from verifiers.v1.runtimes import ProgramResult, Runtime, SubprocessRuntime
+
+from evalstream import Sandbox, SandboxError, SandboxWrecked
+from evalstream.adapters.verifiers.bridge import chat
+from evalstream.adapters.verifiers.episode_context import VerifiersError, current
+from evalstream.limits import TOOL_OUTPUT_BYTES
+
+_CHAT = "verifiers-chat"
+_OWN_TOOLS = {"--bash", "--edit", "--search"}
+_NOT_FOUND = re.compile(r"([^\s:]+): (?:command not found|not found|No such file)")
+_OPENING = ".vf-initial-messages-"
+_METADATA = re.compile(r"^# /// script\r?\n((?:#.*\n)*?)# ///", re.MULTILINE)
+_MISSING = """import importlib.metadata as m, sys
+for name in sys.argv[1:]:
+    try: m.version(name)
+    except m.PackageNotFoundError: print(name)"""
+
+
+class _Offline(SubprocessRuntime):  # type: ignore[misc]
+    """Scripts run on a Python that is already there, where verifiers would have uv fetch what they need."""
+
+    def __init__(self, config: Any, name: str | None = None) -> None:
+        super().__init__(config, name)
+        scene = current.get()
+        assert scene is not None
+        self._scene = scene
+        self._openings: dict[str, bytes] = {}
+
+    async def prepare_uv_script(self, script: str | bytes, env: Any = None, *, activate: bool = True) -> list[str]:
+        if script == CHAT_PROGRAM_SOURCE:
+            return [_CHAT]
+        source = script if isinstance(script, bytes) else script.encode()
+        python = ["sh", "-c", '[ -x "$0" ] && exec "$0" "$@"; exec python3 "$@"', sys.executable]
+        check = await self.run([*python, "-c", _MISSING, *_requirements(source.decode())], {})
+        if missing := check.stdout.split() or (["python3"] if check.exit_code else []):
+            message = f"a script of the taskset needs {', '.join(missing)}, which its runtime does not have"
+            raise self._scene.fail(VerifiersError(f"{message}; the subprocess runtime has what is installed here"))
+        path = f"{self.info.id}/.script-{hashlib.sha256(source).hexdigest()[:16]}.py"
+        await self.write(path, source)
+        return [*python, path]
+
+    async def write(self, path: str, data: bytes) -> None:
+        if path.startswith(_OPENING):
+            self._openings[path] = data
+        await self._write(path, data)
+
+    async def run_program(self, argv: list[str], env: dict[str, str]) -> Any:
+        """Cancelling the task in `programs` ends the harness alone, so that what it did can still be scored."""
+        program = asyncio.create_task(self._run_program(argv, env))
+        self._scene.programs.add(program)
+        try:
+            await asyncio.wait([program])
+        finally:
+            self._scene.programs.discard(program)
+            program.cancel()
+        if self._scene.sandbox_due == "scoring":
+            await self._sandbox()
+        return ProgramResult(137, "", "it was ended at a limit") if program.cancelled() else program.result()
+
+    async def _run_program(self, argv: list[str], env: dict[str, str]) -> Any:
+        if argv[0] != _CHAT:
+            return await self.run(argv, env)
+        if _OWN_TOOLS.isdisjoint(argv) or not self._scene.on_host:
+            return await chat.run(argv[1:], env, self._openings, self)
+        path = f"{self.info.id}/../chat-{self.name}.py"  # beside the folder that the model works in
+        await self._write(path, CHAT_PROGRAM_SOURCE.encode())
+        return await self.run([sys.executable, "-P", path, *argv[1:]], env)
+
+    async def _write(self, path: str, data: bytes) -> None:
+        await super().write(path, data)
+
+    async def _sandbox(self) -> Sandbox:
+        if self._scene.episode is None:
+            raise self._scene.fail(VerifiersError("the environment runs commands outside any episode"))
+        return await self._scene.episode.sandbox(self._scene.seat)
+
+
+class HostRuntime(_Offline):
+    async def start(self) -> None:
+        if self._scene.episode is None:
+            self.workdir = Path(tempfile.mkdtemp(prefix="evalstream-verifiers-"))
+        else:  # in the unconfined sandbox's folder, which is removed even after a crash
+            self.workdir = Path((await (await self._sandbox()).run("pwd")).stdout.rstrip("\n"), self.name)
+            self.workdir.mkdir()
+        self.info.id = str(self.workdir)
+
+
+class SandboxedRuntime(_Offline):
+    """The task's commands and files go to the seat's sandbox, which starts only if there are any."""
+
+    open_process = Runtime.open_process
+
+    async def start(self) -> None:
+        self.info.id = "."
+        self._scene.runtimes += 1
+        # Not its name, which is random: replayed commands hold the paths that the model saw the first time.
+        self._folder = f"run-{self._scene.runtimes}"
+        if self._scene.sandbox_due == "setup":
+            await self._sandbox()
+
+    async def run(self, argv: list[str], env: dict[str, str]) -> Any:
+        done = await self.run_for_model(argv, env)
+        if done.exit_code == 127 and (program := _lacking(argv, done.stderr)):  # a reward would take it for a failure
+            message = f"the taskset runs {program}, which its sandbox does not have"
+            key = f"env.{self._scene.seat}.runtime"
+            raise self._scene.fail(VerifiersError(f"{message}; set {key}.image, or {key}.type subprocess"))
+        return done
+
+    async def run_for_model(self, argv: list[str], env: dict[str, str]) -> Any:
+        return await self._shell(f"exec {shlex.join(argv)}", env)
+
+    async def run_background(self, argv: list[str], env: dict[str, str], log: str) -> None:
+        await self._shell(f"{{ {shlex.join(argv)} >{shlex.quote(log)} 2>&1 & }}", env)
+
+    async def _shell(self, command: str, env: dict[str, str]) -> Any:
+        command = f"mkdir -p {self._folder} && cd {self._folder} && {command}"
+        with self._noting():
+            sandbox = await self._sandbox()
+            done = await sandbox.run(command, env=self.process_env(env), timeout=None, max_output=TOOL_OUTPUT_BYTES)
+        return ProgramResult(done.exit_code, done.stdout, done.stderr)
+
+    async def _read(self, path: str, max_bytes: int | None = None) -> bytes:
+        with self._noting():
+            return (await (await self._sandbox()).read_bytes(str(PurePosixPath(self._folder, path))))[:max_bytes]
+
+    async def _write(self, path: str, data: bytes) -> None:
+        if not path.startswith(_OPENING):
+            with self._noting():
+                await (await self._sandbox()).write(str(PurePosixPath(self._folder, path)), data)
+
+    @contextlib.contextmanager
+    def _noting(self) -> Iterator[None]:
+        try:
+            yield
+        except (SandboxError, SandboxWrecked) as error:
+            self._scene.fail(error)
+            raise
+
+
+def _lacking(argv: list[str], complaint: str) -> str | None:
+    """A program that the command names and the sandbox lacks, where that cannot be the model's doing."""
+    words = re.findall(r"[\w./+-]+", " ".join(argv))
+    for name in _NOT_FOUND.findall(complaint):
+        on_path = "/" not in name
+        if name in words and ((on_path and name == argv[0]) or ((on_path or name[0] == "/") and shutil.which(name))):
+            return str(name)
+    return None
+
+
+def _requirements(source: str) -> list[str]:
+    """The names in a script's PEP 723 block, less those that depend on the platform."""
+    block = _METADATA.search(source)
+    table = tomllib.loads(re.sub(r"(?m)^# ?", "", block[1])) if block else {}
+    return [re.split(r"[^\w.-]", line.strip())[0] for line in table.get("dependencies", []) if ";" not in line]

@@ -1,0 +1,39 @@
+"""The episode that verifiers' code is working for."""
+
+import asyncio
+import contextvars
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from evalstream import Endpoint, Episode, EpisodeError
+from evalstream.episode import PhaseName
+
+E = TypeVar("E", bound=Exception)
+
+
+class VerifiersError(EpisodeError):
+    """The verifiers environment failed, or asked for what cannot be given."""
+
+
+@dataclass
+class EpisodeContext:
+    episode: Episode | None
+    """None for what all episodes share, such as tool servers."""
+    seat: str
+    """Whose sandbox is used."""
+    on_host: bool
+    """The config has accepted that the model's code runs unconfined."""
+    sandbox_due: PhaseName | None = None
+    judge: Endpoint | None = None
+    programs: set[asyncio.Task[Any]] = field(default_factory=set)
+    runtimes: int = 0
+    """How many have been started."""
+    failure: Exception | None = None
+
+    def fail(self, error: E) -> E:
+        """A reward function may catch the error and return 0, so the episode raises it again at its end."""
+        self.failure = self.failure or error
+        return error
+
+
+current: contextvars.ContextVar[EpisodeContext | None] = contextvars.ContextVar("scene", default=None)

@@ -1,0 +1,1 @@
+"""The dashboard's JSON answers, one to a module."""

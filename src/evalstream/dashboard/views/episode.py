@@ -1,0 +1,107 @@
+"""One episode, as the transcript viewer shows it."""
+
+from typing import Any
+
+import msgspec
+
+from evalstream.dashboard.state.open_runs import OpenRun
+from evalstream.dashboard.state.run_directory import NotFound
+from evalstream.dashboard.views.overview import heading
+from evalstream.results.tally import EpisodeSummary
+from evalstream.results.transcript import Call, build_transcript
+from evalstream.store.records import EpisodeKey, OfEpisode, Outcome
+from evalstream.system.json_values import loads
+
+_SIBLINGS = 32  # rollouts on either side of this one
+_FAILURES = 100
+
+
+def episode(watch: OpenRun, key: EpisodeKey) -> dict[str, Any]:
+    source, step, task, rollout = key
+    source_tally = watch.source_tally(source, step)
+    cells = source_tally.episodes.get(task, [])
+    if not 0 <= rollout < len(cells):
+        raise NotFound(f"The plan of {source} has no rollout {rollout} of task {task!r}.")
+    records: list[OfEpisode] = watch.episodes.get(key, None, list)
+    records += watch.index.records(key, len(records))
+    playing, tasks = watch.index.playing(), source_tally.plan.tasks
+    position = next(number for number, planned in enumerate(tasks) if planned.key == task)
+
+    def state(rollout: int, cell: EpisodeSummary | None) -> str:
+        if (source, step, task, rollout) in playing:
+            return "live"
+        if cell is None:
+            return "unfinished" if (source, step, task, rollout) in watch.index.offsets else "queued"
+        return "error" if cell.reward is None else "passed" if cell.passed else "failed"
+
+    near = range(max(0, rollout - _SIBLINGS), min(len(cells), rollout + _SIBLINGS + 1))
+    return {
+        "run": heading(watch),
+        "state": state(rollout, cells[rollout]),
+        "phase": playing.get(key),
+        "seats": source_tally.plan.seats,
+        "tags": tasks[position].tags,
+        "previous": tasks[position - 1].key if position else None,
+        "next": tasks[position + 1].key if position + 1 < len(tasks) else None,
+        "rollouts": [{"rollout": number, "state": state(number, cells[number])} for number in near],
+        **watch.episodes.get(("shown", key), len(records), lambda: _transcript(key, records)),
+    }
+
+
+def _transcript(key: EpisodeKey, records: list[OfEpisode]) -> dict[str, Any]:
+    transcript = build_transcript(key, records)
+    return {
+        "outcome": transcript.outcome and _outcome(transcript.outcome),
+        "calls": [_call(call) for call in (*transcript.calls, *transcript.unanswered)],
+        "damaged": transcript.damaged,
+        "failed_calls": len(transcript.failures),
+        "failures": transcript.failures[-_FAILURES:],
+    }
+
+
+def _outcome(outcome: Outcome) -> dict[str, Any]:
+    # Formatted here, since a browser would round integers above 2**53.
+    info = _pretty(loads(bytes(outcome.info))) if len(outcome.info) else None
+    return msgspec.structs.asdict(outcome) | {"info": info, "turns": len(outcome.turns)}
+
+
+def _call(call: Call) -> dict[str, Any]:
+    parent, reply = call.parent, call.reply
+    # A tool's result is shown beside its call, and not again as the message that carried it.
+    told = [] if parent is None else [(use["id"], use["result"].get("content")) for use in _tool_uses(parent)]
+    messages = [
+        message
+        for message in call.new
+        if message.get("role") != "tool" or (message.get("tool_call_id"), message.get("content")) not in told
+    ]
+    follows = parent is None or call.kept == parent.kept + len(parent.new) + 1
+    return {
+        "id": call.id,
+        "seat": call.seat,
+        "trace": call.trace,
+        "at": call.at,
+        "seconds": call.seconds,
+        "usage": call.usage,
+        "rejected": call.rejected,
+        "kept": None if follows else call.kept,
+        "messages": messages,
+        "tools": _pretty(call.tools) if call.tools and (parent is None or parent.tools != call.tools) else None,
+        "reply": reply
+        and {
+            "text": reply.text or str(reply.message.get("refusal") or ""),
+            "reasoning": reply.reasoning,
+            "finish": reply.finish_reason,
+            "tool_uses": _tool_uses(call),
+        },
+    }
+
+
+def _tool_uses(call: Call) -> list[dict[str, Any]]:
+    return [
+        {"id": use.id, "name": use.name, "arguments": use.arguments, "result": call.results.get(position, {})}
+        for position, use in enumerate(call.reply.tool_calls if call.reply else ())
+    ]
+
+
+def _pretty(value: Any) -> str:
+    return msgspec.json.format(msgspec.json.encode(value), indent=2).decode()

@@ -1,0 +1,1 @@
+"""What a run adds up to: tallies, statistics, summaries, comparisons and transcripts."""

@@ -1,0 +1,204 @@
+"""Whether two sets of results really differ: paired statistics over the tasks that they share. Pure.
+
+docs/results.md gives the reasons.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from evalstream.results import stats
+from evalstream.results.tally import EpisodeSummary, SourceTally, Tally
+
+ALPHA = 0.05
+FEW_MOVED = 6
+"""Below this, even all of them moving one way is likelier than ALPHA by chance."""
+_ROUNDING = 1e-12
+
+Verdict = Literal["better", "worse", "no clear difference", "too few tasks"]
+
+
+class Difference(Struct):
+    difference: float | None = None
+    """The mean over tasks of B minus A."""
+    stderr: float | None = None
+    ci95: tuple[float, float] | None = None
+    p_value: float | None = None
+
+
+class Flip(Struct, gc=False):
+    """A task whose mean reward is not the same on both sides."""
+
+    task: str
+    a: float
+    b: float
+
+
+class Comparison(Difference, kw_only=True):
+    tasks: int
+    """Those that are the same on both sides, and scored on both."""
+    clusters: int
+    """Independent units among them: tasks, or chains."""
+    mean_a: float | None
+    mean_b: float | None
+    """Over the paired tasks alone."""
+    verdict: Verdict
+    """Of B, against A."""
+    only_a: int
+    only_b: int
+    changed: int
+    """Tasks with one key but other contents, such as a corrected answer. They are not paired."""
+    unscored: int
+    """Shared tasks that one side has not scored."""
+    flips: list[Flip]
+    """From the greatest loss to the greatest gain."""
+    notes: list[str]
+    """What a reader must know before trusting the figures."""
+
+    @property
+    def overlap(self) -> float:
+        """The paired tasks, as a share of the side that has more."""
+        return self.tasks / max(1, self.tasks + self.changed + self.unscored + max(self.only_a, self.only_b))
+
+
+class Settings(Struct):
+    """How two sources were set up differently."""
+
+    config: dict[str, tuple[Any, Any]]
+    judges: list[str]
+    """The keys of `config` that belong to a judge."""
+    unknown: list[str]
+    """The sides, "A" or "B", whose settings are not on record."""
+    notes: list[str]
+
+
+def paired_test(clusters: Sequence[Sequence[float]], span: float = 1.0) -> Difference:
+    """Student's paired test on each task's difference. No difference can be larger than `span`."""
+    if not clusters:
+        return Difference()
+    mean, stderr = stats.mean_and_stderr(clusters)
+    if stderr is None:
+        return Difference(mean)
+    count = len(clusters)
+    noise = _ROUNDING * max(abs(value) for cluster in clusters for value in cluster)
+    if stderr > noise:
+        half = stats.t_quantile(1 - ALPHA / 2, count - 1) * stderr
+        return Difference(mean, stderr, (mean - half, mean + half), stats.t_tail(mean / stderr, count - 1))
+    # Without spread, Student's test would claim certainty from two tasks. The exact sign test stands in, and
+    # the interval allows for the share of tasks that could behave otherwise without one having been drawn.
+    unseen = 1 - (ALPHA / 2) ** (1 / count)
+    if abs(mean) <= noise:
+        return Difference(0.0, 0.0, (-unseen * span, unseen * span), 1.0)
+    half = 2 * unseen * abs(mean)
+    return Difference(mean, 0.0, (max(-span, mean - half), min(span, mean + half)), 0.5 ** (count - 1))
+
+
+def compare_sheets(a: SourceTally, b: SourceTally) -> Comparison:
+    clusters: dict[str, list[float]] = defaultdict(list)
+    pairs: list[Flip] = []
+    moved: set[str] = set()
+    changed = unscored = 0
+    for task in a.plan.tasks:
+        if task.key not in b.digests:
+            continue
+        if task.digest != b.digests[task.key]:
+            changed += 1
+            continue
+        before, after = _mean(a.episodes[task.key]), _mean(b.episodes[task.key])
+        if before is None or after is None:
+            unscored += 1
+            continue
+        if math.isclose(before, after, rel_tol=_ROUNDING):
+            after = before
+        else:
+            moved.add(task.chain or task.key)
+        pairs.append(Flip(task.key, before, after))
+        clusters[task.chain or task.key].append(after - before)
+    ends = [*a.plan.reward_range, *b.plan.reward_range, *(end for pair in pairs for end in (pair.a, pair.b))]
+    found = paired_test(list(clusters.values()), max(ends) - min(ends))
+    shared = len(pairs) + changed + unscored
+    comparison = Comparison(
+        found.difference,
+        found.stderr,
+        found.ci95,
+        found.p_value,
+        tasks=len(pairs),
+        clusters=len(clusters),
+        mean_a=math.fsum(pair.a for pair in pairs) / len(pairs) if pairs else None,
+        mean_b=math.fsum(pair.b for pair in pairs) / len(pairs) if pairs else None,
+        verdict=_verdict(found, len(clusters)),
+        only_a=len(a.digests) - shared,
+        only_b=len(b.digests) - shared,
+        changed=changed,
+        unscored=unscored,
+        flips=sorted((pair for pair in pairs if pair.a != pair.b), key=lambda pair: pair.b - pair.a),
+        notes=[],
+    )
+    comparison.notes = _notes(comparison, a, b, len(moved))
+    return comparison
+
+
+def config_differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """The keys at which two sources' identities (`Tally.identity[name]`) differ, with both values."""
+    return {key: (a.get(key), b.get(key)) for key in {**a, **b} if a.get(key) != b.get(key)}
+
+
+def compare_settings(a: Tally, ours: str, b: Tally, theirs: str) -> Settings:
+    sides = {"A": (a, ours), "B": (b, theirs)}
+    unknown = [side for side, (tally, name) in sides.items() if name not in tally.identity]
+    config = {} if unknown else config_differences(a.identity[ours], b.identity[theirs])
+    # A server that reports no root, or was not asked, says nothing either way.
+    config = {key: values for key, values in config.items() if "(the root" not in key or None not in values}
+    seats = (seat for tally, name in sides.values() for seat in tally.plan.sources[name].seats.items())
+    prefixes = tuple(f"env.{name}." for name, seat in seats if seat.role == "judge")
+    judges = [key for key in config if key.startswith(prefixes)]
+    notes = [f"The record of {side}'s settings cannot be read, so the configs may differ." for side in unknown]
+    for side, (tally, _) in sides.items():
+        if any(attempt.changes for attempt in tally.attempts):
+            notes.append(f"{side} mixes results from before and after --allow-changes.")
+    if judges:
+        notes.append("The judges differ, so the difference may be theirs and not the model's.")
+    return Settings(config, judges, unknown, notes)
+
+
+def is_regression(comparison: Difference, tolerance: float) -> bool:
+    """The drop is significant, and its estimate is larger than the tolerance."""
+    if comparison.difference is None or comparison.p_value is None:
+        return False
+    return comparison.p_value < ALPHA and comparison.difference < -tolerance * (1 + _ROUNDING)
+
+
+def _mean(row: Sequence[EpisodeSummary | None]) -> float | None:
+    rewards = [cell.reward for cell in row if cell and cell.reward is not None]
+    return math.fsum(rewards) / len(rewards) if rewards else None
+
+
+def _verdict(found: Difference, clusters: int) -> Verdict:
+    if found.difference is not None and found.p_value is not None and found.p_value < ALPHA:
+        return "better" if found.difference > 0 else "worse"
+    return "too few tasks" if clusters < FEW_MOVED else "no clear difference"
+
+
+def _notes(found: Comparison, a: SourceTally, b: SourceTally, moved: int) -> list[str]:
+    notes = []
+    if found.only_a or found.only_b:
+        notes.append(f"The task sets differ: {found.only_a:,} only in A and {found.only_b:,} only in B are left out.")
+    if found.changed:
+        notes.append(f"Tasks left out as their contents differ under the same key: {found.changed:,}.")
+    for side, source_tally in (("A", a), ("B", b)):
+        if source_tally.owed:
+            notes.append(
+                f"{side} is incomplete: {source_tally.owed:,} of {source_tally.plan.episodes:,} episodes have no "
+                "score, and they may be the hard ones."
+            )
+    if found.unscored:
+        notes.append(f"Shared tasks left out as one side has no score for them: {found.unscored:,}.")
+    if a.plan.group_size != b.plan.group_size:
+        notes.append(f"Rollouts of each task differ: {a.plan.group_size} in A and {b.plan.group_size} in B.")
+    if found.verdict in ("better", "worse") and moved < FEW_MOVED:
+        unit = "tasks" if found.clusters == found.tasks else "chains"
+        notes.append(f"The verdict rests on only {moved} {unit} that moved, so the p-value is rough.")
+    return notes

@@ -1,0 +1,146 @@
+"""One recorded episode, as `open_run`, the monitors and `export` hand it out."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from evalstream.messages import Message
+from evalstream.results.transcript import Call, Transcript
+from evalstream.store.plan import SourcePlan
+from evalstream.store.records import EpisodeKey, Outcome
+from evalstream.system.json_values import loads
+
+Conversation = dict[str, Any]
+"""`seat`, `role`, `messages` and `tools`."""
+
+
+def episode_id(key: EpisodeKey) -> str:
+    source, step, task, rollout = key
+    return f"{source}/{task}/{rollout}" + ("" if step is None else f"@{step}")
+
+
+@dataclass(kw_only=True)
+class EpisodeResult:
+    """The outcome is at hand. `messages`, `conversations` and `calls` are read from the stream on first use."""
+
+    id: str
+    """`source/task/rollout`, and `@step` in an online run."""
+    source: str
+    step: int | None
+    task: str
+    rollout: int
+    status: Literal["scored", "error", "unfinished"] = "unfinished"
+    reward: float | None = None
+    passed: bool | None = None
+    stop: str | None = None
+    answer: str | None = field(default=None, repr=False)
+    unparsed: bool = field(default=False, repr=False)
+    diverged: bool = field(default=False, repr=False)
+    tags: list[str] = field(default_factory=list, repr=False)
+    metrics: dict[str, float] = field(default_factory=dict, repr=False)
+    seats: dict[str, float] = field(default_factory=dict, repr=False)
+    """Each seat's reward, where the taskset gives one."""
+    info: dict[str, Any] = field(default_factory=dict, repr=False)
+    error: dict[str, Any] | None = field(default=None, repr=False)
+    usage: dict[str, Any] = field(default_factory=dict, repr=False)
+    timing: dict[str, float] = field(default_factory=dict, repr=False)
+    _plan: SourcePlan = field(repr=False, compare=False)
+    _read: Callable[[], Transcript] = field(repr=False, compare=False)
+
+    @property
+    def calls(self) -> list[dict[str, Any]]:
+        """Every model call, with its whole prompt."""
+        return [
+            {
+                "seat": call.seat,
+                "prompt": call.prompt(),
+                "tools": call.tools,
+                "reply": call.reply.message,
+                "finish_reason": call.reply.finish_reason,
+                "logprobs": call.reply.logprobs,
+                "token_ids": call.reply.token_ids,
+                "usage": msgspec.structs.asdict(call.usage),
+                "seconds": call.seconds,
+                "rejected": call.rejected,
+            }
+            for call in self._calls
+            if call.reply is not None
+        ]
+
+    @functools.cached_property
+    def conversations(self) -> list[Conversation]:
+        """Each line of talk once, in full. A reply that the taskset rejected is in none."""
+        roles = {name: seat.role for name, seat in self._plan.seats.items()}
+        return _conversations(self._calls, roles)
+
+    @property
+    def messages(self) -> list[Message]:
+        """The first conversation of the model under test."""
+        return next((found["messages"] for found in self.conversations if found["role"] == "policy"), [])
+
+    @property
+    def turns(self) -> int:
+        """How many replies the model under test gave."""
+        policy = {name for name, seat in self._plan.seats.items() if seat.role == "policy"}
+        return sum(call.seat in policy and call.reply is not None for call in self._calls)
+
+    def to_dict(self, *, conversations: bool = True) -> dict[str, Any]:
+        """A row of `evalstream export`."""
+        row = {name: getattr(self, name) for name in self.__dataclass_fields__ if not name.startswith("_")}
+        return row | {"turns": self.turns, "conversations": self.conversations} if conversations else row
+
+    @property
+    def _calls(self) -> list[Call]:
+        return self._transcript.calls
+
+    @functools.cached_property
+    def _transcript(self) -> Transcript:
+        return self._read()
+
+
+def is_damaged(episode: EpisodeResult) -> bool:
+    """For our own commands: whether some of its calls could not be read."""
+    return episode._transcript.damaged
+
+
+def build_result(
+    key: EpisodeKey, outcome: Outcome | None, plan: SourcePlan, tags: Sequence[str], read: Callable[[], Transcript]
+) -> EpisodeResult:
+    source, step, task, rollout = key
+    result = EpisodeResult(
+        id=episode_id(key), source=source, step=step, task=task, rollout=rollout, tags=[*tags], _plan=plan, _read=read
+    )
+    if outcome is not None:
+        result.status, result.stop = outcome.status, outcome.stop
+        result.reward, result.passed = outcome.reward, outcome.passed
+        result.answer, result.unparsed, result.diverged = outcome.answer, outcome.unparsed, outcome.diverged
+        result.metrics, result.seats = outcome.metrics, outcome.seats
+        result.info = loads(bytes(outcome.info)) if len(outcome.info) else {}
+        result.error = msgspec.structs.asdict(outcome.error) if outcome.error else None
+        result.usage, result.timing = msgspec.structs.asdict(outcome.usage), msgspec.structs.asdict(outcome.timing)
+    return result
+
+
+def _conversations(calls: Sequence[Call], roles: Mapping[str, str]) -> list[Conversation]:
+    found: list[Conversation] = []
+    ending_with: dict[str, Conversation] = {}
+    for call in calls:
+        if call.reply is None or call.rejected:
+            continue
+        reply: Any = call.reply.as_message()
+        if call.reply.reasoning and "reasoning_content" not in reply:
+            reply = {key: value for key, value in reply.items() if key != "reasoning"}
+            reply |= {"content": call.reply.text, "reasoning_content": call.reply.reasoning}
+        line = ending_with.get(call.parent.id) if call.parent else None
+        if call.parent and line and line["seat"] == call.seat and call.kept == len(line["messages"]):
+            del ending_with[call.parent.id]
+            line["messages"] += [*call.new, reply]
+        else:
+            line = {"seat": call.seat, "role": roles.get(call.seat), "messages": [*call.prompt(), reply]}
+            found.append(line)
+        line["tools"] = call.tools
+        ending_with[call.id] = line
+    return found

@@ -1,0 +1,162 @@
+"""Reading a run from Python: its summary, and its episodes one at a time."""
+
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from evalstream.errors import ConfigError, nearest
+from evalstream.results.episode_result import EpisodeResult, build_result, episode_id
+from evalstream.results.index import RunIndex, Status
+from evalstream.results.summary import Summary, summarize
+from evalstream.results.tally import SourceTally
+from evalstream.store.folder import RunFolder, find_runs
+from evalstream.store.plan import PlannedTask
+from evalstream.store.records import EpisodeKey, Outcome
+from evalstream.store.stream import read_at
+from evalstream.system.json_values import loads
+
+_OUTPUTS = Path("outputs")
+
+
+def open_run(path: str | os.PathLike[str]) -> "Run":
+    """Open a run folder, finished or live. A bare name is also looked for in `outputs/`. Raises ConfigError."""
+    return Run(find_folder(path))
+
+
+def find_folder(path: str | os.PathLike[str]) -> RunFolder:
+    given = Path(os.path.expanduser(path))
+    for candidate in (given, _OUTPUTS / given, *([given.parent] if os.path.isfile(given) else [])):
+        if os.path.isfile(RunFolder(candidate).traces):
+            return RunFolder(candidate.absolute())
+    if os.path.isdir(given):
+        inside = [str(given / folder.path.name) for folder in find_runs(given)]
+        hint = f"; the runs in it are {', '.join(inside[:8])}{', ...' if len(inside) > 8 else ''}" if inside else ""
+        raise ConfigError(f"{given} is not a run folder: it has no traces.jsonl{hint}")
+    beside = [folder.path.name for folder in find_runs(given.parent if given.parent != Path() else _OUTPUTS)]
+    raise ConfigError(f"there is no run at {given}" + (f"; {nearest(given.name, beside)}" if beside else ""))
+
+
+class Run:
+    """A run as it stood when it was opened, or last refreshed. Made by `open_run` and `evaluate`."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.path = folder.path
+        self.name = Path(os.path.normpath(folder.path)).name
+        try:
+            self._index = RunIndex(folder)
+        except OSError as error:
+            raise ConfigError(f"cannot read {folder.path}: {error.strerror}") from None
+
+    def __repr__(self) -> str:
+        source_tallies = self._index.tally.at_step(self._latest_step())
+        scores = (
+            f"{name} {source_tally.scored}/{source_tally.plan.episodes} scored"
+            for name, source_tally in source_tallies.items()
+        )
+        return f"<Run {self.name}: {', '.join([self.status, *scores])}>"
+
+    @property
+    def status(self) -> Status:
+        """One of "running", "complete", "incomplete" (it ended by itself, owing episodes) and "interrupted"."""
+        return self._index.status
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The newest attempt's whole config, without secrets."""
+        path = self._index.folder.latest("resolved/eval.json")
+        try:
+            return loads(path.read_bytes()) if path else {}
+        except (OSError, ValueError) as error:
+            raise ConfigError(f"cannot read {path} ({error})") from None
+
+    @property
+    def sources(self) -> list[str]:
+        return list(self._index.tally.plan.sources)
+
+    @property
+    def steps(self) -> list[int]:
+        """The training steps that an online run has evaluated."""
+        return sorted({step for _, step in self._index.tally.source_tallies if step is not None})
+
+    @property
+    def summary(self) -> Summary:
+        """In the shape of `summary.json`, computed from the stream. Of an online run, its latest step."""
+        return summarize(self._index.tally, self._latest_step())
+
+    def summary_at(self, step: int) -> Summary:
+        select_tallies(self, None, step)
+        return summarize(self._index.tally, step)
+
+    def refresh(self) -> bool:
+        """Read what a live run has written since, and return whether there was anything."""
+        return self._index.refresh()
+
+    def episodes(
+        self, source: str | None = None, step: int | None = None, *, unfinished: bool = False
+    ) -> Iterator[EpisodeResult]:
+        """Yield the scored and the failed episodes in the plan's order, and with `unfinished` the rest too."""
+        source_tallies = select_tallies(self, source, step)
+        return (
+            self._result((name, at, task.key, rollout), source_tally, task)
+            for (name, at), source_tally in source_tallies.items()
+            for task in source_tally.plan.tasks
+            for rollout, cell in enumerate(source_tally.episodes[task.key])
+            if unfinished or cell is not None
+        )
+
+    def episode(self, id: str) -> EpisodeResult:
+        """By its id, or by as much of it as tells it from the others, such as `task/rollout` or `task`."""
+        key = find_episode(self, id)
+        source_tally = self._index.tally.source_tallies[key[:2]]
+        return self._result(key, source_tally, next(task for task in source_tally.plan.tasks if task.key == key[2]))
+
+    def _result(self, key: EpisodeKey, source_tally: SourceTally, task: PlannedTask) -> EpisodeResult:
+        cell = source_tally.episodes[task.key][key[3]]
+        outcome = next(read_at(self._index.folder.traces, [cell.offset])) if cell else None
+        assert outcome is None or isinstance(outcome, Outcome)
+        return build_result(key, outcome, source_tally.plan, task.tags, functools.partial(self._index.transcript, key))
+
+    def _latest_step(self) -> int | None:
+        return max(self.steps, default=None)
+
+
+def index_of(run: Run) -> RunIndex:
+    """For our own commands, which need more than the public surface."""
+    return run._index
+
+
+def select_tallies(run: Run, source: str | None, step: int | None) -> dict[tuple[str, int | None], SourceTally]:
+    """Raises ConfigError if the run has no such source or step."""
+    if source is not None and source not in run.sources:
+        raise ConfigError(f"{run.name} has no source {source!r}; {nearest(source, run.sources)}")
+    if step is not None and step not in run.steps:
+        known = f"its steps are {', '.join(map(str, run.steps))}" if run.steps else "it has no steps"
+        raise ConfigError(f"{run.name} has no step {step}; {known}")
+    source_tallies = index_of(run).tally.source_tallies
+    keys = sorted(source_tallies, key=lambda key: (key[1] or 0, run.sources.index(key[0])))
+    return {key: source_tallies[key] for key in keys if source in (None, key[0]) and step in (None, key[1])}
+
+
+def find_episode(run: Run, wanted: str, in_source: str | None = None, at_step: int | None = None) -> EpisodeKey:
+    exact: list[EpisodeKey] = []
+    partial: list[EpisodeKey] = []
+    for (source, step), source_tally in select_tallies(run, in_source, at_step).items():
+        text = wanted if step is None else wanted.removesuffix(f"@{step}")
+        for task in source_tally.episodes:
+            for rollout in range(source_tally.plan.group_size):
+                key = source, step, task, rollout
+                if episode_id(key) == wanted:
+                    return key
+                if text in (task, f"{task}/{rollout}", f"{source}/{task}", f"{source}/{task}/{rollout}"):
+                    exact.append(key)
+                elif (start := text.removeprefix(f"{source}/").removesuffix(f"/{rollout}")) and task.startswith(start):
+                    partial.append(key)
+    found = exact or partial
+    if not found:
+        raise ConfigError(f"{run.name} has no episode {wanted!r}; `evalstream show RUN --episodes` lists them")
+    if len(found) > 1:
+        listed = ", ".join(map(episode_id, found[:6])) + (", ..." if len(found) > 6 else "")
+        raise ConfigError(f"{wanted!r} fits {len(found):,} episodes: {listed}")
+    return found[0]

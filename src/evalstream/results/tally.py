@@ -1,0 +1,234 @@
+"""What a stream adds up to under a plan. Pure: the live run and every reader feed it the same records."""
+
+import math
+from array import array
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from evalstream.messages import Usage
+from evalstream.store.plan import Plan, SourcePlan
+from evalstream.store.records import AnyRecord, Attempt, End, Epoch, Failure, OfEpisode, Outcome, Turn
+
+
+class EpisodeSummary(Struct, gc=False):
+    """What is kept in memory of an episode's standing outcome; the rest is in the stream at `offset`."""
+
+    offset: int
+    reward: float | None
+    passed: bool
+    stop: str
+    unparsed: bool
+    diverged: bool
+    seconds: float
+    metrics: dict[str, float] | None
+    seats: dict[str, float] | None
+    error: str | None
+
+
+class Spend:
+    """Usage added over calls. A figure that no call reported stays None, which is not 0."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+        self.unmetered = 0
+        self.total = Usage()
+
+    @classmethod
+    def sum(cls, spends: Iterable["Spend"]) -> "Spend":
+        whole, parts = cls(), list(spends)
+        for part in parts:
+            whole.add(part.total)
+        whole.calls, whole.unmetered = sum(part.calls for part in parts), sum(part.unmetered for part in parts)
+        return whole
+
+    def add(self, usage: Usage) -> None:
+        total = self.total
+        self.calls += 1
+        if usage.prompt_tokens is not None:
+            total.prompt_tokens = (total.prompt_tokens or 0) + usage.prompt_tokens
+        if usage.completion_tokens is not None:
+            total.completion_tokens = (total.completion_tokens or 0) + usage.completion_tokens
+        else:
+            self.unmetered += 1
+        if usage.reasoning_tokens is not None:
+            total.reasoning_tokens = (total.reasoning_tokens or 0) + usage.reasoning_tokens
+        if usage.cached_tokens is not None:
+            total.cached_tokens = (total.cached_tokens or 0) + usage.cached_tokens
+        if usage.cost is not None:
+            total.cost = (total.cost or 0) + usage.cost
+
+    @property
+    def tokens(self) -> int:
+        return (self.total.prompt_tokens or 0) + (self.total.completion_tokens or 0)
+
+
+class SeatTally:
+    def __init__(self) -> None:
+        self.spend = Spend()
+        self.latencies = array("f")
+        self.lowered_caps = 0
+        self.failures: Counter[str] = Counter()
+
+
+class SourceTally:
+    """One source at one step."""
+
+    def __init__(self, plan: SourcePlan, weights: str | None = None) -> None:
+        self.plan = plan
+        self.weights = weights
+        self.digests = {task.key: task.digest for task in plan.tasks}
+        self.episodes: dict[str, list[EpisodeSummary | None]] = {
+            task.key: [None] * plan.group_size for task in plan.tasks
+        }
+        self.seats = {name: SeatTally() for name in plan.seats}
+        self.scored = 0
+        self.errors = 0
+        self.mended = 0
+        self.touched = False
+        """Some record belongs to this sheet, so there may be something to replay."""
+        self.stale: set[tuple[str, int]] = set()
+        """Episodes whose last outcome is for another version of their task."""
+        self.last_error: str | None = None
+        self.reward_sum = 0.0
+        self.metric_sums: dict[str, tuple[float, int]] = {}
+        self.seconds = 0.0
+        self.last_seen = math.inf
+
+    @property
+    def owed(self) -> int:
+        return self.plan.episodes - self.scored
+
+    def feed(self, offset: int, record: OfEpisode) -> bool:
+        """Returns whether the record counted here."""
+        self.touched = True
+        row = self.episodes.get(record.task)
+        if row is None or not 0 <= record.rollout < len(row):
+            return False
+        at, before = record.at, self.last_seen
+        self.last_seen = at
+        if at > before:
+            self.seconds += at - before
+        if type(record) is Outcome:
+            self._land(offset, record, row)
+        elif type(record) is Turn:
+            if (seat := self.seats.get(record.seat)) is None:
+                return False
+            seat.spend.add(record.usage)
+            seat.latencies.append(record.seconds)
+            if record.lowered_cap is not None:
+                seat.lowered_caps += 1
+        elif type(record) is Failure and (seat := self.seats.get(record.seat)):
+            seat.failures[record.cause] += 1
+        return True
+
+    def _land(self, offset: int, outcome: Outcome, row: list[EpisodeSummary | None]) -> None:
+        if outcome.weights != self.weights:
+            return
+        if (before := row[outcome.rollout]) is not None:
+            self._count(before, -1)
+        if outcome.digest != self.digests[outcome.task]:
+            row[outcome.rollout] = None
+            self.stale.add((outcome.task, outcome.rollout))
+            return
+        if self.stale:
+            self.stale.discard((outcome.task, outcome.rollout))
+        error = outcome.error
+        cell = row[outcome.rollout] = EpisodeSummary(
+            offset,
+            outcome.reward,
+            bool(outcome.passed),
+            outcome.stop,
+            outcome.unparsed,
+            outcome.diverged,
+            outcome.timing.seconds,
+            outcome.metrics or None,
+            outcome.seats or None,
+            error.type if error else None,
+        )
+        self._count(cell, +1)
+        if error:
+            self.last_error = f"{error.type}: {error.message}"
+        elif before is not None and before.reward is None:
+            self.mended += 1
+
+    def _count(self, cell: EpisodeSummary, sign: int) -> None:
+        if cell.reward is None:
+            self.errors += sign
+            return
+        self.scored += sign
+        self.reward_sum += sign * cell.reward
+        for name, value in cell.metrics.items() if cell.metrics else ():
+            total, count = self.metric_sums.get(name, (0.0, 0))
+            self.metric_sums[name] = total + sign * value, count + sign
+
+
+class Tally:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.source_tallies: dict[tuple[str, int | None], SourceTally] = {}
+        if not plan.online:
+            self.source_tallies = {(name, None): SourceTally(source) for name, source in plan.sources.items()}
+        self.attempts: list[Attempt] = []
+        self.end: End | None = None
+        """How the latest attempt ended, if it has."""
+        self.epochs: dict[int, Epoch] = {}
+        self.identity: dict[str, dict[str, Any]] = {}
+        """The latest identity of every source that was ever in the run."""
+        self._unplanned = Spend()
+        self.answered: set[tuple[str, str]] = set()
+        """Each source and seat that had a reply on record before the source had a score."""
+        self.graded: set[str] = set()
+        """The sources that have a score on record, in the plan or not."""
+        self.updated: float | None = None
+
+    @property
+    def spend(self) -> Spend:
+        """Every call that was paid for, in the plan or not."""
+        return Spend.sum(
+            [
+                self._unplanned,
+                *(seat.spend for source_tally in self.source_tallies.values() for seat in source_tally.seats.values()),
+            ]
+        )
+
+    def feed(self, offset: int, record: AnyRecord) -> None:
+        self.updated = record.at
+        if isinstance(record, OfEpisode):
+            source_tally = self.source_tallies.get((record.source, record.step))
+            if not (source_tally is not None and source_tally.feed(offset, record)) and type(record) is Turn:
+                self._unplanned.add(record.usage)
+            if record.source not in self.graded:
+                if type(record) is Turn:
+                    self.answered.add((record.source, record.seat))
+                elif type(record) is Outcome and record.error is None:
+                    self.graded.add(record.source)
+        elif isinstance(record, Attempt):
+            self.attempts.append(record)
+            self.identity.update(record.identity)
+            self.end = None
+            for source_tally in self.source_tallies.values():
+                source_tally.last_seen = math.inf
+        elif isinstance(record, End):
+            self.end = record
+        else:
+            self._begin_epoch(record)
+
+    def at_step(self, step: int | None) -> dict[str, SourceTally]:
+        return {
+            name: self.source_tallies[name, step] for name in self.plan.sources if (name, step) in self.source_tallies
+        }
+
+    def _begin_epoch(self, epoch: Epoch) -> None:
+        before = self.epochs.get(epoch.step)
+        self.epochs[epoch.step] = epoch
+        if before is not None and before.weights != epoch.weights:
+            # The step was trained again: nothing measured on the lost weights may count.
+            for name in self.at_step(epoch.step):
+                seats = self.source_tallies.pop((name, epoch.step)).seats
+                self._unplanned = Spend.sum([self._unplanned, *(seat.spend for seat in seats.values())])
+        for name in epoch.sources:
+            if name in self.plan.sources and (name, epoch.step) not in self.source_tallies:
+                self.source_tallies[name, epoch.step] = SourceTally(self.plan.sources[name], epoch.weights)

@@ -1,0 +1,58 @@
+"""`plan.json`: the episodes that a run is meant to have."""
+
+import itertools
+from pathlib import Path
+
+import msgspec
+
+from evalstream.errors import ConfigError
+from evalstream.store.records import FORMAT_VERSION
+from evalstream.system.files import decode_text, write_atomic
+
+
+class PlannedTask(msgspec.Struct, omit_defaults=True, gc=False):
+    key: str
+    digest: str
+    chain: str | None = None
+    """The key of its chain's first link. The links of a chain are listed together, in order."""
+    tags: tuple[str, ...] = ()
+
+
+class PlannedSeat(msgspec.Struct, omit_defaults=True):
+    role: str
+    model: str
+    demo: bool = False
+    """The model is the one that stands in when none is chosen."""
+
+
+class SourcePlan(msgspec.Struct):
+    taskset: str
+    group_size: int
+    reward_range: tuple[float, float]
+    seats: dict[str, PlannedSeat]
+    tasks: list[PlannedTask]
+
+    @property
+    def episodes(self) -> int:
+        return len(self.tasks) * self.group_size
+
+    def examples(self) -> list[list[PlannedTask]]:
+        """The tasks, each alone or with the rest of its chain."""
+        return [list(group) for _, group in itertools.groupby(self.tasks, lambda task: task.chain or task.key)]
+
+
+class Plan(msgspec.Struct):
+    sources: dict[str, SourcePlan]
+    online: bool = False
+    """The sources are played once for each epoch, and not once in all."""
+    version: int = FORMAT_VERSION
+
+    def save(self, path: Path) -> None:
+        write_atomic(path, msgspec.json.encode(self) + b"\n")
+
+    @classmethod
+    def load(cls, path: Path) -> "Plan":
+        try:
+            return msgspec.json.decode(decode_text(path.read_bytes()), type=cls)
+        except (OSError, msgspec.DecodeError) as error:
+            raise ConfigError(f"cannot read {path} ({error}); resuming the run writes it again") from None

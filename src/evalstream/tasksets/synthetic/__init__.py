@@ -1,0 +1,1 @@
+"""Generated tasks and games, which need no download."""

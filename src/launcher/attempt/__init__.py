@@ -1,0 +1,1 @@
+"""One launch of a run, from a checked config to a summary."""

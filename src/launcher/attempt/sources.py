@@ -1,0 +1,195 @@
+"""From a config to sources that are ready to play: servers up, options checked, tasks chosen."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import secrets
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from evalstream.config.serve import usable_cores
+from evalstream.errors import ConfigError
+from evalstream.store.folder import RunFolder
+from evalstream.system.files import safe_name, write_atomic
+from evalstream.wire.keys import load_secret
+from evalstream.wire.messages import Description, ServerSpec, TasksetSpec
+from launcher.config.launch import Launch
+from launcher.processes.child_log import ChildLog
+from launcher.processes.env_servers import EnvServer, Spawned, is_free_loopback
+from orchestrator.client.secrets import Redactor
+from orchestrator.models.providers import find_secrets
+from orchestrator.models.seats import Seat, encode_rules, resolve_seats
+from orchestrator.servers.connection import Died, LinkError, Unreachable
+from orchestrator.servers.group import EnvServerGroup
+from orchestrator.source import Source
+
+_ANY_PORT = "tcp://127.0.0.1:0"
+
+
+class Unavailable(Exception):
+    """Something that the run needs is down. The same command may work later, so the exit status is 1."""
+
+
+@dataclass
+class _Served:
+    """One source's env-servers."""
+
+    secret: str
+    log: ChildLog
+    servers: list[EnvServer] = field(default_factory=list)
+    as_configured: Callable[[Description], Description] = lambda description: description
+
+    @property
+    def ours(self) -> list[EnvServer]:
+        return [server for server in self.servers if server.is_ours]
+
+
+class Sources:
+    def __init__(self, launch: Launch) -> None:
+        variables, values = find_secrets(launch.config, os.environ)
+        self.redact = Redactor(values)
+        self.environment = {
+            name: value for name, value in os.environ.items() if name not in variables and not self.redact.is_key(value)
+        }
+        """Ours, less every key: what children get."""
+        self._launch = launch
+        secret = load_secret()
+        self._served = [_Served(secret, ChildLog(self.redact)) for _ in launch.config.source]
+        self._links: list[EnvServerGroup] = []
+
+    def start(self) -> None:
+        for index, (source, served) in enumerate(zip(self._launch.config.source, self._served, strict=True)):
+            if source.serve.ray:
+                self._place(index)
+                continue
+            workers = source.serve.pool.workers(usable_cores())
+            for address in source.serve.addresses or [_ANY_PORT]:
+                if address == _ANY_PORT or is_free_loopback(address):
+                    spec = ServerSpec(
+                        self._launch.spec(index), served.secret, address, unconfined=True, workers=workers
+                    )
+                    served.servers.append(Spawned(spec, self.environment, served.log))
+                else:
+                    served.servers.append(EnvServer(address))
+
+    async def survey(self) -> list[Source]:
+        tasks = [asyncio.ensure_future(self._survey(index)) for index in range(len(self._served))]
+        try:
+            return await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    def publish(self, folder: RunFolder, attempt: int) -> None:
+        for source, served in zip(self._launch.config.source, self._served, strict=True):
+            write = functools.partial(_write_addresses, folder.address(attempt, source.name), served.servers)
+            write()
+            for server in served.ours:
+                server.on_moved = write
+            if served.ours:
+                served.log.save_to(folder.env_log(attempt, source.name))
+
+    def close(self) -> None:
+        for link in self._links:
+            link.close()
+        ours = [server for served in self._served for server in served.ours]
+        for server in ours:
+            server.ask_to_end()
+        for server in ours:
+            server.end()
+
+    def _place(self, index: int) -> None:
+        from launcher.ray.bundle import pack
+        from launcher.ray.replicas import Cluster, Replica
+
+        source, served, spec = self._launch.config.source[index], self._served[index], self._launch.spec(index)
+        assert source.serve.ray
+        served.secret = secrets.token_urlsafe(32)  # the user's own key opens other servers too, so it stays here
+        try:
+            shipment = pack(spec, source.serve.ray, self.redact.is_key)
+            cluster = Cluster(source.name, source.serve, shipment, served.secret, self.environment, served.log)
+        except ConfigError as error:
+            raise self._launch.source_error(index, str(error), error.key) from None
+        served.servers += [Replica(cluster, number) for number in range(source.serve.ray.replicas)]
+        served.as_configured = functools.partial(shipment.as_configured, spec=spec)
+
+    async def _survey(self, index: int) -> Source:
+        config, served = self._launch.config, self._served[index]
+        own = config.source[index]
+        seats: dict[str, Seat] = {}
+
+        def request(description: Description, address: str) -> tuple[int, int | None, bytes]:
+            if any(server.address == address and not server.is_ours for server in served.servers):
+                _check_same_taskset(self._launch.spec(index), description, address)
+            if not seats:
+                seats.update(resolve_seats(config, own, description.seats, os.environ))
+            shuffle_seed = config.seed if config.of(own, "shuffle") else None
+            return config.of(own, "num_examples"), shuffle_seed, encode_rules(seats)
+
+        link = EnvServerGroup(
+            own.name, served.servers, request, served.secret, own.serve.startup_timeout, own.serve.reconnect_timeout
+        )
+        self._links.append(link)
+        try:
+            await link.connect()
+        except ConfigError as error:
+            raise self._launch.source_error(index, str(error), error.key) from None
+        except LinkError as error:
+            link.close()
+            raise self._explain(index, error) from None
+        if not link.tasks:
+            raise ConfigError(f"{own.name}: the taskset has no tasks")
+        return Source(
+            own, link, served.as_configured(link.description), seats, link.tasks, config.of(own, "group_size")
+        )
+
+    def _explain(self, index: int, error: LinkError) -> Exception:
+        name, refusal = self._launch.config.source[index].name, error.refusal
+        ours = self._served[index].ours
+        if isinstance(error, Unreachable) or (isinstance(error, Died) and not ours):
+            return Unavailable(f"{name}: {error}")
+        if refusal is not None and not refusal.traceback:
+            return self._launch.source_error(index, refusal.message, refusal.key)
+        message = f"{name}: {error}" + (f"\n{self.redact(refusal.traceback).rstrip()}" if refusal else "")
+        if ours:
+            for server in ours:
+                server.end()
+            descriptor, path = tempfile.mkstemp(prefix=f"evalstream-{safe_name(name)}-", suffix=".log")
+            os.close(descriptor)
+            # There is no run folder yet, and a run that cannot start leaves none.
+            self._served[index].log.save_to(Path(path))
+            message += f"\nIts log is {path}"
+        return ConfigError(message)
+
+
+def _write_addresses(path: Path, servers: list[EnvServer]) -> None:
+    with contextlib.suppress(OSError):  # nothing reads it back, and on a full disk the stream has the error to show
+        write_atomic(path, "\n".join(server.address for server in servers if server.address).encode())
+
+
+def _check_same_taskset(spec: TasksetSpec, served: Description, address: str) -> None:
+    """A server that someone else started must be playing the taskset that this config names."""
+    from evalstream.loading.options import build_taskset, describe
+    from evalstream.loading.tasksets import ID_KEY
+
+    # What is operational and left unset here, such as where its data lies, is the server's to choose.
+    theirs = {name: served.options[name] for name in served.operational if name not in spec.options}
+    try:
+        wanted = describe(build_taskset(spec, fallback=theirs), spec)
+    except ConfigError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"it failed on import: {type(error).__name__}: {error}", ID_KEY) from None
+    if (wanted.name, wanted.code) != (served.name, served.code):
+        difference = f"serves {served.name}, not" if wanted.name != served.name else "has other code for"
+        raise ConfigError(f"the env-server at {address} {difference} {wanted.name}; restart it from this code", ID_KEY)
+    for name, value in wanted.options.items():
+        if value != served.options.get(name):
+            raise ConfigError(
+                f"the env-server at {address} was started with {served.options.get(name)!r}, not {value!r}",
+                f"env.taskset.{name}",
+            )

@@ -1,0 +1,51 @@
+"""What `eval` and `rescore` do alike at a terminal: live progress, the results, and the exit status."""
+
+import asyncio
+import json
+import os
+from collections.abc import Sequence
+
+from evalstream.results.summary import Summary
+from launcher.attempt.attempt import Attempt, is_acceptable, play
+from launcher.attempt.sources import Unavailable
+from launcher.config.launch import Launch
+from launcher.config.saved import public_command
+from launcher.console.progress import Progress, show_progress
+from launcher.console.results import print_results
+from launcher.console.text import say
+from launcher.processes.signals import Signals
+from orchestrator.client.secrets import Redactor
+from orchestrator.models.providers import find_secrets
+
+
+class TerminalRun:
+    """Make it inside the event loop: from then on it takes the signals."""
+
+    def __init__(self, launch: Launch, as_json: bool) -> None:
+        self._config = launch.config
+        self._as_json = as_json
+        self._signals = Signals()
+
+    async def play(self, attempt: Attempt) -> Summary:
+        self._signals.stop = attempt.orchestrator.stop
+        progress = Progress(attempt.tally.at_step(None), attempt.orchestrator.admission.in_flight)
+        async with show_progress(progress, self._config.log.interval):
+            return await play(attempt)
+
+    def conclude(self, summary: Summary) -> int:
+        """Print the results, and return the exit status."""
+        if self._as_json:
+            print(json.dumps(summary, indent=2))
+        else:
+            print_results(summary)
+        return self._signals.status or (0 if is_acceptable(summary, self._config.max_error_rate) else 1)
+
+    def give_up(self, error: Unavailable | asyncio.CancelledError, again: str) -> int:
+        """Say why the attempt never began, and return the exit status."""
+        say(f"error: {error}" if isinstance(error, Unavailable) else "Interrupted while starting.")
+        say(f"No model was called. To try again:\n{again}")
+        return self._signals.status or 1
+
+
+def without_secrets(launch: Launch, words: Sequence[str]) -> str:
+    return public_command(words, Redactor(find_secrets(launch.config, os.environ)[1]))

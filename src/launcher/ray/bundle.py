@@ -1,0 +1,211 @@
+"""What goes to the cluster with a source: our own code, the taskset's, and the data that its options name.
+
+Files keep their absolute paths under `files/`, and the env-server works in the mirror of our own folder. So
+whatever a taskset finds relative to itself or to that folder, it finds there too.
+"""
+
+import contextlib
+import io
+import logging
+import os
+import sys
+import tarfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+import env_server
+import evalstream
+from evalstream.config.serve import RayConfig
+from evalstream.config.values import holds_path
+from evalstream.errors import ConfigError
+from evalstream.limits import MIB, too_large
+from evalstream.loading.fingerprint import local_imports
+from evalstream.loading.options import build_taskset
+from evalstream.system.json_values import plain
+from evalstream.taskset import Chain, Taskset, option_types
+from evalstream.wire.messages import Description, TasksetSpec
+
+log = logging.getLogger("evalstream")
+
+_MOST_BYTES = 256 * MIB  # it is held in memory here, and copied for every replica
+
+
+@dataclass
+class Bundle:
+    spec: TasksetSpec
+    """As the nodes must read it."""
+    archive: bytes = b""
+    folder: str = ""
+    search: list[str] = field(default_factory=list)
+    """With `folder`, relative to where the archive is unpacked."""
+    originals: dict[str, Any] = field(default_factory=dict)
+    """The options that now name a copy, as they were."""
+
+    def as_configured(self, served: Description, spec: TasksetSpec) -> Description:
+        """A saved config must name the data itself, as its copies end with the run."""
+        return msgspec.structs.replace(served, options=served.options | self.originals, given=sorted(spec.options))
+
+
+def pack(spec: TasksetSpec, config: RayConfig, holds_key: Callable[[str], bool]) -> Bundle:
+    if holds_key(str(config.runtime_env)):
+        raise ConfigError("it holds one of this run's keys, and no key goes to the cluster", "serve.ray.runtime_env")
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # the taskset may print, and stdout is for results
+            return _pack(spec, config, holds_key)
+    except OSError as error:
+        raise ConfigError(f"cannot read {error.filename} to ship it: {error.strerror}", "serve.ray") from None
+
+
+def _pack(spec: TasksetSpec, config: RayConfig, holds_key: Callable[[str], bool]) -> Bundle:
+    spec = TasksetSpec(spec.id, dict(spec.options), list(spec.typed), dict(spec.bases))
+    shipment = Bundle(spec, folder=_mirror(Path.cwd()), search=["lib"])
+    taskset = _load_here(spec)
+    files = {_mirror(path): path for path in _code(shipment, taskset)}
+    for path in config.include:
+        if not path.exists():
+            raise ConfigError(f"there is no {path}", "serve.ray.include")
+        files |= {_mirror(found): found for found in _walk(_placed(path))}
+    if _size(files) > _MOST_BYTES:
+        raise ConfigError(too_large("what goes to the cluster", _MOST_BYTES), "serve.ray.include")
+    if taskset and config.ship_data:
+        _add_data(shipment, taskset, files)
+    if taskset and (config.include or shipment.originals):
+        _check_portable(taskset, files)
+    for package in (evalstream, env_server):  # so that the nodes need no copy, and never run another release
+        root = Path(package.__path__[0])
+        files |= {f"lib/{path.relative_to(root.parent)}": path for path in _walk(root)}
+    shipment.archive = _archive(files, holds_key)
+    return shipment
+
+
+def _load_here(spec: TasksetSpec) -> Taskset | None:
+    """What it imports may be installed on the nodes alone. They report any fault that it really has."""
+    try:
+        return build_taskset(spec)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ImportError):
+            log.warning("%s cannot be imported here (%s), so no data goes to the cluster with it", spec.id, error)
+        elif isinstance(error, ConfigError) and _file_of(spec.id) and not Path(_file_of(spec.id)).is_file():
+            raise
+        return None
+
+
+def _file_of(taskset_id: str) -> str:
+    file = taskset_id if taskset_id.endswith(".py") else taskset_id.rpartition(":")[0]
+    return file if file.endswith(".py") else ""
+
+
+def _code(shipment: Bundle, taskset: Taskset | None) -> set[Path]:
+    """A file goes with what it imports from its own folder, and a package whole. Installed ones stay behind."""
+    spec = shipment.spec
+    if file := _file_of(spec.id):
+        path = _placed(Path(file))
+        root = path.parent
+        spec.id = os.path.relpath(path) + spec.id.removeprefix(file)
+    else:
+        module = sys.modules.get(type(taskset).__module__) if taskset else None
+        if module is None or not module.__file__ or module.__name__.startswith("evalstream."):
+            return set()
+        path = _placed(Path(module.__file__))
+        root = path.parents[module.__name__.count(".") + (path.name == "__init__.py")]
+        if root.name in ("site-packages", "dist-packages"):
+            return set()
+        spec.id = f"{module.__name__}:{type(taskset).__name__}"  # an entry point's name is unknown there
+        if root != Path.cwd():
+            shipment.search.append(_mirror(root))
+    found = local_imports(path, root)
+    packages = {root / each.relative_to(root).parts[0] for each in found if each.is_relative_to(root)}
+    return {path, *found, *(each for top in packages if (top / "__init__.py").is_file() for each in _walk(top))}
+
+
+def _add_data(shipment: Bundle, taskset: Taskset, files: dict[str, Path]) -> None:
+    spec = shipment.spec
+    for name, hint in option_types(type(taskset)).items():
+        value = getattr(taskset, name)
+        paths = value if isinstance(value, list) else [value]
+        # A path that is not here may be on the nodes.
+        if not (holds_path(hint) and paths and all(isinstance(path, Path) and path.exists() for path in paths)):
+            continue
+        paths = [_placed(path) for path in paths]
+        if (more := _within(paths, _MOST_BYTES - _size(files))) is None:
+            reason = too_large(f"env.taskset.{name}", _MOST_BYTES)
+            log.warning("%s for shipping, so the cluster's nodes must have it at the same path", reason)
+            continue
+        files |= more
+        copies = [os.path.relpath(path) for path in paths]
+        shipment.originals[name] = plain(value)
+        spec.options[name], spec.bases[name] = copies if isinstance(value, list) else copies[0], "."
+        spec.typed = [other for other in spec.typed if other != name]
+
+
+def _check_portable(taskset: Taskset, files: dict[str, Path]) -> None:
+    """A task is known by its content. If that held a copy's path, no resume or other replica would know it again."""
+    try:
+        first = next(iter(taskset.tasks()))
+        texts = list(_texts(plain(first.tasks if isinstance(first, Chain) else first)))
+    except (Exception, SystemExit):  # the nodes report it, if it fails there too
+        return
+    for text in filter(os.path.exists, filter(os.path.isabs, texts)):
+        if _mirror(Path(text)) in files or _mirror(_placed(Path(text))) in files:
+            raise ConfigError(
+                f"its tasks hold a path, {text}, that would differ on each replica and each resume. Have tasks() yield "
+                "it relative to its folder. On a shared file system, serve.ray.ship_data = false leaves data in place",
+                "serve.ray",
+            )
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
+def _within(paths: list[Path], room: int) -> dict[str, Path] | None:
+    files = {}
+    for found in (found for path in paths for found in _walk(path)):
+        files[_mirror(found)] = found
+        if (room := room - found.stat().st_size) < 0:
+            return None
+    return files
+
+
+def _walk(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Links are followed, as their targets are not on the nodes."""
+    if path.is_file():
+        yield path
+    elif path.is_dir() and path.name != "__pycache__" and (real := path.resolve()) not in above:
+        yield path
+        for child in sorted(path.iterdir()):
+            yield from _walk(child, (*above, real))
+
+
+def _archive(files: dict[str, Path], holds_key: Callable[[str], bool]) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=1) as archive:
+        for name, path in sorted(files.items()):
+            entry, data = tarfile.TarInfo(name), b"" if path.is_dir() else path.read_bytes()
+            if data and holds_key(data.decode("latin-1")):
+                raise ConfigError(f"{path} would go to the cluster, but holds one of this run's keys", "serve.ray")
+            entry.type = tarfile.DIRTYPE if path.is_dir() else tarfile.REGTYPE
+            entry.size, entry.mode = len(data), path.stat().st_mode & 0o777 | 0o700 * path.is_dir()
+            archive.addfile(entry, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def _size(files: dict[str, Path]) -> int:
+    return sum(path.stat().st_size for path in files.values())
+
+
+def _placed(path: Path) -> Path:
+    """Absolute and free of `..`, under its own name, since a suffix tells a reader the format."""
+    return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
+
+
+def _mirror(path: Path) -> str:
+    return f"files{path}"

@@ -1,0 +1,1 @@
+"""One episode as the orchestrator sees it: a series of model requests, then an outcome."""

@@ -1,0 +1,35 @@
+"""What the episodes of one source share while it is being evaluated."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from evalstream.system.json_values import canonical
+from orchestrator.models.seats import encode_rules
+from orchestrator.recording.recorder import Recorder
+from orchestrator.scheduling.stop import StopController
+from orchestrator.source import Source
+
+
+@dataclass
+class SourceContext:
+    source: Source
+    step: int | None
+    weights: str | None
+    seed: int
+    recorder: Recorder
+    stop_controller: StopController
+    turn_ids: Iterator[str]
+    needs_cost: bool
+    """There is a cost budget, which a reply without a cost would slip past."""
+    rules: bytes = field(init=False)
+    seat_hashes: dict[str, bytes] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.rules = encode_rules(self.source.seats)
+        self.seat_hashes = {}
+        for name, seat in self.source.seats.items():
+            # Only what is set, so that a sampling key added by a later release leaves old hashes as they are.
+            sampling = seat.sampling.model_dump(exclude_defaults=True)
+            weights = self.weights if seat.role == "policy" else None
+            self.seat_hashes[name] = hashlib.blake2b(canonical([name, seat.model, weights, sampling])).digest()

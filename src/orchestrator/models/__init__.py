@@ -1,0 +1,1 @@
+"""Which model answers each seat, and where it is served."""

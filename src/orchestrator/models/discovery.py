@@ -1,0 +1,136 @@
+"""Connects each seat to its model: starts the embedded server, waits for others, and checks the name."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from pathlib import Path
+from typing import Any
+
+from evalstream.errors import ConfigError
+from orchestrator.client.faults import Fault
+from orchestrator.client.health import EndpointHealth
+from orchestrator.client.http import Host, open_connector
+from orchestrator.client.model import ModelClient
+from orchestrator.client.readiness import find_model, list_models
+from orchestrator.client.secrets import Redactor
+from orchestrator.models.providers import LOCAL, request_headers
+from orchestrator.models.seats import Seat
+
+_QUICK_LISTING_SECONDS = 3.0
+
+ServeEmbedded = Callable[[str, Path], AbstractAsyncContextManager[str]]
+"""Starts the embedded server on a model, logging to a file, and gives its URL."""
+
+
+class Models:
+    def __init__(self, stack: AsyncExitStack, redact: Redactor, serve_embedded: ServeEmbedded) -> None:
+        self._stack = stack
+        self._redact = redact
+        self._serve_embedded = serve_embedded
+        self._connector = open_connector()
+        stack.push_async_callback(self._connector.close)
+        self._endpoints: dict[tuple[str, ...], EndpointHealth] = {}
+        self._listings: dict[tuple[str, str], list[dict[str, Any]]] = {}
+        self._embedded: dict[str, str] = {}
+
+    async def name(self, seats: Iterable[Seat]) -> None:
+        """Give each seat that names no model the one that its endpoint lists. Raises Fault."""
+        for seat in seats:
+            if not seat.model:
+                host, listing = (await self._list_replicas(seat, self._hosts(seat, seat.client.urls)))[0]
+                listed = [entry["id"] for entry in listing]
+                if len(listed) != 1:
+                    found = (
+                        f"lists {', '.join(listed[:8])}{', ...' if len(listed) > 8 else ''}" if listed else "lists none"
+                    )
+                    flag = "-m" if seat.role == "policy" else f"--env.{seat.name}.model"
+                    raise ConfigError(f"which model? {host.name} {found}. Name one with {flag}.")
+                seat.model = listed[0]
+                if seat.config.client.urls:  # so that a resume does not take it for the run's model
+                    seat.config.model = seat.model
+
+    async def can_name(self, seats: Iterable[Seat]) -> bool:
+        """Whether every seat that names no model has an endpoint that lists its models, without waiting for any."""
+        try:
+            for seat in seats:
+                for host in self._hosts(seat, [] if seat.model else seat.client.urls[:1]):
+                    await asyncio.wait_for(list_models(host, 0, needed=True), _QUICK_LISTING_SECONDS)
+        except (Fault, TimeoutError):
+            return False
+        return True
+
+    async def connect(self, seats: Iterable[Seat], logs: Path) -> None:
+        """Raises Fault if an endpoint is down, or does not have the model."""
+        for seat in seats:
+            if seat.is_oracle:
+                continue
+            urls = seat.client.urls or [await self._start_embedded(seat.model, logs)]
+            hosts = self._hosts(seat, urls)
+            entry = await self._check(seat, hosts)
+            seat.root = self._root(entry)
+            name = f"{', '.join(host.name for host in hosts)} ({seat.model})"
+            endpoint = self._endpoints.setdefault((*urls, seat.model), EndpointHealth(name))  # providers limit by model
+            if rate := seat.client.requests_per_minute:
+                endpoint.pacer.spacing = max(endpoint.pacer.spacing, 60 / rate)
+            seat.caller = ModelClient(seat.model, seat.client, seat.sampling, hosts, endpoint, self._redact)
+
+    async def check(self, seats: Iterable[Seat]) -> None:
+        """Raise whatever `connect` would for the seats that have an endpoint."""
+        for seat in seats:
+            if seat.client.urls:
+                await self._check(seat, self._hosts(seat, seat.client.urls))
+
+    async def try_read_root(self, seats: Iterable[Seat]) -> None:
+        """For seats that will make no call: note what their server now serves, if it is there to say."""
+        for seat in seats:
+            with contextlib.suppress(Fault, ConfigError, TimeoutError):
+                for host in self._hosts(seat, seat.client.urls[:1]):
+                    listed = await asyncio.wait_for(list_models(host, 0), _QUICK_LISTING_SECONDS)
+                    seat.root = self._root(find_model(seat.model, listed, host))
+
+    def _root(self, entry: dict[str, Any]) -> str | None:
+        return self._redact(root) if isinstance(root := entry.get("root"), str) else None
+
+    async def _check(self, seat: Seat, hosts: Sequence[Host]) -> dict[str, Any]:
+        """One replica that is up is enough, but none that is up may serve another model."""
+        entries = []
+        for host, listed in await self._list_replicas(seat, hosts):
+            unchecked = seat.client.skip_model_check and all(entry["id"] != seat.model for entry in listed)
+            entries.append({} if unchecked else find_model(seat.model, listed, host))
+        if len(roots := set(filter(None, map(self._root, entries)))) > 1 and not seat.client.skip_model_check:
+            raise Fault(
+                "fatal",
+                f"the replicas serve {seat.model!r} from different weights: {' and '.join(sorted(roots))}. "
+                "If those are copies of one model, --client.skip_model_check goes ahead.",
+            )
+        return entries[0]
+
+    async def _list_replicas(self, seat: Seat, hosts: Sequence[Host]) -> list[tuple[Host, list[dict[str, Any]]]]:
+        """Those that are up, with what each lists. Raises Fault if none is."""
+        listings = await asyncio.gather(*(self._list(seat, host) for host in hosts), return_exceptions=True)
+        found = []
+        for host, listed in zip(hosts, listings, strict=True):
+            if not isinstance(listed, BaseException):
+                found.append((host, listed))
+            elif not isinstance(listed, Fault) or all(isinstance(other, Fault) for other in listings):
+                raise listed
+        return found
+
+    async def _list(self, seat: Seat, host: Host) -> list[dict[str, Any]]:
+        key = host.name, seat.client.model_dump_json(include={"api_key_var", "headers", "headers_from_env"})
+        if key not in self._listings:
+            self._listings[key] = await list_models(host, seat.client.wait_for_ready_timeout, needed=not seat.model)
+        return self._listings[key]
+
+    def _hosts(self, seat: Seat, urls: Sequence[str]) -> list[Host]:
+        if seat.is_embedded:
+            return [Host(self._connector, url, {}) for url in urls]
+        return [Host(self._connector, url, request_headers(seat.client, url, os.environ)) for url in urls]
+
+    async def _start_embedded(self, model: str, logs: Path) -> str:
+        if model not in self._embedded:
+            server = self._serve_embedded(model.removeprefix(LOCAL), logs / "inference.log")
+            self._embedded[model] = await self._stack.enter_async_context(server)
+        return self._embedded[model]

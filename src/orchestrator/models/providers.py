@@ -1,0 +1,77 @@
+"""Where a model is served, and which key and headers are sent there. No I/O."""
+
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from evalstream.config.client import ClientConfig
+from evalstream.config.eval import EvalConfig
+from evalstream.errors import ConfigError
+from orchestrator.client.secrets import is_secret, url_secrets
+
+LOCAL = "local/"
+DEMO_MODEL = LOCAL + "HuggingFaceTB/SmolLM2-135M-Instruct"
+PRIME_URL = "https://api.pinference.ai/api/v1"
+PRIME_MODEL = "deepseek/deepseek-v4.1-flash"
+OPENAI_URL = "https://api.openai.com/v1"
+
+
+def choose_endpoint(model: str | None, client: ClientConfig, environ: Mapping[str, str]) -> tuple[str, ClientConfig]:
+    if client.urls or (model or "").startswith(LOCAL):
+        return model or "", client
+    if model is None:
+        if not environ.get("PRIME_API_KEY"):
+            return DEMO_MODEL, client
+        model, url = PRIME_MODEL, PRIME_URL
+    elif environ.get("OPENAI_BASE_URL"):
+        url = environ["OPENAI_BASE_URL"]
+    elif environ.get("PRIME_API_KEY") and client.api_key_var != "OPENAI_API_KEY":
+        url = PRIME_URL
+    elif environ.get("OPENAI_API_KEY"):
+        url = OPENAI_URL
+    else:
+        raise ConfigError(
+            f"where is {model!r} served? Give --client.base_url, or set $OPENAI_BASE_URL, $PRIME_API_KEY (Prime "
+            f"Inference) or $OPENAI_API_KEY (OpenAI). To run a small model on this CPU, use -m {LOCAL}{model}."
+        )
+    if url in (PRIME_URL, OPENAI_URL) and client.api_key_var not in (None, _usual_key_var(url, environ)):
+        raise ConfigError(f"${client.api_key_var} is not sent to {url} on a guess; give --client.base_url too")
+    try:
+        return model, client.under(ClientConfig(base_url=url))
+    except ValueError:
+        raise ConfigError("$OPENAI_BASE_URL should be an http or https URL") from None
+
+
+def _usual_key_var(url: str, environ: Mapping[str, str]) -> str | None:
+    """A well-known variable's key is sent only to the service that it belongs to."""
+    origin = urlsplit(url)[:2]
+    if origin == urlsplit(PRIME_URL)[:2]:
+        return "PRIME_API_KEY"
+    return "OPENAI_API_KEY" if origin == urlsplit(environ.get("OPENAI_BASE_URL") or OPENAI_URL)[:2] else None
+
+
+def request_headers(client: ClientConfig, url: str, environ: Mapping[str, str]) -> dict[str, str]:
+    key = environ.get(client.api_key_var or _usual_key_var(url, environ) or "", "").strip()
+    headers = ({"Authorization": f"Bearer {key}"} if key else {}) | client.headers
+    for name, variable in client.headers_from_env.items():
+        if not environ.get(variable):
+            raise ConfigError(f"the header {name} comes from ${variable}, which is not set")
+        headers[name] = environ[variable].strip()
+    for name, value in headers.items():
+        if not (name + value).isprintable():
+            raise ConfigError(f"the header {name} holds a line break or a control character")
+    return headers
+
+
+def find_secrets(config: EvalConfig, environ: Mapping[str, str]) -> tuple[set[str], list[str]]:
+    """The variables that hold keys, and every secret value that the config leads to."""
+    clients = [
+        config.client,
+        *(seat.client for source in config.source for seat in source.env.seats.values()),
+    ]
+    variables = {"OPENAI_API_KEY", "PRIME_API_KEY", "WANDB_API_KEY", "EVALSTREAM_KEY"}
+    values = url_secrets(environ.get("OPENAI_BASE_URL", ""))
+    for client in clients:
+        variables |= {*client.headers_from_env.values(), *filter(None, [client.api_key_var])}
+        values += [value for name, value in client.headers.items() if is_secret(name)]
+        values += [secret for url in client.urls for secret in url_secrets(url)]
+    return variables, values + [environ[name].strip() for name in variables if name in environ]

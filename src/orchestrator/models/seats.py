@@ -1,0 +1,85 @@
+"""From a config and a taskset's declared seats to who answers for each, where and how. Pure."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from evalstream.config.client import ClientConfig, Sampling
+from evalstream.config.eval import EvalConfig, SourceConfig
+from evalstream.config.seat import SeatConfig
+from evalstream.errors import ConfigError, nearest
+from evalstream.system.json_values import dumps
+from evalstream.wire.messages import SeatRules
+from orchestrator.models.providers import LOCAL, choose_endpoint
+
+if TYPE_CHECKING:
+    from orchestrator.client.model import ModelClient
+
+ORACLE = "oracle"
+
+
+@dataclass
+class Seat:
+    name: str
+    role: str
+    model: str
+    """Empty until the endpoint has been asked which model it serves."""
+    client: ClientConfig
+    sampling: Sampling
+    config: SeatConfig
+    root: str | None = None
+    """What the server says lies behind the model's name."""
+    caller: "ModelClient | None" = None
+    """Without one, the seat can only replay."""
+
+    @property
+    def is_embedded(self) -> bool:
+        return not self.client.urls
+
+    @property
+    def is_oracle(self) -> bool:
+        """Its harness plays the reference solutions, so it has no model."""
+        return self.config.harness.id == ORACLE
+
+
+def resolve_seats(
+    config: EvalConfig, source: SourceConfig, declared: Mapping[str, str], environ: Mapping[str, str]
+) -> dict[str, Seat]:
+    for name in source.env.seats:
+        if name not in declared:
+            raise ConfigError(f"{source.env.taskset.id} has no seat {name!r}; {nearest(name, declared)}", f"env.{name}")
+    return {name: _seat(config, source, name, role, environ) for name, role in declared.items()}
+
+
+def _seat(config: EvalConfig, source: SourceConfig, name: str, role: str, environ: Mapping[str, str]) -> Seat:
+    own = source.env.seats.get(name) or SeatConfig()
+    if own.harness.id == ORACLE:
+        return Seat(name, role, ORACLE, ClientConfig(), Sampling(), own)
+    if role == "judge" and not own.model and not own.client.urls:
+        raise ConfigError(
+            "a judge needs a model of its own, and never defaults to the one under test", f"env.{name}.model"
+        )
+    dropped: dict[str, object] = {}
+    if own.client.urls or (own.model or "").startswith(LOCAL):
+        dropped = {"base_url": None, "api_key_var": None, "headers": {}, "headers_from_env": {}}
+        dropped |= {"prices": None, "requests_per_minute": None}
+    elif own.model and own.model != config.model:
+        dropped = {"prices": None}
+    client = config.client.model_copy(update=dropped).under(own.client)
+    model, client = choose_endpoint(own.model or (None if role == "judge" else config.model), client, environ)
+    inherited = Sampling() if role == "judge" else config.sampling.under(source.sampling)
+    return Seat(name, role, model, client, inherited.under(own.sampling), own)
+
+
+def encode_rules(seats: Mapping[str, Seat]) -> bytes:
+    return dumps(
+        {
+            name: SeatRules(
+                seat.role,
+                seat.config.harness.given(),
+                seat.config.runtime.model_dump(exclude_defaults=True),
+                seat.config.timeout.model_dump(exclude_none=True),
+            )
+            for name, seat in seats.items()
+        }
+    )

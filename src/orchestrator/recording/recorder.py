@@ -1,0 +1,61 @@
+"""The run's one stream, and the tally that follows it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from evalstream.results.tally import Tally
+from evalstream.store.plan import Plan
+from evalstream.store.records import AnyRecord, EpisodeKey, OfEpisode, Outcome, Pending, Phase
+from evalstream.store.stream import StreamReader, read_at
+from orchestrator.recording.writer import StreamWriter, mend_tail
+from orchestrator.replay.cache import ReplayCache
+
+
+class Recorder:
+    """Open it only while holding the run's lock."""
+
+    def __init__(self, path: Path, plan: Plan, may_write: Callable[[], bool]) -> None:
+        self.path = path
+        self.torn_bytes = mend_tail(path)
+        self.tally = Tally(plan)
+        reader = StreamReader(path)
+        for offset, record in reader.read():
+            self.tally.feed(offset, record)
+        self.damaged_lines = reader.damaged
+        self._history: dict[EpisodeKey, list[int]] = {}
+        self._writer = StreamWriter(path, may_write)
+
+    def append(self, record: AnyRecord) -> None:
+        self.tally.feed(self._writer.append(record), record)
+
+    def index_owed(self, sources: Collection[str], step: int | None) -> None:
+        """Find the records of the episodes that are owed, for `journal`."""
+        source_tallies = {name: self.tally.source_tallies[name, step] for name in sources}
+        history: dict[EpisodeKey, list[int]] = defaultdict(list)
+        if any(source_tally.touched and source_tally.owed for source_tally in source_tallies.values()):
+            for offset, record in StreamReader(self.path).read():
+                if not isinstance(record, OfEpisode) or isinstance(record, Outcome | Pending | Phase):
+                    continue
+                source_tally = source_tallies.get(record.source) if record.step == step else None
+                if source_tally and (row := source_tally.episodes.get(record.task)) and record.rollout < len(row):
+                    cell = row[record.rollout] if record.rollout >= 0 else None
+                    if cell is None or cell.reward is None:
+                        history[record.key].append(offset)
+        self._history = history
+
+    def replay_cache(self, key: EpisodeKey, digest: str, weights: str | None) -> ReplayCache:
+        replay_cache = ReplayCache(digest, weights)
+        if offsets := self._history.pop(key, None):
+            for record in read_at(self.path, offsets):
+                assert isinstance(record, OfEpisode)
+                replay_cache.feed(record)
+        return replay_cache
+
+    def outcome_at(self, offset: int) -> Outcome:
+        [outcome] = read_at(self.path, [offset])
+        assert isinstance(outcome, Outcome)
+        return outcome
+
+    def close(self) -> None:
+        self._writer.close()

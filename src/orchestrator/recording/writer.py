@@ -1,0 +1,96 @@
+"""Appends to `traces.jsonl`: in the OS at once, on the disk within a second."""
+
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from evalstream.store.records import AnyRecord
+from evalstream.store.stream import parse_line
+
+_SYNC_SECONDS = 0.5
+_encode = msgspec.json.Encoder().encode
+
+
+class StreamError(Exception):
+    """Nothing more can be recorded, so nothing more may be asked for."""
+
+
+def mend_tail(path: Path) -> int:
+    """Finish or remove a last line that a crash tore, and return how many bytes were removed."""
+    with path.open("a+b") as file:
+        end = start = file.seek(0, os.SEEK_END)
+        while start > 0:
+            size = min(start, 1 << 16)
+            file.seek(start - size)
+            newline = file.read(size).rfind(b"\n")
+            start += newline + 1 - size
+            if newline >= 0:
+                break
+        if start == end:
+            return 0
+        file.seek(start)
+        tail = file.read().rstrip(b"\0")
+        try:
+            parse_line(tail)
+        except ValueError:
+            tail = b""
+        file.truncate(start + len(tail))
+        if tail:  # only the newline was missing, and the record is as good as any
+            file.write(b"\n")
+        return end - start - len(tail)
+
+
+class StreamWriter:
+    def __init__(self, path: Path, may_write: Callable[[], bool]) -> None:
+        self.path = path
+        self._may_write = may_write
+        self._fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+        self._size = self._synced = os.fstat(self._fd).st_size
+        self._failure: str | None = None
+        self._closing = threading.Event()
+        self._syncer = threading.Thread(target=self._keep_synced, name="stream-sync", daemon=True)
+        self._syncer.start()
+
+    def append(self, record: AnyRecord) -> int:
+        """Returns the record's offset. After one failure every append fails, so that a torn line stays last."""
+        if self._failure is None and not self._may_write():
+            self._failure = "another process has taken over this run"
+        if self._failure is None:
+            line, offset = _encode(record) + b"\n", self._size
+            try:
+                written = 0
+                while written < len(line):
+                    written += os.write(self._fd, line[written:])
+                self._size += written
+                return offset
+            except OSError as error:
+                self._failure = error.strerror
+        raise StreamError(f"cannot write to {self.path}: {self._failure}")
+
+    def close(self) -> None:
+        self._closing.set()
+        self._syncer.join()
+        self._failure = self._failure or "it is closed"
+        os.close(self._fd)
+
+    def _keep_synced(self) -> None:
+        try:
+            folder = os.open(self.path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)  # the file's name must survive too
+            finally:
+                os.close(folder)
+        except OSError:
+            pass  # not every file system syncs folders
+        closing = False
+        while not closing:
+            closing = self._closing.wait(_SYNC_SECONDS)
+            if (size := self._size) != self._synced:
+                try:
+                    os.fsync(self._fd)
+                except OSError as error:
+                    self._failure = self._failure or error.strerror
+                self._synced = size

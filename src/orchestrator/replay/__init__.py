@@ -1,0 +1,1 @@
+"""Matching a request to a recorded turn. No I/O."""

@@ -1,0 +1,1 @@
+"""Which episode starts next, and when to stop."""

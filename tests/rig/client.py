@@ -1,0 +1,31 @@
+"""The orchestrator's model client, driven without a run."""
+
+import asyncio
+import json
+import math
+
+from evalstream.config.client import ClientConfig, Sampling
+from orchestrator.client import http
+from orchestrator.client.health import EndpointHealth
+from orchestrator.client.model import Call, ModelClient
+from orchestrator.client.secrets import Redactor
+
+
+def with_client(urls, work, sampling=None, **config):
+    async def main():
+        async with http.open_connector() as connector:
+            hosts = [http.Host(connector, url, {"Authorization": "Bearer sk-secret"}) for url in urls]
+            settings = ClientConfig(**config), Sampling(**sampling or {})
+            return await work(
+                ModelClient("scripted", *settings, hosts, EndpointHealth("endpoint"), Redactor(["sk-secret"]))
+            )
+
+    return asyncio.run(main())
+
+
+def a_call(text="hi", first=True, seconds_left=math.inf, seen=None, replicas=None):
+    message = json.dumps({"role": "user", "content": text}).encode()
+    on_fault = (lambda fault: None) if seen is None else seen.append
+    return Call(
+        [message], b"[]", None, seconds_left, first, on_fault, lambda: None, {} if replicas is None else replicas
+    )
