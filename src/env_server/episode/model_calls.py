@@ -14,7 +14,7 @@ from evalstream.errors import EpisodeError, Limit, LimitReached, nearest
 from evalstream.limits import REQUEST_BYTES, too_large
 from evalstream.messages import Reply
 from evalstream.system.json_values import canonical
-from evalstream.wire.messages import Answer, Ask, Denial, Keep, Kept, SeatRules, ToClient, Void
+from evalstream.wire.messages import Answer, Ask, Denial, RecordResult, Reject, ResultRecorded, SeatRules, ToClient
 
 UNWANTED = "unwanted"
 """The message with which to cancel a call whose reply can no longer bear on the score."""
@@ -135,19 +135,19 @@ class Calls:
 
     def void(self, trace: Trace) -> None:
         if trace.call is not None:  # the oracle's replies come from no call
-            self._send(Void(self._dispatch, trace.call))
+            self._send(Reject(self._dispatch, trace.call))
 
     def keep(self, name: str, value: bytes) -> None:
         """Record a result. The wire keeps order, so it is in the stream before any call that uses it."""
-        self._send(Keep(self._dispatch, 0, name, value))
+        self._send(RecordResult(self._dispatch, 0, name, value))
 
     async def keep_now(self, name: str, value: bytes) -> None:
         call = next(self._numbers)
         with self._clock.paused():
-            await self._exchange(call, Keep(self._dispatch, call, name, value))
+            await self._exchange(call, RecordResult(self._dispatch, call, name, value))
 
-    def deliver(self, message: Answer | Denial | Kept) -> None:
-        if message.call in self._waiting and not (waiting := self._answer_to(message.call)).done():
+    def deliver(self, message: Answer | Denial | ResultRecorded) -> None:
+        if message.request in self._waiting and not (waiting := self._answer_to(message.request)).done():
             waiting.set_result(message)
 
     async def _exchange(self, call: int, message: ToClient) -> Any:

@@ -136,7 +136,7 @@ class Cancel(Envelope):
 class Ask(Envelope):
     """A model call: the first `keep` messages of the call `parent` and its reply, then `messages`."""
 
-    call: int
+    request: int
     seat: str
     trace: int
     parent: int | None
@@ -150,7 +150,7 @@ class Ask(Envelope):
 
 
 class Answer(Envelope):
-    call: int
+    request: int
     turn: str
     reply: bytes
     usage: Usage
@@ -158,24 +158,24 @@ class Answer(Envelope):
 
 
 class Denial(Envelope):
-    call: int
+    request: int
     stop: Limit
 
 
-class Keep(Envelope):
-    """Record a result. `Kept` says that it is in the stream."""
+class RecordResult(Envelope, tag="Keep"):
+    """Record a result. `ResultRecorded` says that it is in the stream."""
 
-    call: int
+    request: int
     name: str
     value: bytes
 
 
-class Kept(Envelope):
-    call: int
+class ResultRecorded(Envelope, tag="Kept"):
+    request: int
 
 
-class Void(Envelope):
-    call: int
+class Reject(Envelope, tag="Void"):
+    request: int
 
 
 class Entered(Envelope):
@@ -196,8 +196,8 @@ class Lost(Envelope):
     blame: Literal["this", "other", "unknown"]
 
 
-ToServer = Hello | Survey | Dispatch | Cancel | Answer | Denial | Kept
-ToClient = Welcome | Refusal | Ping | Tasks | Ask | Keep | Void | Entered | Done | Lost
+ToServer = Hello | Survey | Dispatch | Cancel | Answer | Denial | ResultRecorded
+ToClient = Welcome | Refusal | Ping | Tasks | Ask | RecordResult | Reject | Entered | Done | Lost
 
 read_to_server = msgspec.msgpack.Decoder(list[ToServer]).decode
 read_to_client = msgspec.msgpack.Decoder(list[ToClient]).decode

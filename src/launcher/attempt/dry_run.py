@@ -117,8 +117,8 @@ async def _first_prompt(source: Source, seed: int) -> dict[str, Any]:
                             "prompt": list(map(loads, messages)),
                             "tools": loads(tools or b"[]"),
                         }
-                    case wire.Keep(call=call) if call:
-                        link.send(wire.Kept(number, call))
+                    case wire.RecordResult(request=request) if request:
+                        link.send(wire.ResultRecorded(number, request))
                     case wire.Done(error=error) if error:
                         return {"error": f"{error.type}: {error.message}\n{error.traceback or ''}".rstrip()}
                     case wire.Done():

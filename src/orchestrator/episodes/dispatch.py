@@ -81,7 +81,7 @@ class DispatchState:
         prompt = extend(before, ask.keep, ask.messages)
         tools = ask.tools or (parent.tools if parent else b"[]")
         exchange = ModelRequest(ask, seat, parent, prompt, tools, self._number(request_hash(seat_hash, tools, prompt)))
-        self.exchanges[ask.call] = exchange
+        self.exchanges[ask.request] = exchange
         self._calls[seat.name] = self._calls.get(seat.name, 0) + 1
         return exchange
 

@@ -106,12 +106,12 @@ class EpisodeRunner:
         elif type(message) is wire.Done:
             self._state = None
             self._end_after_calls(functools.partial(self._conclude, state, message))
-        elif type(message) is wire.Keep:
+        elif type(message) is wire.RecordResult:
             self._record(records.Result(now(), *self.key, message.name, Raw(message.value)))
-            if message.call:
-                self.context.source.servers.send(wire.Kept(state.id, message.call))
-        elif type(message) is wire.Void:
-            exchange = state.exchanges[message.call]
+            if message.request:
+                self.context.source.servers.send(wire.ResultRecorded(state.id, message.request))
+        elif type(message) is wire.Reject:
+            exchange = state.exchanges[message.request]
             assert exchange.turn is not None
             self._record(records.Rejection(now(), *self.key, exchange.turn.id))
             state.void(exchange)
@@ -177,7 +177,7 @@ class EpisodeRunner:
     def _answer(self, exchange: ModelRequest, turn: Turn) -> None:
         assert self._state is not None
         self._state.settle(exchange, turn)
-        answer = wire.Answer(self._state.id, exchange.ask.call, turn.id, bytes(turn.reply), turn.usage, turn.seconds)
+        answer = wire.Answer(self._state.id, exchange.ask.request, turn.id, bytes(turn.reply), turn.usage, turn.seconds)
         self.context.source.servers.send(answer)
 
     def _deny(self, exchange: ModelRequest, stop: Limit) -> None:
@@ -187,7 +187,7 @@ class EpisodeRunner:
             return
         if exchange.request not in self._replay_cache.limits:
             self._record(records.LimitHit(now(), *self.key, *exchange.request, stop))
-        self.context.source.servers.send(wire.Denial(exchange.ask.id, exchange.ask.call, stop))
+        self.context.source.servers.send(wire.Denial(exchange.ask.id, exchange.ask.request, stop))
 
     def _on_lost(self, lost: wire.Lost) -> None:
         if self._strikes >= _SUSPECT_AFTER:
