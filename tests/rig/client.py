@@ -7,7 +7,7 @@ import math
 from evalstream.config.client import ClientConfig, Sampling
 from orchestrator.client import http
 from orchestrator.client.health import EndpointHealth
-from orchestrator.client.model import Call, ModelClient
+from orchestrator.client.model import CompletionRequest, ModelClient
 from orchestrator.client.secrets import Redactor
 
 
@@ -26,6 +26,6 @@ def with_client(urls, work, sampling=None, **config):
 def a_call(text="hi", first=True, seconds_left=math.inf, seen=None, replicas=None):
     message = json.dumps({"role": "user", "content": text}).encode()
     on_fault = (lambda fault: None) if seen is None else seen.append
-    return Call(
+    return CompletionRequest(
         [message], b"[]", None, seconds_left, first, on_fault, lambda: None, {} if replicas is None else replicas
     )

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from evalstream.config.client import ClientConfig, Sampling
@@ -32,7 +32,7 @@ class OutOfTime(Exception):
 
 
 @dataclass(slots=True)
-class Call:
+class CompletionRequest:
     messages: list[bytes]
     tools: bytes
     seed: int | None
@@ -48,6 +48,18 @@ class Call:
     """A request is at the server, and may already be paid for."""
 
 
+@dataclass(slots=True)
+class _Learnt:
+    """What a client has found out about its endpoint. Clients derived from it share this."""
+
+    replicas: Replicas
+    optional: list[str]
+    last_heard: dict[Host, float]
+    probes: dict[Host, asyncio.Task[bool]] = field(default_factory=dict)
+    proven: bool = False
+    warned_of_cap: bool = False
+
+
 class ModelClient:
     def __init__(
         self,
@@ -57,35 +69,55 @@ class ModelClient:
         hosts: Sequence[Host],
         endpoint: EndpointHealth,
         redact: Redactor,
+        *,
+        verify_weights: Callable[[], Awaitable[None]] | None = None,
+        learnt: _Learnt | None = None,
     ) -> None:
         self.model = model
         """The name that requests carry."""
         self.config = config
         self.hosts = hosts
         self.endpoint = endpoint
-        self.verify_weights: Callable[[], Awaitable[None]] | None = None
+        self.verify_weights = verify_weights
         """Awaited after each reply. It raises if the reply may have come from the wrong weights."""
-        self._replicas = Replicas(len(hosts))
+        self._sampling = sampling
         self._redact = redact
         self._cap = sampling.max_completion_tokens
         self._fields = sampling.model_dump(exclude_none=True, exclude={"max_completion_tokens", "seed", "extra_body"})
         self._fields |= sampling.extra_body
         # Some servers ignore the name that they do not know, so both are sent until one is objected to.
-        self._optional = (_CAPS if self._cap else []) + (["stream_options"] if config.stream else [])
-        self._proven = False
-        self._last_heard = dict.fromkeys(hosts, time.monotonic())
-        self._probes: dict[Host, asyncio.Task[bool]] = {}
-        self._warned_of_cap = False
+        optional = (_CAPS if self._cap else []) + (["stream_options"] if config.stream else [])
+        self._learnt = learnt or _Learnt(Replicas(len(hosts)), optional, dict.fromkeys(hosts, time.monotonic()))
 
-    async def complete(self, call: Call) -> Completion:
+    def derive(
+        self,
+        *,
+        model: str | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        verify_weights: Callable[[], Awaitable[None]] | None = None,
+    ) -> "ModelClient":
+        """A client for the same endpoint that shares what this one learns. What is not given stays as it is here."""
+        sampling = self._sampling.model_copy(update={"extra_body": {**self._sampling.extra_body, **(extra_body or {})}})
+        return ModelClient(
+            model or self.model,
+            self.config,
+            sampling,
+            self.hosts,
+            self.endpoint,
+            self._redact,
+            verify_weights=verify_weights or self.verify_weights,
+            learnt=self._learnt,
+        )
+
+    async def complete(self, call: CompletionRequest) -> Completion:
         """Raises Fault or OutOfTime."""
         cap, failures, moves, lowerings = self._cap, 0, 0, 0
         endpoint, successes = self.endpoint, self.endpoint.successes
         while True:
             await endpoint.pacer.wait()
             call.admit()
-            optional = self._optional
-            replica = call.replicas[endpoint.name] = self._replicas.choose(call.replicas.get(endpoint.name))
+            optional = self._learnt.optional
+            replica = call.replicas[endpoint.name] = self._learnt.replicas.choose(call.replicas.get(endpoint.name))
             try:
                 completion = await self._try(call, cap, replica)
             except Fault as fault:
@@ -98,7 +130,11 @@ class ModelClient:
                     cap, lowerings = lower, lowerings + 1
                     continue
                 self._report(call, fault, self.hosts[replica])
-                if fault.cause != "rate_limit" and self._replicas.failed(replica) and moves < len(self.hosts) - 1:
+                if (
+                    fault.cause != "rate_limit"
+                    and self._learnt.replicas.failed(replica)
+                    and moves < len(self.hosts) - 1
+                ):
                     moves += 1
                     continue
                 # A 429 while others get through is only queueing.
@@ -110,19 +146,19 @@ class ModelClient:
                 call.sending = True  # it is paid for, so a stop waits for it
                 await self.verify_weights()
                 call.sending = False
-            self._replicas.succeeded(replica)
-            self._proven, self._last_heard[self.hosts[replica]] = True, time.monotonic()
+            self._learnt.replicas.succeeded(replica)
+            self._learnt.proven, self._learnt.last_heard[self.hosts[replica]] = True, time.monotonic()
             endpoint.succeeded()
             completion.lowered_cap = cap if lowerings else None
             self._check_cap(completion, cap)
             return completion
 
-    async def _try(self, call: Call, cap: int | None, replica: int) -> Completion:
+    async def _try(self, call: CompletionRequest, cap: int | None, replica: int) -> Completion:
         host = self.hosts[replica]
         now, started = asyncio.get_running_loop().time(), time.monotonic()  # uvloop's clock moves once a turn
         latest = now + call.seconds_left
         call.sending = True
-        self._replicas.calls[replica] += 1
+        self._learnt.replicas.calls[replica] += 1
         try:
             async with asyncio.timeout_at(min(latest, now + self.config.timeout)) as timeout:
                 silence = Silence(timeout, self.config.timeout, latest) if self.config.stream else None
@@ -133,20 +169,22 @@ class ModelClient:
             raise Fault("timeout", f"no reply within client.timeout ({self.config.timeout:g} s)") from None
         finally:
             call.sending = False
-            self._replicas.calls[replica] -= 1
+            self._learnt.replicas.calls[replica] -= 1
         completion = read_completion(response.json(), self.config.prices) if response.status == 200 else None
         if completion is None:
-            raise from_response(response.status, response.body, response.retry_after, proven=self._proven)
+            raise from_response(response.status, response.body, response.retry_after, proven=self._learnt.proven)
         completion.seconds = time.monotonic() - started
         return completion
 
-    async def _cut_off(self, call: Call, host: Host) -> Exception:
+    async def _cut_off(self, call: CompletionRequest, host: Host) -> Exception:
         """The policy answers for a slow reply, but not for a server that has stopped replying to anyone."""
-        if time.monotonic() - self._last_heard[host] > _SILENT_SECONDS:
-            if host not in self._probes or self._probes[host].done():
-                self._probes[host] = asyncio.create_task(self._probe(host))
-            if not await asyncio.shield(self._probes[host]):
-                others = max(self._last_heard.values()) > self._last_heard[host]  # then the call can go there
+        if time.monotonic() - self._learnt.last_heard[host] > _SILENT_SECONDS:
+            if host not in self._learnt.probes or self._learnt.probes[host].done():
+                self._learnt.probes[host] = asyncio.create_task(self._probe(host))
+            if not await asyncio.shield(self._learnt.probes[host]):
+                others = (
+                    max(self._learnt.last_heard.values()) > self._learnt.last_heard[host]
+                )  # then the call can go there
                 complaint = "it takes calls but answers none, so episodes would only run out of time"
                 return Fault("timeout" if others else "fatal", complaint)
         call.on_fault(Fault("deadline", f"{host.name}: the episode's time ran out during the call"))
@@ -154,7 +192,7 @@ class ModelClient:
 
     async def _probe(self, host: Host) -> bool:
         """Whether the server can still produce one token."""
-        caps = {name: 1 for name in self._optional if name in _CAPS} or {"max_tokens": 1}
+        caps = {name: 1 for name in self._learnt.optional if name in _CAPS} or {"max_tokens": 1}
         body = dumps({"model": self.model, "messages": [{"role": "user", "content": "Hello"}], **caps})
         try:
             async with asyncio.timeout(_SILENT_SECONDS):
@@ -162,12 +200,12 @@ class ModelClient:
         except (TimeoutError, Fault):
             alive = False
         if alive:
-            self._last_heard[host] = time.monotonic()
+            self._learnt.last_heard[host] = time.monotonic()
         return alive
 
-    def _body(self, call: Call, cap: int | None) -> bytes:
+    def _body(self, call: CompletionRequest, cap: int | None) -> bytes:
         fields: dict[str, Any] = {"model": self.model, **self._fields}
-        for name in self._optional:
+        for name in self._learnt.optional:
             fields[name] = cap if name in _CAPS else {"include_usage": True}
         if call.seed is not None:
             fields["seed"] = call.seed
@@ -179,15 +217,15 @@ class ModelClient:
     def _drop_unwanted(self, fault: Fault, sent: list[str]) -> bool:
         if (name := unwanted_field(fault, sent)) is None:
             return False
-        if sent is not self._optional:  # another call has just learnt it
+        if sent is not self._learnt.optional:  # another call has just learnt it
             return True
         if name in _CAPS and not all(cap in sent for cap in _CAPS):
             return False  # the cap is never dropped altogether
         log.info("%s does not take %s for %s; leaving it out", self.endpoint.name, name, self.model)
-        self._optional = [other for other in sent if other != name]
+        self._learnt.optional = [other for other in sent if other != name]
         return True
 
-    def _report(self, call: Call, fault: Fault, host: Host) -> None:
+    def _report(self, call: CompletionRequest, fault: Fault, host: Host) -> None:
         """Put a failed try on record, and raise unless another may do better."""
         fault.message = f"{host.name}: {self._redact(fault.message)[:_QUOTED]}"
         if fault.cause == "context":
@@ -220,6 +258,6 @@ class ModelClient:
 
     def _check_cap(self, completion: Completion, cap: int | None) -> None:
         used = completion.usage.completion_tokens
-        if cap and used and used > cap + 1 and not self._warned_of_cap:
-            self._warned_of_cap = True
+        if cap and used and used > cap + 1 and not self._learnt.warned_of_cap:
+            self._learnt.warned_of_cap = True
             log.warning("%s ignores the token cap: it wrote %d tokens for a cap of %d", self.endpoint.name, used, cap)

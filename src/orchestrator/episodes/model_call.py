@@ -10,7 +10,7 @@ from msgspec import Raw
 from evalstream.store.records import ABSENT, EpisodeKey, Failure, Pending, Turn, now
 from evalstream.system.json_values import digest, dumps
 from orchestrator.client.faults import Fault
-from orchestrator.client.model import Call
+from orchestrator.client.model import CompletionRequest
 from orchestrator.episodes.context import SourceContext
 from orchestrator.episodes.dispatch import ModelRequest
 
@@ -38,7 +38,7 @@ class LiveCall:
         if seed is not None:
             # 31 bits is what every server takes.
             seed = int(digest([seed, key[2], key[3], seat.name, exchange.request[1], voided]), 16) >> 33
-        self.call = Call(
+        self.call = CompletionRequest(
             exchange.prompt.messages(),
             exchange.tools,
             seed,

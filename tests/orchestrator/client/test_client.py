@@ -365,3 +365,21 @@ def test_a_server_that_is_loading_is_waited_for_and_its_model_is_checked(model):
     assert find_model("Qwen/Qwen3-4B", listed, host)["root"] == "/weights"
     with pytest.raises(Fault, match="did you mean 'Qwen/Qwen3-4B'"):
         find_model("Qwen/Qwen3-4b", listed, host)
+
+
+def test_a_derived_client_shares_what_was_learnt_and_leaves_the_first_as_it_was(model):
+    model.script = lambda request: failure(400, "unknown field max_tokens") if "max_tokens" in request.body else "ok"
+    verified = []
+
+    async def verify():
+        verified.append(len(model.requests))
+
+    async def work(client):
+        derived = client.derive(model="step-2", extra_body={"cache_salt": "s"}, verify_weights=verify)
+        for each in (client, derived, client):
+            await each.complete(a_call())
+
+    with_client([model.url], work, {"max_completion_tokens": 7, "extra_body": {"mine": 1}})
+    sent = [(request.body["model"], request.body.get("cache_salt"), request.body["mine"]) for request in model.requests]
+    assert sent == [("scripted", None, 1), ("scripted", None, 1), ("step-2", "s", 1), ("scripted", None, 1)]
+    assert verified == [3]
