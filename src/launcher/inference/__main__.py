@@ -1,4 +1,4 @@
-"""The server's process. It reads its brief from stdin, and ends when that closes."""
+"""The embedded server's process. It reads a StartupMessage from stdin, and exits when stdin closes."""
 
 import asyncio
 import os
@@ -36,13 +36,13 @@ async def serve(startup_message: StartupMessage, pipe: int) -> None:
         report(Failed(f"cannot run {startup_message.name} here: {str(error).rstrip('.')}. {_OTHERWISE}"))
         return
 
-    def announce(model: Model) -> None:
-        print(f"Loaded {model.card.root}", file=sys.stderr, flush=True)
+    def report_loaded(model: Model) -> None:
+        print(f"Loaded {model.info.root}", file=sys.stderr, flush=True)
         report(Loaded(model.source, str(model.folder)))
 
-    announce(model)
-    server = Server(startup_message.name, model, announce)
-    del model  # or it would stay in memory after a swap
+    report_loaded(model)
+    server = Server(startup_message.name, model, report_loaded)
+    del model  # this reference would keep the weights in memory after a weight update
     try:
         report(Listening(await server.listen(startup_message.host, startup_message.port)))
     except OSError as error:
@@ -64,7 +64,7 @@ def main() -> None:
 
     on_orphaned(end)
     pipe = os.dup(1)
-    os.dup2(2, 1)  # whatever a library prints goes to the log
+    os.dup2(2, 1)  # stdout carries the reports, so send what libraries print to the log
     # CTranslate2 imports these if it can, which takes seconds, for converters that we do not use.
     sys.modules.update(dict.fromkeys(("torch", "transformers")))  # type: ignore[arg-type]
     asyncio.run(serve(startup_message, pipe))

@@ -1,11 +1,11 @@
-"""Which waiting requests are generated together. Pure."""
+"""Chooses which waiting requests are generated together. Pure."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 BATCH_SIZE = 16
-_BATCH_TOKENS = 8192  # of prompts, whose attention is held in memory at once
-# CTranslate2 reads a batch at speed only as far as its shortest prompt, and the rest a token at a time.
+_BATCH_TOKENS = 8192  # prompt tokens in a batch; bounds the memory that attention takes
+# CTranslate2 prefills a batch only up to its shortest prompt, and feeds the rest of the others a token at a time.
 _LENGTH_SPREAD = 64
 
 
@@ -22,22 +22,25 @@ class Sampler:
 
 
 @dataclass(frozen=True)
-class Order:
+class GenerationRequest:
     prompt: list[int]
-    cap: int
+    max_tokens: int
     sampler: Sampler
     stop: tuple[str, ...] = ()
 
 
-def next_batch(waiting: Sequence[Order], idle_lanes: int) -> list[int]:
-    """The positions of the oldest order, so that none starves, and of those that go best with it."""
+def next_batch(waiting: Sequence[GenerationRequest], free_slots: int) -> list[int]:
+    """Choose the next batch, as positions in `waiting`.
+
+    It holds the oldest request, so that none starves, and others with the same sampler and a similar prompt length.
+    """
     first = waiting[0]
-    # Company changes a reply: a batch draws from one random stream, and rounds to int8 a little differently.
+    # A seeded request runs alone: a batch shares one random stream, and its size affects rounding.
     if first.sampler.seed is not None:
         return [0]
-    alike = [at for at, order in enumerate(waiting) if order.sampler == first.sampler]
+    alike = [at for at, request in enumerate(waiting) if request.sampler == first.sampler]
     alike.sort(key=lambda at: abs(len(waiting[at].prompt) - len(first.prompt)))
-    size = min(BATCH_SIZE, -(-len(waiting) // idle_lanes))
+    size = min(BATCH_SIZE, -(-len(waiting) // free_slots))
     batch: list[int] = []
     for at in alike[:size]:
         lengths = [len(waiting[member].prompt) for member in (*batch, at)]

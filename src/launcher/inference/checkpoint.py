@@ -1,4 +1,4 @@
-"""A model folder as transformers saves it: which files matter, and what they say."""
+"""Reads the config, chat template and file list of a model folder that transformers saved."""
 
 import hashlib
 from pathlib import Path
@@ -20,11 +20,11 @@ SMALL_FILES = (
     "model.safetensors.index.json",
 )
 _FAMILIES = ("llama", "qwen2", "qwen3")
-_LONGEST_WINDOW = 8192  # reading a prompt takes memory by the square of its length: gigabytes, at this one
+_MAX_CONTEXT = 8192  # prefill memory grows with the square of the prompt's length, and is gigabytes at this one
 
 
-class Card(msgspec.Struct, frozen=True):
-    """All that serving needs to know, beside the weights and the tokenizer."""
+class ModelInfo(msgspec.Struct, frozen=True):
+    """What the server needs besides the weights and the tokenizer. Saved with a conversion, as card.json."""
 
     root: str
     """Where the weights came from, and which version they are. A resume compares it."""
@@ -33,11 +33,11 @@ class Card(msgspec.Struct, frozen=True):
     end_ids: list[int]
     window: int
     sampling: dict[str, float]
-    """The model's own defaults."""
+    """The defaults in the model's generation_config.json."""
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    """Refuses whatever would load, but compute something other than what the model was trained to."""
+    """Read config.json. Raises ConfigError for a feature that the conversion would drop, changing the outputs."""
     if not (config := _read_json(folder / "config.json")):
         adapter = (folder / "adapter_config.json").exists()
         raise ConfigError("it is a LoRA adapter; merge it into its base model" if adapter else "it has no config.json")
@@ -68,6 +68,7 @@ def weight_files(folder: Path) -> list[str]:
 
 
 def digest(folder: Path) -> str:
+    """Hash the files that decide the model's outputs."""
     whole = hashlib.sha256()
     for name in (*SMALL_FILES, *weight_files(folder)):
         if (folder / name).is_file():
@@ -76,7 +77,7 @@ def digest(folder: Path) -> str:
     return whole.hexdigest()
 
 
-def read_card(folder: Path, root: str, tokenizer: Any) -> Card:
+def read_info(folder: Path, root: str, tokenizer: Any) -> ModelInfo:
     config, generation = read_config(folder), _read_json(folder / "generation_config.json")
     settings = _read_json(folder / "special_tokens_map.json") | _read_json(folder / "tokenizer_config.json")
     named = {name: token.get("content") if isinstance(token, dict) else token for name, token in settings.items()}
@@ -87,8 +88,8 @@ def read_card(folder: Path, root: str, tokenizer: Any) -> Card:
     if not (end_ids := sorted(end for end in ends if end is not None)):
         raise ConfigError("it names no end-of-sequence token")
     sampling = {key: generation[key] for key in ("temperature", "top_p", "top_k") if generation.get(key) is not None}
-    window = min(config.get("max_position_embeddings") or _LONGEST_WINDOW, _LONGEST_WINDOW)
-    return Card(root, read_template(folder), special, end_ids, window, sampling)
+    window = min(config.get("max_position_embeddings") or _MAX_CONTEXT, _MAX_CONTEXT)
+    return ModelInfo(root, read_template(folder), special, end_ids, window, sampling)
 
 
 def read_template(folder: Path) -> str:

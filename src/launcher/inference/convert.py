@@ -1,11 +1,11 @@
-"""From a transformers folder to a CTranslate2 one, without torch."""
+"""Converts a transformers checkpoint to CTranslate2's format, without torch."""
 
 import shutil
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (it teaches numpy bfloat16)
+import ml_dtypes  # noqa: F401  (registers bfloat16 with numpy)
 import msgspec
 import numpy
 from ctranslate2.specs import Activation, RotaryScalingType, TransformerDecoderModelSpec
@@ -13,41 +13,43 @@ from safetensors import safe_open
 from tokenizers import Tokenizer
 
 from evalstream.errors import ConfigError
-from launcher.inference.checkpoint import read_card, read_config, weight_files
+from launcher.inference.checkpoint import read_config, read_info, weight_files
 from launcher.inference.template import ChatTemplate
 
 
 def convert(source: Path, target: Path, root: str) -> None:
-    """Fill the empty folder `target`."""
+    """Convert the checkpoint in `source` into the empty folder `target`. Raises ConfigError."""
     config = read_config(source)
     for name in ("tokenizer.json", *weight_files(source)):
         if not (source / name).is_file():
             raise ConfigError(f"it has no {name}")
-    card = read_card(source, root, Tokenizer.from_file(str(source / "tokenizer.json")))
-    ChatTemplate(card.template, card.special_tokens)
+    info = read_info(source, root, Tokenizer.from_file(str(source / "tokenizer.json")))
+    ChatTemplate(info.template, info.special_tokens)
     with ExitStack() as stack:
         files = [stack.enter_context(safe_open(source / name, "numpy")) for name in weight_files(source)]
-        spec = _build(config, _Tensors(files))
-    # Ids stand for the tokens, so that the tokenizer alone knows how they are spelt.
+        spec = _build_spec(config, _Tensors(files))
+    # CTranslate2 takes tokens as strings. Each token's string is its id, so only the tokenizer deals with text.
     spec.register_vocabulary([str(number) for number in range(spec.get_vocabulary_size())])
-    spec.config.bos_token = spec.config.eos_token = spec.config.unk_token = str(card.end_ids[0])
+    spec.config.bos_token = spec.config.eos_token = spec.config.unk_token = str(info.end_ids[0])
     spec.config.layer_norm_epsilon = config.get("rms_norm_eps", 1e-6)
     spec.validate()
     spec.optimize("int8")
     spec.save(str(target))
     shutil.copyfile(source / "tokenizer.json", target / "tokenizer.json")
-    (target / "card.json").write_bytes(msgspec.json.encode(card))
+    (target / "card.json").write_bytes(msgspec.json.encode(info))
 
 
 class _Tensors:
+    """A checkpoint's tensors. Each is taken once, so that those left over can be reported."""
+
     def __init__(self, files: list[Any]) -> None:
-        self.unused = {name: file for file in files for name in file.keys()}  # noqa: SIM118  (it is no dict)
+        self.unused = {name: file for file in files for name in file.keys()}  # noqa: SIM118  (not iterable)
 
     def take(self, name: str, *shape: int) -> Any:
         if name not in self.unused:
             raise ConfigError(f"its weights lack {name}")
         tensor = self.unused.pop(name).get_tensor(name).astype(numpy.float32)
-        # CTranslate2 would crash on the one, and turn the other into fluent zeros.
+        # CTranslate2 checks neither: a wrong shape crashes it, and NaN gives meaningless replies with no error.
         if tensor.shape != shape:
             raise ConfigError(f"its {name} has the shape {tensor.shape}, where config.json implies {shape}")
         if not numpy.isfinite(tensor).all():
@@ -55,13 +57,13 @@ class _Tensors:
         return tensor
 
     def fill(self, linear: Any, inputs: int, outputs: dict[str, int]) -> None:
-        """Stack these projections into one."""
+        """Set `linear` to the named projections, concatenated. `outputs` gives each one's output size."""
         linear.weight = numpy.concatenate([self.take(f"{name}.weight", size, inputs) for name, size in outputs.items()])
         if any(f"{name}.bias" in self.unused for name in outputs):
             linear.bias = numpy.concatenate([self.take(f"{name}.bias", size) for name, size in outputs.items()])
 
 
-def _build(config: dict[str, Any], tensors: _Tensors) -> Any:
+def _build_spec(config: dict[str, Any], tensors: _Tensors) -> Any:
     width, inner, heads = config["hidden_size"], config["intermediate_size"], config["num_attention_heads"]
     kv_heads, head = config.get("num_key_value_heads") or heads, config.get("head_dim") or width // heads
     rope, qk_norm = config["rope_parameters"], config["model_type"] == "qwen3"

@@ -1,4 +1,4 @@
-"""Showing a download on stderr: a bar on a terminal, and a line now and then elsewhere."""
+"""Shows download progress on stderr: a bar on a terminal, otherwise a line every few seconds."""
 
 import sys
 import time
@@ -24,7 +24,7 @@ class DownloadBar:
         if not self._tasks and not self._last_lines:
             say(f"Downloading {self._model}, which is then kept for later runs")
         if not sys.stderr.isatty():
-            return self._show_plainly(report)
+            return self._print_line(report)
         if self._bar is None:
             from rich import progress
             from rich.console import Console
@@ -41,7 +41,7 @@ class DownloadBar:
         if self._bar is not None:
             self._bar.stop()
 
-    def _show_plainly(self, report: Downloading) -> None:
+    def _print_line(self, report: Downloading) -> None:
         when, done = self._last_lines.get(report.file, (-_LINE_SECONDS, -1))
         if report.done != done and (report.done == report.total or time.monotonic() - when >= _LINE_SECONDS):
             self._last_lines[report.file] = time.monotonic(), report.done

@@ -22,7 +22,7 @@ from launcher.processes.child_log import ChildLog
 log = logging.getLogger("evalstream")
 
 _RESTARTS = 3
-_RESTART_WINDOW_SECONDS = 300.0  # deaths further apart than this are accidents, not a request that kills it
+_RESTART_WINDOW_SECONDS = 300.0  # only crashes within this window count towards _RESTARTS
 
 
 @contextlib.asynccontextmanager
@@ -32,18 +32,18 @@ async def serve_embedded(model: str, log_path: Path, environment: Mapping[str, s
     child_log.save_to(log_path)
     with contextlib.closing(ServerProcess(model, "127.0.0.1", 0, child_log, environment)) as server:
         url = await server.start()
-        keeper = asyncio.create_task(server.keep_alive())
+        restarter = asyncio.create_task(server.keep_alive())
         try:
             yield url
         finally:
-            keeper.cancel()
-            await asyncio.wait([keeper])
+            restarter.cancel()
+            await asyncio.wait([restarter])
 
 
 class ServerProcess:
     def __init__(self, model: str, host: str, port: int, child_log: ChildLog, environment: Mapping[str, str]) -> None:
         self._log = child_log
-        # Checkpoints are converted in here. Whichever of the two processes outlives the other clears it away.
+        # Holds converted checkpoints. Both processes delete it on exit, since either may be killed.
         scratch = Path(tempfile.gettempdir(), f"evalstream-inference-{os.urandom(8).hex()}")
         self._startup_message = StartupMessage(model, host, port, str(scratch))
         self._environment = {**environment, "TOKENIZERS_PARALLELISM": "false"}
@@ -51,7 +51,7 @@ class ServerProcess:
         self._unread: list[str] = []
 
     async def start(self) -> str:
-        """Returns the base URL once it answers. Raises ConfigError."""
+        """Start the process, and return its base URL once it listens. Raises ConfigError."""
         command = python_command("launcher.inference")
         self._child = Child(command, self._log, self._environment, msgspec.json.encode(self._startup_message))
         with contextlib.closing(DownloadBar(self._startup_message.name)) as bar:
@@ -62,19 +62,21 @@ class ServerProcess:
                     self._startup_message.loaded = report
         if not isinstance(report, Listening):
             death = self._end_child()
-            said = f"the embedded server {death} while loading {self._startup_message.name}\n{self._log.tail()}".strip()
-            raise ConfigError(report.message if isinstance(report, Failed) else said)
+            message = (
+                f"the embedded server {death} while loading {self._startup_message.name}\n{self._log.tail()}".strip()
+            )
+            raise ConfigError(report.message if isinstance(report, Failed) else message)
         self._startup_message.port = report.port
         host = self._startup_message.host
         return f"http://{f'[{host}]' if ':' in host else host}:{report.port}/v1"
 
     async def keep_alive(self) -> None:
-        """Restart it on the same port, with the weights that it last had. Returns only on giving up."""
+        """Restart the server whenever it dies, on the same port and weights. Returns only on giving up."""
         deaths: list[float] = []
         while True:
             while isinstance(report := await self._next_report(), Loaded):
                 self._startup_message.loaded = report
-            if self._child:  # were it still alive, a closed lifeline would have it clear the weights away
+            if self._child:  # kill it first: if it is alive, closing its stdin makes it delete the converted weights
                 self._child.process.kill()
             death, now = self._end_child(), time.monotonic()
             deaths = [when for when in deaths if now - when < _RESTART_WINDOW_SECONDS] + [now]
@@ -91,7 +93,7 @@ class ServerProcess:
         shutil.rmtree(self._startup_message.scratch, ignore_errors=True)
 
     async def _next_report(self) -> Report | None:
-        """None once the process has ended."""
+        """Read the server's next report, or None once the process has ended."""
         assert self._child
         self._unread = self._unread or (await self._child.first_line()).split("\n")
         try:

@@ -1,4 +1,4 @@
-"""Downloading a model from the Hugging Face hub, into the hub's own cache."""
+"""Downloads a model from the Hugging Face hub, into the hub's own cache."""
 
 import io
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _LISTING_SECONDS = 15
 
 
 def download(repo: str, progress: Callable[[str, int, int], None]) -> Path:
-    """Returns the snapshot's folder, which is named for its commit."""
+    """Download the newest commit, and return its snapshot folder, which is named for it. Raises ConfigError."""
     try:
         listing = HfApi().model_info(repo, timeout=_LISTING_SECONDS)
     except RepositoryNotFoundError:
@@ -30,7 +30,7 @@ def download(repo: str, progress: Callable[[str, int, int], None]) -> Path:
         ):
             return Path(config).parent
         raise ConfigError(
-            f"it is neither a folder nor cached, and the Hugging Face hub cannot be reached ({_startup_message(error)})"
+            f"it is neither a folder nor cached, and the Hugging Face hub cannot be reached ({_one_line(error)})"
         ) from None
     listed = {file.rfilename for file in listing.siblings or ()}
 
@@ -40,9 +40,9 @@ def download(repo: str, progress: Callable[[str, int, int], None]) -> Path:
         try:
             return Path(hf_hub_download(repo, name, revision=listing.sha, tqdm_class=_reporter(name, report)))
         except Exception as error:
-            raise ConfigError(f"the download of {name} failed ({_startup_message(error)})") from None
+            raise ConfigError(f"the download of {name} failed ({_one_line(error)})") from None
 
-    # Whatever can be refused is refused before the large files are fetched.
+    # Check the config and the template first, so that an unsupported model fails before its weights are fetched.
     folder = fetch("config.json").parent
     read_config(folder)
     for name in listed.intersection(SMALL_FILES):
@@ -54,6 +54,8 @@ def download(repo: str, progress: Callable[[str, int, int], None]) -> Path:
 
 
 def _reporter(name: str, report: Callable[[str, int, int], None]) -> type:
+    """Make a tqdm class that passes the hub client's progress to `report`, and prints nothing."""
+
     class Reporter(tqdm):  # type: ignore[misc]
         def __init__(self, *arguments: Any, **options: Any) -> None:
             counts = {key: options[key] for key in ("total", "initial") if key in options}
@@ -65,5 +67,5 @@ def _reporter(name: str, report: Callable[[str, int, int], None]) -> type:
     return Reporter
 
 
-def _startup_message(error: Exception) -> str:
+def _one_line(error: Exception) -> str:
     return " ".join(str(error).split())[:300] or type(error).__name__

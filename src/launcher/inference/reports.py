@@ -1,4 +1,4 @@
-"""What the launcher tells the server's process on its stdin, and what it hears back on its stdout."""
+"""Messages between the launcher and the server's process: a StartupMessage on its stdin, Reports on its stdout."""
 
 import msgspec
 

@@ -1,17 +1,17 @@
-"""Reading a chat request. What would change the reply but cannot be honoured is refused, never ignored."""
+"""Parses a chat request. An unsupported field that would change the reply is refused, never ignored."""
 
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
-from launcher.inference.batching import Order, Sampler
+from launcher.inference.batching import GenerationRequest, Sampler
 from launcher.inference.model import Model
 
-DEFAULT_CAP = 512  # a small model often loops, and would fill its window for minutes
+DEFAULT_MAX_TOKENS = 512  # a small model often loops, and would fill its window for minutes
 DEFAULT_TEMPERATURE = 0.6  # rollouts differ, yet a small model stays coherent
-_COLDEST = 1e-4  # dividing by less overflows
-_NARROWEST = 1e-6  # far less is 0 in single precision, which CTranslate2 refuses
+_MIN_TEMPERATURE = 1e-4  # dividing by less overflows
+_MIN_TOP_P = 1e-6  # far less is 0 in single precision, which CTranslate2 refuses
 
 _IGNORED = {"user", "metadata", "store", "service_tier", "parallel_tool_calls", "prompt_cache_key", "safety_identifier"}
 _NEUTRAL: dict[str, list[Any]] = {
@@ -77,7 +77,7 @@ class ChatRequest(msgspec.Struct):
     stream_options: StreamOptions = msgspec.field(default_factory=StreamOptions)
     chat_template_kwargs: dict[str, Any] = {}
 
-    def order(self, model: Model) -> Order:
+    def prepare(self, model: Model) -> GenerationRequest:
         messages = [message.plain() for message in self.messages]
         try:
             prompt = model.encode(model.template.render(messages, self.chat_template_kwargs))
@@ -85,7 +85,7 @@ class ChatRequest(msgspec.Struct):
             raise Refusal(f"the model's chat template refused the messages: {error}") from None
         if not prompt:
             raise Refusal("the messages make an empty prompt")
-        window, cap = model.card.window, self.max_completion_tokens or self.max_tokens
+        window, cap = model.info.window, self.max_completion_tokens or self.max_tokens
         if len(prompt) + (cap or 1) > window:
             raise Refusal(
                 f"This model's maximum context length is {window} tokens, and the request needs "
@@ -93,15 +93,17 @@ class ChatRequest(msgspec.Struct):
                 "context_length_exceeded",
             )
         stop = tuple(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop))
-        return Order(prompt, cap or min(DEFAULT_CAP, window - len(prompt)), self._sampler(model), stop)
+        return GenerationRequest(
+            prompt, cap or min(DEFAULT_MAX_TOKENS, window - len(prompt)), self._sampler(model), stop
+        )
 
     def _sampler(self, model: Model) -> Sampler:
         given = {key: value for key in ("temperature", "top_p", "top_k") if (value := getattr(self, key)) is not None}
-        chosen = {"temperature": DEFAULT_TEMPERATURE, "top_p": 1, "top_k": 0} | model.card.sampling | given
-        if chosen["temperature"] < _COLDEST or chosen["top_k"] == 1:
+        chosen = {"temperature": DEFAULT_TEMPERATURE, "top_p": 1, "top_k": 0} | model.info.sampling | given
+        if chosen["temperature"] < _MIN_TEMPERATURE or chosen["top_k"] == 1:
             return Sampler(0, seed=self.seed)
         top_k = int(chosen["top_k"]) if 0 < chosen["top_k"] < model.vocabulary_size else 0
-        return Sampler(chosen["temperature"], max(chosen["top_p"], _NARROWEST), top_k, self.seed)
+        return Sampler(chosen["temperature"], max(chosen["top_p"], _MIN_TOP_P), top_k, self.seed)
 
 
 def read_request(body: dict[str, Any]) -> ChatRequest:

@@ -1,4 +1,4 @@
-"""The HTTP face of the embedded model: OpenAI's chat API, vLLM's metrics and SGLang's weight update."""
+"""The embedded model's HTTP server: OpenAI's chat API, vLLM's metrics and SGLang's weight update."""
 
 import asyncio
 import os
@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 
 from evalstream.errors import ConfigError
 from evalstream.system.json_values import dumps, loads
-from launcher.inference.engine import Engine, GenerationFailed, Job
+from launcher.inference.engine import Engine, Generation, GenerationFailed
 from launcher.inference.model import Model
 from launcher.inference.request import ChatRequest, Refusal, read_request
 from launcher.inference.store import discard, open_folder, open_model
@@ -28,7 +28,7 @@ class Server:
         self._started = int(time.time())
 
     async def listen(self, host: str, port: int) -> int:
-        """Returns the port. Raises OSError."""
+        """Start listening, and return the port. Raises OSError."""
         app = web.Application(middlewares=[_errors_as_json], client_max_size=_LARGEST_BODY)
         app.router.add_post("/v1/chat/completions", self._chat)
         app.router.add_get("/v1/models", self._models)
@@ -51,17 +51,19 @@ class Server:
             "created": int(time.time()),
             "model": chat.model or self._name,
         }
-        async with self._engine.job(chat.order) as job:
+        async with self._engine.submit(chat.prepare) as generation:
             if chat.stream:
-                return await _stream(request, chat, job, head)
-            message = {"role": "assistant", "content": "".join([piece async for piece in job.pieces()])}
-        choice = {"index": 0, "message": message, "finish_reason": job.finish_reason}
-        return web.json_response({**head, "object": "chat.completion", "choices": [choice], "usage": _usage(job)})
+                return await _stream(request, chat, generation, head)
+            message = {"role": "assistant", "content": "".join([piece async for piece in generation.pieces()])}
+        choice = {"index": 0, "message": message, "finish_reason": generation.finish_reason}
+        return web.json_response(
+            {**head, "object": "chat.completion", "choices": [choice], "usage": _usage(generation)}
+        )
 
     async def _models(self, request: web.Request) -> web.Response:
-        card = self._engine.model.card
+        info = self._engine.model.info
         entry = {"id": self._name, "object": "model", "created": self._started, "owned_by": "evalstream"}
-        entry |= {"aliases": [self._alias], "root": card.root, "max_model_len": card.window}
+        entry |= {"aliases": [self._alias], "root": info.root, "max_model_len": info.window}
         return web.json_response({"object": "list", "data": [entry]})
 
     async def _model_info(self, request: web.Request) -> web.Response:
@@ -90,7 +92,7 @@ class Server:
         try:
             if not path or not isinstance(path, str):
                 raise ConfigError("model_path must name a checkpoint's folder")
-            # Once begun it goes through, even if the client leaves: on_swap must not tell of a swap that never was.
+            # Finish even if the client disconnects, or on_swap would report weights that the engine never took.
             await asyncio.shield(self._engine.swap(load))
         except ConfigError as error:
             message = f"cannot load {path}: {error}. The weights are unchanged."
@@ -98,7 +100,9 @@ class Server:
         return web.json_response({"success": True, "message": f"now serving {path}"})
 
 
-async def _stream(request: web.Request, chat: ChatRequest, job: Job, head: dict[str, Any]) -> web.StreamResponse:
+async def _stream(
+    request: web.Request, chat: ChatRequest, generation: Generation, head: dict[str, Any]
+) -> web.StreamResponse:
     async def send(**fields: Any) -> None:
         await response.write(b"data: " + dumps({**head, "object": "chat.completion.chunk", **fields}) + b"\n\n")
 
@@ -110,11 +114,11 @@ async def _stream(request: web.Request, chat: ChatRequest, job: Job, head: dict[
         await response.prepare(request)
         await send_delta(role="assistant", content="")
         try:
-            async for piece in job.pieces():
+            async for piece in generation.pieces():
                 await send_delta(content=piece)
-            await send_delta(job.finish_reason)
+            await send_delta(generation.finish_reason)
             if chat.stream_options.include_usage:
-                await send(choices=[], usage=_usage(job))
+                await send(choices=[], usage=_usage(generation))
         except GenerationFailed as error:
             await send(error={"message": str(error), "code": "server_error"})
         await response.write_eof(b"data: [DONE]\n\n")
@@ -123,8 +127,8 @@ async def _stream(request: web.Request, chat: ChatRequest, job: Job, head: dict[
     return response
 
 
-def _usage(job: Job) -> dict[str, int]:
-    prompt, completion = len(job.order.prompt), len(job.tokens)
+def _usage(generation: Generation) -> dict[str, int]:
+    prompt, completion = len(generation.request.prompt), len(generation.tokens)
     return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
 
 

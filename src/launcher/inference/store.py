@@ -1,4 +1,4 @@
-"""From a name to the model in memory. A hub model is converted once and cached; a folder may change, so is not."""
+"""Loads a model by name. A hub model is converted once and cached; a folder may change, so is converted each time."""
 
 import contextlib
 import fcntl
@@ -21,13 +21,13 @@ _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 def open_model(name: str, progress: Callable[[str, int, int], None]) -> Model:
-    """Raises ConfigError with a clause about the model, such as "it has no config.json"."""
+    """Load a hub id or a folder. Raises ConfigError with a clause about the model, such as "it has no config.json"."""
     if os.path.isdir(os.path.expanduser(name)) or not _HUB_ID.fullmatch(name):
         return open_folder(name)
     cached = cache_dir() / "models" / f"{safe_name(name)}-{hashlib.sha256(name.encode()).hexdigest()[:8]}.v{_FORMAT}"
-    with _explained():
+    with _as_config_error():
         if not cached.exists():
-            _fill(cached, name, progress)
+            _convert_into_cache(cached, name, progress)
     try:
         return Model(cached, name)
     except Exception as error:
@@ -35,9 +35,9 @@ def open_model(name: str, progress: Callable[[str, int, int], None]) -> Model:
 
 
 def open_folder(path: str) -> Model:
-    """Converts into a temporary folder, after which the original is no longer needed."""
+    """Convert a checkpoint into a temporary folder and load it. The original is then no longer needed."""
     folder = Path(os.path.expanduser(path)).absolute()
-    with _explained(), contextlib.ExitStack() as undo:
+    with _as_config_error(), contextlib.ExitStack() as undo:
         if not folder.is_dir():
             raise ConfigError(f"there is no folder {folder}")
         read_config(folder)
@@ -50,18 +50,18 @@ def open_folder(path: str) -> Model:
 
 
 def discard(model: Model) -> None:
-    """Delete a model's files, unless they are the cache's."""
+    """Delete a model's files, unless they are in the cache."""
     if model.folder.parent == Path(tempfile.gettempdir()):
         shutil.rmtree(model.folder, ignore_errors=True)
 
 
-def _fill(cached: Path, repo: str, progress: Callable[[str, int, int], None]) -> None:
+def _convert_into_cache(cached: Path, repo: str, progress: Callable[[str, int, int], None]) -> None:
     from launcher.inference.hub import download
 
     source = download(repo, progress)
     cached.parent.mkdir(parents=True, exist_ok=True)
     with cached.with_name(f".{cached.name}.lock").open("w") as lock:
-        # The lock saves work, and the rename alone keeps the cache whole where there is no flock.
+        # The lock only avoids converting twice. Where flock is unsupported, the atomic rename keeps the cache valid.
         with contextlib.suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_EX)
             for abandoned in cached.parent.glob(f".{cached.name}.*.tmp"):
@@ -84,7 +84,7 @@ def _fill(cached: Path, repo: str, progress: Callable[[str, int, int], None]) ->
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def _as_config_error() -> Iterator[None]:
     try:
         yield
     except ConfigError:

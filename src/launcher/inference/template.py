@@ -1,4 +1,4 @@
-"""A model's own chat template, rendered as transformers renders it. It is a stranger's code, hence the sandbox."""
+"""Renders a model's chat template as transformers does, in Jinja's sandbox, since a template is untrusted code."""
 
 import json
 import re
@@ -22,7 +22,7 @@ class ChatTemplate:
         )
         jinja.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
         source = _GENERATION_TAG.sub(lambda tag: tag[1] + ("endif" if tag[2] else "if true"), source)
-        names = {"raise_exception": _refuse, "strftime_now": time.strftime, "tools": None, **special_tokens}
+        names = {"raise_exception": _raise_exception, "strftime_now": time.strftime, "tools": None, **special_tokens}
         try:
             self._template = jinja.from_string(source, names)
         except TemplateError as error:
@@ -32,5 +32,5 @@ class ChatTemplate:
         return str(self._template.render({**options, "messages": messages, "add_generation_prompt": True}))
 
 
-def _refuse(message: str) -> NoReturn:
+def _raise_exception(message: str) -> NoReturn:
     raise TemplateError(message)

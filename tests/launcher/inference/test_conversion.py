@@ -104,7 +104,7 @@ def test_a_folder_that_would_give_wrong_replies_is_refused_with_the_cause(tmp_pa
 
 def test_a_folder_is_known_by_its_contents_and_read_however_it_was_saved(tmp_path):
     folder = tmp_path / "model"
-    first, again, other = (open_folder(str(parrot(folder, line))).card.root for line in ("A", "A", "B"))
+    first, again, other = (open_folder(str(parrot(folder, line))).info.root for line in ("A", "A", "B"))
     assert first == again != other
     (folder / "chat_template.jinja").unlink()
     settings = {"eos_token": "<end>", "chat_template": [{"name": "default", "template": "é"}]}

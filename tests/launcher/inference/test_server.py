@@ -126,14 +126,14 @@ def test_the_orchestrator_understands_its_context_errors(served):
         assert (fault.status, fault.cause, room_left(fault.message, 500)) == (400, "context", room)
 
 
-def test_a_greedy_request_with_a_seed_has_no_company_to_change_its_rounding(served, monkeypatch):
+def test_a_greedy_request_with_a_seed_is_not_batched(served, monkeypatch):
     from launcher.inference.request import read_request
     from launcher.inference.store import open_folder
 
     monkeypatch.setattr(tempfile, "tempdir", str(served.path))
     model = open_folder(str(served.path / "parrot"))
     for seed, batch in ((None, [0, 1]), (1, [0])):
-        assert next_batch([read_request(served.body(">", temperature=0, seed=seed)).order(model)] * 2, 1) == batch
+        assert next_batch([read_request(served.body(">", temperature=0, seed=seed)).prepare(model)] * 2, 1) == batch
     assert served.ask("x", temperature=0, seed=1, max_tokens=3)[0] == "000"
 
 
