@@ -1,0 +1,1 @@
+CITIES = ["Zürich", "Lima"]
