@@ -23,7 +23,7 @@ from evalstream.wire.keys import KEY_VAR, load_secret
 from launcher.config.arguments import Arguments, split
 from launcher.config.help import model_rows, section, taskset_section
 from launcher.config.launch import anchor_id, taskset_spec
-from launcher.config.layers import Layers, Origin, file_origin, read_toml
+from launcher.config.layers import Layers, Origin, read_layer
 from launcher.console.text import inert, say
 from launcher.processes.env_servers import EnvServer
 from orchestrator.servers.connection import LinkError
@@ -112,9 +112,9 @@ def main(argv: list[str]) -> int:
 
 
 def _load(layers: Layers[EnvServerConfig], arguments: Arguments) -> EnvServerConfig:
-    for path in arguments.files:
-        for key, value in read_toml(path).items():
-            layers.put((key,), value, file_origin(path))
+    for table, origin in map(read_layer, arguments.files):
+        for key, value in table.items():
+            layers.put((key,), value, origin)
     if len(arguments.words) > 1:
         raise ConfigError(f"an env-server serves one taskset, not {' and '.join(arguments.words)}")
     for word in arguments.words:

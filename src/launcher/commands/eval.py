@@ -7,8 +7,9 @@ from pathlib import Path
 from evalstream.system.loop import run_loop
 from launcher.attempt.attempt import Attempt, open_attempt
 from launcher.attempt.sources import Unavailable
-from launcher.config import eval_flags
 from launcher.config.launch import Launch
+from launcher.config.loader import load_eval
+from launcher.config.syntax import EVAL
 from launcher.console.dashboard_link import show_dashboard_link
 from launcher.console.progress import show_warnings
 from launcher.console.terminal_run import TerminalRun, without_secrets
@@ -16,14 +17,14 @@ from launcher.console.text import command_line, say
 
 
 def main(argv: list[str]) -> int:
-    arguments = eval_flags.parse(argv)
+    arguments = EVAL.parse(argv)
     if arguments.take("help") or not argv:
         from launcher.commands.eval_help import print_help
 
         print_help(arguments)
         return 0 if argv else 2
     as_json = bool(arguments.take("json"))
-    launch = eval_flags.load(arguments, ["eval", *argv])
+    launch = load_eval(arguments, ["eval", *argv])
     show_warnings()
     return run_loop(_run(launch, as_json))
 

@@ -4,9 +4,10 @@ from evalstream.config.eval import EvalConfig
 from evalstream.config.seat import SeatConfig
 from evalstream.config.serve import ServeConfig
 from evalstream.tasksets import BUILT_IN
-from launcher.config import eval_flags
 from launcher.config.arguments import Arguments
 from launcher.config.help import model_rows, section, taskset_section
+from launcher.config.loader import load_eval
+from launcher.config.syntax import EVAL
 from launcher.console.text import inert
 
 _OPENING = """\
@@ -34,7 +35,7 @@ _GROUPS = {
 
 
 def print_help(arguments: Arguments) -> None:
-    rows = model_rows(EvalConfig, short=eval_flags.SHORT)
+    rows = model_rows(EvalConfig, short=EVAL.short)
     general = [row for key, row in rows.items() if key.partition(".")[0] not in _GROUPS]
     general += [
         ("-c N", "Set both bounds on the episodes in flight."),
@@ -53,7 +54,7 @@ def print_help(arguments: Arguments) -> None:
     ]
     arguments.take("json")
     if arguments.files:
-        named = [source.env.taskset.id for source in eval_flags.load(arguments, []).config.source]
+        named = [source.env.taskset.id for source in load_eval(arguments, []).config.source]
     else:
         named = arguments.words or [str(flag.value) for flag in arguments.flags if flag.key == "env.taskset.id"]
     parts += [taskset_section(name) for name in dict.fromkeys(named)] or [f"Tasksets: {', '.join(BUILT_IN)}"]

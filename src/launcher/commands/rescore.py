@@ -15,11 +15,11 @@ from launcher.attempt.attempt import Attempt, open_attempt
 from launcher.attempt.run_folder import named_folder
 from launcher.attempt.sources import Unavailable
 from launcher.commands.run_arguments import read_run
-from launcher.config import eval_flags
 from launcher.config.arguments import Arguments, Flag
 from launcher.config.launch import Launch
-from launcher.config.layers import file_origin, read_toml
+from launcher.config.loader import Loader
 from launcher.config.saved import check_restored, load_saved
+from launcher.config.syntax import EVAL
 from launcher.console.progress import show_warnings
 from launcher.console.terminal_run import TerminalRun, without_secrets
 from launcher.console.text import command_line, plural, say
@@ -50,7 +50,7 @@ Exit status: 0 all scored; 1 episodes are owed; 2 bad usage or config; 130, 143 
 
 
 def main(argv: list[str]) -> int:
-    arguments = eval_flags.parse(argv)
+    arguments = EVAL.parse(argv)
     if arguments.take("help") or not argv:
         print(_HELP)
         return 0 if argv else 2
@@ -70,24 +70,20 @@ def _configure(old: RunIndex, arguments: Arguments, command: list[str]) -> Launc
         raise ConfigError(f"{old.folder.path} has lost its configs/, without which it cannot be played again")
     if any(flag.key == "resume" and isinstance(flag.value, str) for flag in arguments.flags):
         raise ConfigError("here --resume takes no path; it goes on with the rescore that --run.name names")
-    saved, origin, files = load_saved(old.folder)
+    saved = load_saved(old.folder)
     path = old.folder.path.resolve()
     unnamed = f"{path.name[:160]}--rescored-{os.urandom(4).hex()}"
-    saved |= {"output_dir": str(path.parent), "run": {"name": unnamed}}
+    saved.table.update(output_dir=str(path.parent), run={"name": unnamed})
     for key in ("budget", "warmup"):  # they were for the model's calls
-        saved.pop(key, None)
-    for source in saved["source"]:
+        saved.table.pop(key, None)
+    for source in (sources := saved.table["source"]):
         _name_models(source, old)
-    known = {word for source in saved["source"] for word in (source.get("name"), source["env"]["taskset"]["id"])}
+    known = {word for source in sources for word in (source.get("name"), source["env"]["taskset"]["id"])}
     if len(arguments.words) == 1 and arguments.words[0] not in known:
         arguments.flags.insert(0, Flag("TASKSET", "env.taskset.id", arguments.words.pop()))
-    tables = [(saved, origin), *((read_toml(file), file_origin(file)) for file in arguments.files)]
-    for table, _ in tables:
-        table.pop("resume", None)
-    launch = eval_flags.layer(tables, arguments, command)
+    launch = Loader(EVAL, arguments).load_rescore(saved, command)
     if launch.config.resume and launch.config.run.name == unnamed:
         raise ConfigError("which rescore should --resume go on with? Give its --run.name")
-    launch.files = list(dict.fromkeys([*files, *launch.files]))
     new = named_folder(launch.config)
     if new is None or new.path.resolve() == path or (new.path.exists() and new.path.samefile(path)):
         raise ConfigError("a rescore leaves the old run as it is; give the new one another --run.name")

@@ -8,8 +8,8 @@ from evalstream.errors import ConfigError
 from evalstream.results.summary import Summary
 from evalstream.training import numbered
 from launcher.attempt.sources import Unavailable
-from launcher.config import sft_flags
 from launcher.config.saved import public_command
+from launcher.config.syntax import SFT
 from launcher.console.dashboard_link import show_dashboard_link
 from launcher.console.progress import show_warnings
 from launcher.console.text import command_line, inert, plural, say
@@ -22,14 +22,14 @@ from launcher.sft.session import Session, open_session
 
 
 def main(argv: list[str]) -> int:
-    arguments = sft_flags.parse(argv)
+    arguments = SFT.parse(argv)
     if arguments.take("help") or not argv:
         from launcher.sft.help import print_help
 
         print_help()
         return 0 if argv else 2
     as_json = bool(arguments.take("json"))
-    job = sft_flags.load(arguments, ["sft", *argv])
+    job = Job.load(arguments, ["sft", *argv])
     show_warnings()
     return asyncio.run(_run(job, as_json))
 

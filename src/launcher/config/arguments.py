@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from evalstream.errors import ConfigError
 
@@ -26,6 +26,8 @@ class Arguments:
     files: list[Path] = field(default_factory=list)
     words: list[str] = field(default_factory=list)
     flags: list[Flag] = field(default_factory=list)
+    keywords: dict[str, Any] = field(default_factory=dict)
+    """The config keys given to `evaluate`, as one table."""
 
     def take(self, *keys: str) -> str | bool | None:
         """Remove the flags with these keys, and return the last one's value."""
@@ -35,7 +37,7 @@ class Arguments:
 
 
 def split(argv: Sequence[str], arity: Callable[[str], Arity], short: Mapping[str, str]) -> Arguments:
-    """`arity` says whether a key's flag needs a value, and `short` gives the key behind each letter."""
+    """Split a command line. `arity` says whether a flag needs a value, and `short` gives each letter's key."""
     found, rest = Arguments(), list(argv)
     while rest:
         token = rest.pop(0)

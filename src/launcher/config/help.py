@@ -5,7 +5,7 @@ import json
 import shutil
 import textwrap
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,7 @@ def section(title: str, rows: Iterable[Row]) -> str:
     return "\n".join(lines)
 
 
-def model_rows(model: type[BaseModel], prefix: str = "", short: dict[str, str] | None = None) -> dict[str, Row]:
+def model_rows(model: type[BaseModel], prefix: str = "", short: Mapping[str, str] | None = None) -> dict[str, Row]:
     letters = {key: f"-{letter}, " for letter, key in (short or {}).items()}
     rows = {}
     for key, table, field in leaves(model):

@@ -24,6 +24,21 @@ def dotted(path: KeyPath) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
 
 
+def lookup(data: Any, path: Sequence[str | int]) -> Any:
+    """The value at a path in nested tables and lists, or None."""
+    for part in path:
+        try:
+            data = data[part]
+        except (KeyError, IndexError, TypeError):
+            return None
+    return data
+
+
+def nest(path: Sequence[str], value: Any) -> Any:
+    """Nested tables that hold only this value, at this path."""
+    return {path[0]: nest(path[1:], value)} if path else value
+
+
 def table_in(hint: Any) -> type[BaseModel] | None:
     return next((arm for arm in alternatives(hint) if isinstance(arm, type) and issubclass(arm, BaseModel)), None)
 
@@ -42,7 +57,7 @@ def extra_of(table: type[BaseModel]) -> Any:
 
 
 def locate(root: type[BaseModel], parts: Sequence[str | int]) -> tuple[KeyPath, Any]:
-    """The key's proper spelling and its type. Raises UnknownKey."""
+    """Find a key in a model, and return its proper spelling and its type. Raises UnknownKey."""
     path: KeyPath = ()
     hint: Any = root
     for part in parts:
@@ -81,7 +96,7 @@ def _misspells(name: str, table: type[BaseModel]) -> bool:
 
 def _suggest(name: str, table: type[BaseModel], root: type[BaseModel]) -> str:
     if not _misspells(name, table):
-        # The right word in the wrong table is as common as a wrong word.
+        # The name may be spelt correctly, but belong in another table.
         for scope in (table, root):
             for key, _, _ in leaves(scope):
                 if key.rpartition(".")[2] == name and name != "max_tokens":

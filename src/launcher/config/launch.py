@@ -9,7 +9,7 @@ from evalstream.errors import ConfigError
 from evalstream.system.json_values import plain
 from evalstream.wire.messages import TasksetSpec
 from launcher.config.keys import KeyPath
-from launcher.config.layers import Layers, Typed
+from launcher.config.layers import FlagText, Layers
 from orchestrator.models.providers import LOCAL
 
 
@@ -60,6 +60,6 @@ def taskset_spec(taskset: TasksetConfig, layers: Layers[Any], at: KeyPath) -> Ta
     return TasksetSpec(
         taskset.id,
         plain(options),
-        [name for name, value in options.items() if isinstance(value, Typed)],
+        [name for name, value in options.items() if isinstance(value, FlagText)],
         {name: str(layers.base((*at, name)).absolute()) for name in options},
     )

@@ -1,4 +1,4 @@
-"""Lays files and flags over one another, and remembers where each key came from."""
+"""Lays tables and flags over one another, and remembers where each key came from, for errors and relative paths."""
 
 import re
 import tomllib
@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -15,7 +15,7 @@ from evalstream.errors import ConfigError
 from evalstream.limits import CONFIG_BYTES, too_large
 from evalstream.system.files import decode_text
 from launcher.config.arguments import Arity, Flag
-from launcher.config.keys import KeyPath, UnknownKey, dotted, item_of, locate, table_in
+from launcher.config.keys import KeyPath, UnknownKey, dotted, item_of, locate, lookup, table_in
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -23,12 +23,17 @@ M = TypeVar("M", bound=BaseModel)
 @dataclass(frozen=True)
 class Origin:
     label: str
-    """A file's path or a flag's spelling."""
+    """A file's path, a flag's spelling, or a variable's name after a $."""
     base: Path = Path()
     """What relative paths start from."""
 
 
-class Typed(str):
+class Layer(NamedTuple):
+    table: dict[str, Any]
+    origin: Origin
+
+
+class FlagText(str):
     """A flag's text for a taskset's option, whose type only the env-server knows."""
 
 
@@ -48,7 +53,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _odd_character(text: str, complaint: str) -> str:
-    """Pasted text brings no-break spaces and curly quotes, which look right."""
+    """Name the character at a syntax error if it is not ASCII: a no-break space or a curly quote is hard to see."""
     if place := re.search(r"line (\d+), column (\d+)", complaint):
         found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
         if not found.isascii():
@@ -56,8 +61,14 @@ def _odd_character(text: str, complaint: str) -> str:
     return ""
 
 
-def file_origin(path: Path) -> Origin:
-    return Origin(str(path), path.expanduser().absolute().parent)
+def read_layer(path: Path) -> Layer:
+    return Layer(read_toml(path), Origin(str(path), path.expanduser().absolute().parent))
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _copy(item) for key, item in value.items()}
+    return [_copy(item) for item in value] if isinstance(value, list) else value
 
 
 class Layers(Generic[M]):
@@ -79,7 +90,7 @@ class Layers(Generic[M]):
         return "optional" if hint is Any or bool in kinds else "value"
 
     def put(self, path: KeyPath, value: Any, origin: Origin) -> None:
-        """Tables merge; any other value replaces what was there."""
+        """Set a key. Tables merge; any other value replaces what was there."""
         holder: Any = self.data
         for depth, part in enumerate(path):
             if isinstance(part, int) and not (isinstance(holder, list) and part < len(holder)):
@@ -95,7 +106,7 @@ class Layers(Generic[M]):
             for key, inner in value.items():
                 self.put((*path, key), inner, origin)
             return
-        holder[path[-1]] = value
+        holder[path[-1]] = _copy(value)  # later layers write into it
         self._origins = {key: was for key, was in self._origins.items() if key[: len(path)] != path}
         self._origins[path] = origin
 
@@ -107,7 +118,7 @@ class Layers(Generic[M]):
             raise ConfigError(f"{flag.spelling}: {self._unknown(unknown)}") from None
         value: Any = flag.value
         if isinstance(value, str):
-            value = Typed(value) if hint is Any and path[-2:-1] == ("taskset",) else from_flag(value, hint)
+            value = FlagText(value) if hint is Any and path[-2:-1] == ("taskset",) else from_flag(value, hint)
         if isinstance(value, bool) and table_in(hint):  # an optional block, switched on or off
             if not value and type(None) not in alternatives(hint):
                 raise ConfigError(f"{flag.spelling}: this table cannot be switched off")
@@ -127,13 +138,7 @@ class Layers(Generic[M]):
                 self._origins[(*path, indices.index(old), *key[depth + 1 :])] = origin
 
     def get(self, path: KeyPath) -> Any:
-        found: Any = self.data
-        for part in path:
-            try:
-                found = found[part]
-            except (KeyError, IndexError, TypeError):
-                return None
-        return found
+        return lookup(self.data, path)
 
     def origin(self, path: KeyPath) -> Origin | None:
         for length in range(len(path), 0, -1):
@@ -143,12 +148,12 @@ class Layers(Generic[M]):
         return next((origin for key, origin in self._origins.items() if key[: len(path)] == path), None)
 
     def base(self, path: KeyPath) -> Path:
-        """A default, which no file set, starts from the working directory."""
+        """The folder that a relative path at this key starts from: its file's, or else the working directory."""
         origin = self.origin(path) if self.get(path) is not None else None
         return origin.base if origin else Path()
 
     def error(self, path: KeyPath, message: str) -> ConfigError:
-        """An error that names the file or flag, and the key."""
+        """An error that names the file, variable or flag, and the key."""
         origin = self.origin(path) if path else None
         if origin is not None and origin.label.startswith("--") and self.get(path) is not None:
             return ConfigError(f"{origin.label}: {message}")

@@ -1,14 +1,17 @@
 """The copy of its config that each attempt leaves in the run folder, with no secret in it."""
 
 import contextlib
+import functools
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tomli_w
 
+from evalstream.config.client import ClientConfig
 from evalstream.config.eval import LAUNCH_KEYS
+from evalstream.config.table import merge
 from evalstream.errors import ConfigError
 from evalstream.store.folder import RunFolder
 from evalstream.store.plan import Plan
@@ -18,12 +21,21 @@ from evalstream.system.json_values import loads, plain, scrub
 from launcher.config.keys import KeyPath, dotted
 from launcher.config.launch import Launch
 from launcher.config.layers import Layers, Origin, read_toml
+from launcher.config.syntax import EVAL, SFT
+from launcher.config.variables import read_variables
 from launcher.console.text import command_line
 from orchestrator.client.secrets import REDACTED, Redactor, is_secret, public_url
 from orchestrator.source import Source
 
 _IDENTITY = "resolved/identity.json"
 _GIVEN = "resolved/given.json"
+
+
+class SavedConfig(NamedTuple):
+    table: dict[str, Any]
+    origin: Origin
+    files: list[Path]
+    """The config files of the run's attempts so far."""
 
 
 def save_config(launch: Launch, sources: Sequence[Source], folder: RunFolder, attempt: int, redact: Redactor) -> None:
@@ -53,7 +65,7 @@ def save_identities(folder: RunFolder, attempt: int, identities: dict[str, Any])
 
 
 def load_identities(folder: RunFolder) -> dict[str, Any]:
-    """A second copy of what the stream's `attempt` records hold."""
+    """Read the backup of the identities that the stream's `attempt` records hold."""
     identities: dict[str, Any] = {}
     for attempt in folder.attempts():
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
@@ -66,7 +78,7 @@ def public_command(command: Sequence[str], redact: Redactor) -> str:
 
 
 def check_kind(folder: RunFolder, online: bool) -> None:
-    """`eval` and `sft` cannot continue each other's runs."""
+    """Refuse to continue a run of `eval` with `sft`, or the reverse."""
     try:
         was_online = Plan.load(folder.plan).online
     except ConfigError:  # a lost plan is written again
@@ -77,8 +89,8 @@ def check_kind(folder: RunFolder, online: bool) -> None:
         raise ConfigError(f"{folder.path} is a run of `{script}`. Continue it with: {again}")
 
 
-def load_saved(folder: RunFolder, *, online: bool = False) -> tuple[dict[str, Any], Origin, list[Path]]:
-    """The newest attempt's config, with its secrets taken again from the files that first gave them."""
+def load_saved(folder: RunFolder, *, online: bool = False) -> SavedConfig:
+    """Read the newest attempt's config, and take its secrets again from the files and variables."""
     path = folder.latest(_GIVEN)
     if path is None:
         raise ConfigError(f"--resume: {folder.path} is not a run folder")
@@ -88,15 +100,22 @@ def load_saved(folder: RunFolder, *, online: bool = False) -> tuple[dict[str, An
         config, files = saved["config"], [Path(file) for file in saved["files"]]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ConfigError(f"cannot read {path} ({error}); resume with the first command and --run.name") from None
-    for file in reversed(files) if any(_hidden(config)) else ():
+    for original in secret_sources(files, online) if any(_redacted_keys(config)) else ():
+        _restore_secrets(config, original.get("eval", {}) if online else original)
+    return SavedConfig(config, Origin(str(path), path.parent), files)
+
+
+def secret_sources(files: Sequence[Path], online: bool) -> Iterator[dict[str, Any]]:
+    """The tables that may have given a saved config its secrets, highest precedence first."""
+    for file in reversed(files):
         with contextlib.suppress(ConfigError):
-            original = read_toml(file)
-            _restore(config, original.get("eval", {}) if online else original)
-    return config, Origin(str(path), path.parent), files
+            yield read_toml(file)
+    yield functools.reduce(merge, (layer.table for layer in read_variables(SFT if online else EVAL)), {})
 
 
 def check_restored(layers: Layers[Any]) -> None:
-    for path in _hidden(layers.data):
+    """Refuse a config in which a secret is still a placeholder."""
+    for path in _redacted_keys(layers.data):
         flag = ".".join(map(str, path))
         raise ConfigError(
             f"{dotted(path)} may hold a key, so it was written as {REDACTED}; give it again with --{flag}"
@@ -126,7 +145,7 @@ def _clients(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, dict[str
             yield from _clients(inner, (*path, key))
 
 
-def _hidden(config: dict[str, Any]) -> Iterator[KeyPath]:
+def _redacted_keys(config: dict[str, Any]) -> Iterator[KeyPath]:
     for path, client in _clients(config):
         if REDACTED in str(client.get("base_url")):
             yield (*path, "base_url")
@@ -134,14 +153,17 @@ def _hidden(config: dict[str, Any]) -> Iterator[KeyPath]:
             yield from ((*path, "headers", name) for name, value in headers.items() if value == REDACTED)
 
 
-def _restore(config: dict[str, Any], original: dict[str, Any]) -> None:
+def _restore_secrets(config: dict[str, Any], original: dict[str, Any]) -> None:
     originals = {("source", 0, *path) if path[0] == "env" else path: client for path, client in _clients(original)}
     for path, client in _clients(config):
         first = originals.get(path, {})
-        public = {"client": {"base_url": first.get("base_url")}}
+        try:
+            public = {"client": ClientConfig(base_url=first.get("base_url")).given()}
+        except ValueError:
+            continue
         hide_secrets(public)
         if public["client"]["base_url"] not in (None, client.get("base_url")):
-            continue  # the file's secrets are for another endpoint
+            continue  # these secrets are for another endpoint
         if REDACTED in str(client.get("base_url")) and first.get("base_url"):
             client["base_url"] = first["base_url"]
         for name, value in client.get("headers", {}).items():

@@ -16,8 +16,8 @@ from evalstream.store.folder import RunFolder
 from evalstream.taskset import Taskset
 from launcher.attempt.attempt import Attempt, open_attempt, play
 from launcher.attempt.sources import Unavailable
-from launcher.config.python_keys import build_launch
 from launcher.console.text import say
+from launcher.python_api.arguments import build_launch
 from launcher.python_api.logs import forward_logs
 from orchestrator.scheduling.stop import GRACE_SECONDS
 

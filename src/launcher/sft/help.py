@@ -2,7 +2,7 @@
 
 from evalstream.config.sft import OnlineEvalConfig, SftConfig
 from launcher.config.help import model_rows, section
-from launcher.config.sft_flags import RUN_KEYS, SHORT
+from launcher.config.syntax import RUN_KEYS, SFT
 
 _OPENING = """\
 Usage: sft @ CONFIG.toml ... [FLAGS]
@@ -22,8 +22,8 @@ _ONLINE = ("interval", "skip_first_step", "cancel_on_new_checkpoint", "model", "
 
 
 def print_help() -> None:
-    rows = model_rows(SftConfig, short=SHORT)
-    whole = model_rows(OnlineEvalConfig, short=SHORT)
+    rows = model_rows(SftConfig, short=SFT.short)
+    whole = model_rows(OnlineEvalConfig, short=SFT.short)
     run = [rows["model"], *(row for key, row in whole.items() if key.partition(".")[0] in RUN_KEYS)]
     parts = [
         _OPENING,

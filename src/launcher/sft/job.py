@@ -5,13 +5,16 @@ import hashlib
 import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from evalstream.config.sft import PORT, SftConfig
 from evalstream.errors import ConfigError, import_extra
 from launcher.attempt.sources import Sources
+from launcher.config.arguments import Arguments
 from launcher.config.launch import Launch
 from launcher.config.layers import Layers
+from launcher.config.loader import Loader
+from launcher.config.syntax import SFT
 from launcher.sft.chats import read_chats
 from launcher.sft.programs import why_unrunnable
 from launcher.sft.saved import find_own_secrets
@@ -35,12 +38,14 @@ class Job:
     """What a resumed trainer must share with the one that it continues."""
 
     @classmethod
-    def of(cls, layers: Layers[SftConfig], command: list[str], files: list[Path]) -> "Job":
+    def load(cls, arguments: Arguments, command: list[str]) -> Self:
+        loader = Loader(SFT, arguments)
+        layers = loader.load_sft()
         config = layers.validate()
         _settle_model(config, layers)
         _settle_commands(config, layers)
         _settle_server(config, layers)
-        launch = Launch(config.eval, layers, command, files, prefix=("eval",))
+        launch = Launch(config.eval, layers, command, loader.paths, SFT.prefix)
         keys = Sources(launch)
         keys.redact.add(find_own_secrets(config))
         launch.command = [keys.redact(word) for word in command]

@@ -4,7 +4,6 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import tomli_w
@@ -15,8 +14,8 @@ from evalstream.store.folder import RunFolder
 from evalstream.store.records import FORMAT_VERSION
 from evalstream.system.files import write_atomic, write_json
 from evalstream.system.json_values import loads, plain
-from launcher.config.layers import Origin, read_toml
-from launcher.config.saved import load_saved, without_nulls
+from launcher.config.layers import read_toml
+from launcher.config.saved import SavedConfig, load_saved, secret_sources, without_nulls
 from orchestrator.client.secrets import REDACTED, Redactor, url_secrets
 
 _RESOLVED = "resolved/sft.json"
@@ -70,18 +69,18 @@ def read_record(folder: RunFolder) -> dict[str, Any] | None:
         raise ConfigError(f"cannot read {path} ({error}); delete it, and resume with the first command") from None
 
 
-def load_config(folder: RunFolder) -> tuple[dict[str, Any], Origin, list[Path]]:
-    """Secrets are taken again from the files that first gave them."""
+def load_config(folder: RunFolder) -> SavedConfig:
+    """Read the newest attempt's config, and take its secrets again from the files and variables."""
     evals, origin, files = load_saved(folder, online=True)
     if (record := read_record(folder)) is None:
         raise ConfigError(f"{folder.path} has not saved its trainer; resume with the first command and --run.name")
     own = record["config"]
-    for file in reversed(files):
+    for original in secret_sources(files, online=True):
         for table, key in list(_concealed(own)):
-            with contextlib.suppress(ConfigError, KeyError, TypeError, ValueError):
-                own[table][key] = _revealed(own[table][key], read_toml(file)[table][key])
+            with contextlib.suppress(KeyError, TypeError, ValueError):
+                own[table][key] = _revealed(own[table][key], original[table][key])
     _forget_port(own, evals)
-    return own | {"eval": evals}, origin, files
+    return SavedConfig(own | {"eval": evals}, origin, files)
 
 
 def check_revealed(data: dict[str, Any]) -> None:

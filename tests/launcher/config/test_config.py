@@ -9,7 +9,8 @@ from evalstream.config.client import ClientConfig
 from evalstream.errors import ConfigError
 from evalstream.loading.options import build_taskset
 from evalstream.loading.tasksets import load_taskset
-from launcher.config import eval_flags
+from launcher.config.loader import load_eval
+from launcher.config.syntax import EVAL
 from orchestrator.models import providers
 from rig.workspace import ROOT
 
@@ -38,7 +39,7 @@ def launch(*argv, **files):
     for name, text in files.items():
         Path(f"conf/{name}.toml").parent.mkdir(exist_ok=True)
         Path(f"conf/{name}.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return eval_flags.load(eval_flags.parse(argv), ["eval", *argv])
+    return load_eval(EVAL.parse(argv), ["eval", *argv])
 
 
 def load(*argv, **files):

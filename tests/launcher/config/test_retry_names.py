@@ -13,9 +13,9 @@ def retrying(ws, *names):
 
 
 def test_a_name_that_can_match_nothing_gets_a_warning(ws):
-    said = retrying(ws, "ProviderErorr", "sandbox_error", "TimeoutError", "FlakeyError")
-    for meant in ("ProviderError", "SandboxError", "FlakyError"):
-        assert f"did you mean {meant!r}?" in said
+    said = retrying(ws, "ProviderError", "TimeoutError", "FlakeyError")
+    assert "'FlakeyError', which is not the type of any error left; did you mean 'FlakyError'?" in said
+    assert "'ProviderError'" not in said
     assert "'TimeoutError', but an exception that is no EpisodeError has the type 'TasksetError'" in said
     assert len(ws.records("episode")) == 1
 

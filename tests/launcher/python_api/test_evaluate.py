@@ -11,7 +11,7 @@ import pytest
 import evalstream
 from evalstream import ConfigError, Monitor, Taskset
 from evalstream.loading.tasksets import load_taskset
-from launcher.config.python_keys import build_launch
+from launcher.python_api.arguments import build_launch
 from launcher.python_api.notebook_export import taskset_id
 from rig.model import after, never
 from rig.tasksets import QUIZ

@@ -6,7 +6,8 @@ import pytest
 from evalstream.config.sft import InferenceConfig
 from evalstream.errors import ConfigError
 from launcher.commands.sft import main
-from launcher.config import sft_flags
+from launcher.config.syntax import SFT
+from launcher.sft.job import Job
 from launcher.sft.serving import divide_seats
 from orchestrator.models.seats import resolve_seats
 from rig.tasksets import QUIZ
@@ -31,7 +32,7 @@ def load(ws, monkeypatch):
 
     def load(line="", text=CONFIG):
         argv = ["@", ws.write("in/sft.toml", text), *shlex.split(line)]
-        return sft_flags.load(sft_flags.parse(argv), ["sft", *argv])
+        return Job.load(SFT.parse(argv), ["sft", *argv])
 
     return load
 

@@ -6,7 +6,8 @@ import pytest
 
 from evalstream.errors import ConfigError
 from evalstream.store.metrics import read_metrics
-from launcher.config import eval_flags
+from launcher.config.loader import load_eval
+from launcher.config.syntax import EVAL
 from orchestrator.monitors.loading import load_monitors
 from rig.tasksets import DIALOGUE, QUIZ
 from rig.workspace import strict_json
@@ -110,7 +111,7 @@ def test_a_misconfigured_monitor_is_named(ws, plugins, monkeypatch):
     monkeypatch.syspath_prepend(ws.path / "site")
 
     def load(*flags):
-        return load_monitors(eval_flags.load(eval_flags.parse(["x.py", *flags]), []).config.monitors)
+        return load_monitors(load_eval(EVAL.parse(["x.py", *flags]), []).config.monitors)
 
     assert list(load()) == ["file"] and load("--no-monitors.file", "--no-monitors.stuck") == {}
     for flags, cause in (
