@@ -36,40 +36,25 @@ if TYPE_CHECKING:
     from launcher.python_api.evaluate import evaluate_async as evaluate_async
 
 _AUTHORING = {
-    "Chain": "evalstream.taskset",
-    "Chat": "evalstream.episode",
-    "Completed": "evalstream.sandbox",
-    "ConfigError": "evalstream.errors",
-    "Endpoint": "evalstream.endpoint",
-    "Episode": "evalstream.episode",
-    "EpisodeError": "evalstream.errors",
-    "Harness": "evalstream.harness",
-    "LimitReached": "evalstream.errors",
-    "Message": "evalstream.messages",
-    "Operational": "evalstream.taskset",
-    "Reply": "evalstream.messages",
-    "Runtime": "evalstream.sandbox",
-    "Sandbox": "evalstream.sandbox",
-    "SandboxError": "evalstream.sandbox",
-    "SandboxSpec": "evalstream.sandbox",
-    "SandboxWrecked": "evalstream.sandbox",
-    "Score": "evalstream.score",
-    "Taskset": "evalstream.taskset",
+    "evalstream.endpoint": ["Endpoint"],
+    "evalstream.episode": ["Chat", "Episode"],
+    "evalstream.errors": ["ConfigError", "EpisodeError", "LimitReached"],
+    "evalstream.harness": ["Harness"],
+    "evalstream.messages": ["Message", "Reply"],
+    "evalstream.sandbox": ["Completed", "Runtime", "Sandbox", "SandboxError", "SandboxSpec", "SandboxWrecked"],
+    "evalstream.score": ["Score"],
+    "evalstream.taskset": ["Chain", "Operational", "Taskset"],
 }
-
 _RUNNING = {
-    "EpisodeResult": "evalstream.results.episode_result",
-    "Monitor": "evalstream.monitor",
-    "Run": "evalstream.results.run",
-    "RunInfo": "evalstream.monitor",
-    "evaluate": "launcher.python_api.evaluate",
-    "evaluate_async": "launcher.python_api.evaluate",
-    "open_run": "evalstream.results.run",
+    "evalstream.monitor": ["Monitor", "RunInfo"],
+    "evalstream.results.episode_result": ["EpisodeResult"],
+    "evalstream.results.run": ["Run", "open_run"],
+    "launcher.python_api.evaluate": ["evaluate", "evaluate_async"],
 }
-_HOMES = _AUTHORING | _RUNNING
+_HOMES = {name: module for module, names in (_AUTHORING | _RUNNING).items() for name in names}
 
 # A taskset's `from evalstream import *` must not load the launcher into every worker.
-__all__ = list(_AUTHORING)
+__all__ = [name for names in _AUTHORING.values() for name in names]
 
 
 def __getattr__(name: str) -> Any:

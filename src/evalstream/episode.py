@@ -58,7 +58,7 @@ class Chat(ABC):
 
     @abstractmethod
     def reject(self) -> None:
-        """Void the last reply: it still costs, but leaves the conversation and is never replayed.
+        """Discard the last reply: its cost counts, but it leaves the conversation and is never replayed.
 
         `say` with the same content, or with none, then asks the same question again.
         """
@@ -75,7 +75,7 @@ class Episode(ABC):
     @property
     @abstractmethod
     def rng(self) -> random.Random:
-        """Seeded from the run's seed, the task and the rollout, so that two models meet the same deals."""
+        """Seeded from the run's seed, the task and the rollout, so that two models get the same random draws."""
 
     @abstractmethod
     def chat(self, seat: str = "agent", system: str | None = None, tools: Sequence[Tool] = ()) -> Chat:

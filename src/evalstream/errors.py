@@ -1,4 +1,4 @@
-"""The ways in which a run or an episode can fall short, and the wording that they share."""
+"""The exceptions of runs and episodes, and helpers for their messages."""
 
 import difflib
 import importlib

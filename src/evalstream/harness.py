@@ -8,9 +8,9 @@ from evalstream.messages import Content
 
 
 class Harness:
-    """Equips one chat of a seat. Annotated attributes are its `env.<seat>.harness.*` keys.
+    """Adds tools and instructions to one chat of a seat. Annotated attributes are its `env.<seat>.harness.*` keys.
 
-    As it stands it adds nothing, and is the `null` harness.
+    The base class adds nothing, and is the `null` harness.
     """
 
     needs_sandbox: ClassVar[bool] = False
@@ -30,5 +30,5 @@ class Harness:
         return ()
 
     async def say(self, chat: Chat, content: Content | None) -> str:
-        """Stands in for the taskset's `chat.say`. `chat` is the same conversation without the harness's `say`."""
+        """Called in place of the taskset's `chat.say`. `chat` is the same conversation without the harness's `say`."""
         return await chat.say(content)

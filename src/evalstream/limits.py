@@ -1,4 +1,4 @@
-"""Stated size limits. Each is far above real use, and past one only that item is refused."""
+"""Size limits. Each is far above real use, and only the item that exceeds one is refused."""
 
 MIB = 1 << 20
 

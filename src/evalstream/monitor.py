@@ -25,7 +25,7 @@ class RunInfo:
 
 
 class Monitor:
-    """Hears how a run goes. Override any of the methods; they are called in order, on a thread of its own.
+    """Receives a run's events. Override any of the methods; they are called in order, on a thread of its own.
 
     An exception from the constructor or from `start` stops the run before any model call. A later one only warns.
     """
@@ -38,7 +38,7 @@ class Monitor:
         """Each source's `taskset`, `tasks`, `group_size` and `planned` episodes, under `sources`."""
 
     def episode(self, episode: "EpisodeResult") -> None:
-        """An episode was scored, or failed. One that failed may come again; one that rejoined does not come."""
+        """An episode was scored, or failed. A failed one may be reported again; those of earlier attempts are not."""
 
     def progress(self, progress: dict[str, Any]) -> None:
         """The running counts, up to twice a second. A monitor that is behind gets only the latest."""

@@ -27,11 +27,11 @@ class SandboxSpec:
     build: Path | None = None
     """A folder with a Dockerfile, used where there is no `image`."""
     fallback: "SandboxSpec | None" = None
-    """What will do instead under a runtime that has no images."""
+    """The spec to use instead under a runtime that has no images."""
     network: bool | None = None
     """True if it must have a network, False if it must not. By default it has none, unless the config gives one."""
     cpus: float | None = None
-    """By default, a quarter of one is set aside and none is the limit."""
+    """By default, a quarter of a CPU is reserved and there is no limit."""
     memory_mb: int = 1024
     max_processes: int = 4096
     workdir: str | None = None
@@ -84,7 +84,7 @@ class Sandbox(ABC):
         """A regular file's contents. Raises FileNotFoundError, or another OSError."""
 
     async def read(self, path: str) -> str:
-        """The same as text."""
+        """A file's contents as text. Bytes that are not UTF-8 become U+FFFD."""
         return (await self.read_bytes(path)).decode(errors="replace")
 
     @abstractmethod
@@ -98,7 +98,7 @@ class Runtime(ABC):
     confined: ClassVar[bool] = True
     """If not, a standalone env-server refuses it unless told otherwise."""
     local: ClassVar[bool] = True
-    """It uses this host's CPU and memory, and so waits for room."""
+    """It uses this host's CPU and memory, and so waits until enough is free."""
     has_images: ClassVar[bool] = True
     """If not, it is given a task's fallback, and never an image."""
 

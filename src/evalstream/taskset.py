@@ -35,7 +35,7 @@ class Taskset(ABC):
     reward_range: ClassVar[tuple[float, float]] = (0.0, 1.0)
     """The worst and the best reward, for the bounds on an unfinished run's mean."""
     version: ClassVar[int | str | None] = None
-    """Stands in for the hash of the code when set: a resume is then refused only if this changes."""
+    """Used in place of the hash of the code when set: a resume is then refused only if this changes."""
     needs_harness: ClassVar[bool] = False
     """It gives the model no tools of its own, so a config that names no harness is refused and not scored 0."""
     refuses_harness: ClassVar[str] = ""
@@ -79,12 +79,12 @@ class Taskset(ABC):
         return self.seats
 
 
-def option_types(taskset: type[Taskset]) -> dict[str, Any]:
-    """Each option's annotation, base classes first."""
+def option_types(kind: type) -> dict[str, Any]:
+    """The options of a taskset, harness or runtime class, each with its annotation, base classes first."""
+    # A taskset may annotate `version` or `seats` again without ClassVar, and that does not make them options.
+    reserved = inspect.get_annotations(Taskset) if issubclass(kind, Taskset) else {}
     return {
         name: hint
-        for name, hint in typing.get_type_hints(taskset, include_extras=True).items()
-        if not name.startswith("_")
-        and name not in inspect.get_annotations(Taskset)
-        and ClassVar not in (hint, typing.get_origin(hint))
+        for name, hint in typing.get_type_hints(kind, include_extras=True).items()
+        if not name.startswith("_") and name not in reserved and ClassVar not in (hint, typing.get_origin(hint))
     }

@@ -29,13 +29,13 @@ _TRAINING_STATE = re.compile(r"(optimizer|scheduler|scaler|rng_state).*|global_s
 
 
 def numbered(directory: Path, prefix: str) -> dict[int, Path]:
-    """The folders named <prefix><N>."""
+    """The folders named <prefix><N>, by N."""
     named = ((path.name.removeprefix(prefix), path) for path in sorted(directory.glob(f"{prefix}*")))
     return {int(number): path for number, path in named if number.isascii() and number.isdecimal()}
 
 
 def withdraw(folder: Path) -> None:
-    """Delete a checkpoint. It stops being complete before it loses any weights."""
+    """Delete a checkpoint, STABLE first, so that a half-deleted one never looks complete."""
     if folder.is_symlink():
         folder.unlink()
     elif folder.is_dir():

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from env_server import harnesses, runtimes
 from evalstream.errors import ConfigError, nearest
 from evalstream.harness import Harness
-from evalstream.loading.plugins import check_options, find_plugin
+from evalstream.loading.options import check_options
+from evalstream.loading.plugins import find_plugin
 from evalstream.loading.tasksets import ID_KEY
 from evalstream.sandbox import Runtime, SandboxSpec
 from evalstream.taskset import Taskset

@@ -1,4 +1,4 @@
-"""Rows of data for any taskset, from a file or the Hugging Face hub. Bad data raises `ConfigError`, by line."""
+"""Rows of data for any taskset, from a file or the Hugging Face hub. Bad data raises `ConfigError`."""
 
 from evalstream.data.downloads import download
 from evalstream.data.formats import read_file

@@ -1,4 +1,4 @@
-"""A file that is fetched once, and known by its checksum."""
+"""Downloads a file into the cache, and verifies its checksum."""
 
 import hashlib
 import time
@@ -9,8 +9,8 @@ from evalstream.limits import MIB, too_large
 from evalstream.system.files import cache_dir, safe_name, write_atomic
 
 _LARGEST_BYTES = 1024 * MIB
-_PAUSES = (0.5, 2.0)
-_SILENCE_SECONDS = 20.0
+_RETRY_DELAYS = (0.5, 2.0)
+_READ_TIMEOUT_SECONDS = 20.0
 
 
 def download(url: str, sha256: str) -> Path:
@@ -31,10 +31,10 @@ def download(url: str, sha256: str) -> Path:
 def _fetch(url: str) -> bytes:
     import httpx
 
-    pauses = iter(_PAUSES)
+    delays = iter(_RETRY_DELAYS)
     while True:
         try:
-            with httpx.stream("GET", url, follow_redirects=True, timeout=_SILENCE_SECONDS) as response:
+            with httpx.stream("GET", url, follow_redirects=True, timeout=_READ_TIMEOUT_SECONDS) as response:
                 if response.is_success:
                     data = bytearray()
                     for chunk in response.iter_bytes():
@@ -43,10 +43,10 @@ def _fetch(url: str) -> bytes:
                             raise ConfigError(too_large(url, _LARGEST_BYTES))
                     return bytes(data)
                 cause = f"the server answered {response.status_code} {response.reason_phrase}"
-                passing = response.is_server_error or response.status_code == 429
+                transient = response.is_server_error or response.status_code == 429
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             cause = f"{type(error).__name__}: {error}"
-            passing = isinstance(error, httpx.NetworkError | httpx.TimeoutException | httpx.RemoteProtocolError)
-        if not passing or (pause := next(pauses, None)) is None:
+            transient = isinstance(error, httpx.NetworkError | httpx.TimeoutException | httpx.RemoteProtocolError)
+        if not transient or (delay := next(delays, None)) is None:
             raise ConfigError(f"cannot download {url}: {cause}")
-        time.sleep(pause)
+        time.sleep(delay)

@@ -1,4 +1,4 @@
-"""Telling a file's format, by its contents first and its name second."""
+"""Chooses the reader for a data file, by its contents first and its name second."""
 
 import os
 import zlib
@@ -27,8 +27,8 @@ def read_file(
 ) -> Iterator[Row]:
     """The rows of a JSONL, JSON, CSV, TSV or Parquet file. The text formats may be gzipped.
 
-    `columns` names those that will be used, by which a header is found below a title. `encoding` is needed only
-    for text that is not UTF-8, UTF-16 or Windows-1252.
+    `columns` names the columns that will be used, which tell the header from any title lines above it. `encoding`
+    is needed only for text that is not UTF-8, UTF-16 or Windows-1252.
     """
     file = TextFile(Path(path), encoding)
     _check(file)

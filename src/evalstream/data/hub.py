@@ -23,7 +23,7 @@ def read_hub(
             raise ConfigError(f"{name} has no split called 'test'; choose a `split` from {listed(table)}")
         split = "test" if "test" in table else next(iter(table))
         table = table[split]
-    # By way of Arrow, so that a column of images or sound which nothing uses is not decoded.
+    # Reading through Arrow avoids decoding the columns of images or audio.
     records = (record for batch in table.with_format("arrow").iter(256) for record in batch.to_pylist())
     for number, fields in enumerate(records, 1):
         check_size(where := f"{name}, split {split}, row {number}", fields)

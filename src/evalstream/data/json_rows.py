@@ -19,7 +19,7 @@ _decode = json.JSONDecoder(strict=False).raw_decode
 
 
 def read_json(file: TextFile, columns: Sequence[str]) -> Iterator[Row]:
-    opening = [line.strip() for _, line in itertools.islice(_filled_lines(file), 2)]
+    opening = [line.strip() for _, line in itertools.islice(_nonblank_lines(file), 2)]
     named_lines = {".jsonl", ".ndjson"} & {suffix.lower() for suffix in file.path.suffixes}
     by_line = len(opening) == 2 and opening[0].startswith("{") and opening[0].endswith("}")
     if by_line or (named_lines and not opening[0].startswith("[") and opening[0] != "{"):
@@ -27,12 +27,12 @@ def read_json(file: TextFile, columns: Sequence[str]) -> Iterator[Row]:
     return _Document(file).rows(columns)
 
 
-def _filled_lines(file: TextFile) -> Iterator[tuple[int, str]]:
+def _nonblank_lines(file: TextFile) -> Iterator[tuple[int, str]]:
     return ((number, line) for number, line in file.lines() if not _SPACE.fullmatch(line))
 
 
 def _by_line(file: TextFile) -> Iterator[Row]:
-    for number, line in _filled_lines(file):
+    for number, line in _nonblank_lines(file):
         where = file.where(number)
         if len(line) > ROW_BYTES // 4 and len(line.removesuffix("\n").encode()) > ROW_BYTES:
             raise oversized(where)
@@ -97,7 +97,7 @@ class _Document:
         self._line += self._text.count("\n", self._counted, self._at)
         self._counted = self._at
         where = self._file.where(self._line)
-        # In a minified file, the line alone says nothing.
+        # A minified file is all one line, so the position in it is given too.
         return where if self._line > 1 else f"{where}, character {self._at + 1}"
 
 
@@ -118,7 +118,7 @@ def _unwrapped(where: str, value: Any, columns: Sequence[str]) -> list[tuple[str
 
 
 def _transposed(where: str, table: dict[str, Any]) -> list[tuple[str, Any]]:
-    """Columns as lists, or as pandas writes them by default: each an object from row label to cell."""
+    """The rows of a table stored by column: each a list or, as pandas writes it, an object from label to cell."""
     cells = [dict(enumerate(column, 1)) if isinstance(column, list) else column for column in table.values()]
     if len(cells) < 2 or not all(isinstance(column, dict) and column.keys() == cells[0].keys() for column in cells):
         return []

@@ -1,4 +1,4 @@
-"""One row, whose columns are found however their names were typed."""
+"""One row of a data file. Column names match whatever their letter case or spacing."""
 
 import functools
 import json
@@ -48,14 +48,14 @@ class Row:
     def _find(self, column: str) -> Any:
         if column in self.fields:
             return self.fields[column]
-        value = self._within(self.fields, column)
+        value = self._lookup(self.fields, column)
         if value is _ABSENT and "." in column:
             value = self.fields
             for part in column.split("."):
-                value = self._within(value, part) if isinstance(value, Mapping) else _ABSENT
+                value = self._lookup(value, part) if isinstance(value, Mapping) else _ABSENT
         return value
 
-    def _within(self, fields: Mapping[str, Any], column: str) -> Any:
+    def _lookup(self, fields: Mapping[str, Any], column: str) -> Any:
         if column in fields:
             return fields[column]
         alike = [name for name in fields if folded(name) == folded(column)]
@@ -66,6 +66,7 @@ class Row:
 
 @functools.lru_cache(maxsize=4096)
 def folded(name: str) -> str:
+    """A column name without letter case, spacing or separators, for comparing."""
     return re.sub(r"[\s_\ufeff\u200b-]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
@@ -75,7 +76,7 @@ def listed(names: Any) -> str:
 
 
 def as_text(value: Any) -> str:
-    """What a CSV cell would hold, so that a row means the same in every format."""
+    """A value as the text that a CSV cell would hold, so that a row means the same in every format."""
     if isinstance(value, str):
         return value
     if value is None or (isinstance(value, float) and math.isnan(value)):

@@ -1,4 +1,4 @@
-"""Rows from CSV and TSV. The columns that are wanted tell which line is the header, and what separates the cells."""
+"""Rows from CSV and TSV. The header line and the delimiter are found by looking for the wanted columns."""
 
 import csv
 import itertools
@@ -14,7 +14,7 @@ from evalstream.errors import ConfigError
 from evalstream.limits import ROW_BYTES
 
 _DELIMITERS = ",\t;|"
-_HEADER_LINES = 100  # how much may stand above the header
+_HEADER_LINES = 100  # the header must be among this many first lines
 _TOTALS = ("total", "totals", "grand total", "sum")
 _PADDING = " \t\u00a0\x1a"
 
@@ -74,7 +74,7 @@ def _find_header(file: TextFile, columns: Sequence[str]) -> _Header:
 
 
 def _is_unquoted(file: TextFile, header: _Header) -> bool:
-    """Many programs write TSV without quoting, so that a quotation mark is just text."""
+    """Whether this is a TSV file without quoting, as many programs write it, where a quotation mark is just text."""
     if header.delimiter != "\t":
         return False
     try:
@@ -114,7 +114,7 @@ def _records(file: TextFile, header: _Header, quoted: bool) -> Iterator[tuple[in
 
 
 def _without_total(read: Callable[[], Iterator[tuple[int, list[str]]]]) -> Iterator[tuple[int, list[str]]]:
-    """A spreadsheet's last row may add up the others. A label alone does not show that, as it could be a question."""
+    """Drop a last row that is labelled as a total and sums a column. The label alone could be a real question."""
     held = None
     for record in read():
         if held:

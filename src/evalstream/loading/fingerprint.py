@@ -13,7 +13,7 @@ _LIBRARY = Path(__file__).parents[1]
 
 
 def code_hash(taskset: type[Taskset]) -> str:
-    """Covers the modules of the class and its bases, and what they import from their own folder or package."""
+    """Hash the modules of the class and its bases, and what they import from their own folder or package."""
     if vars(taskset).get("version") is not None:
         return f"version {taskset.version}"
     parts: list[str] = []
@@ -23,7 +23,8 @@ def code_hash(taskset: type[Taskset]) -> str:
         if not issubclass(base, Taskset) or not (file := getattr(module, "__file__", None)):
             continue
         path = Path(file)
-        # An upgrade of evalstream must not strand a run, so its own tasksets count by their version alone.
+        # Built-in classes count by their version alone, so that a run resumes after an upgrade of evalstream.
+        # Each adds a part: giving a built-in another Taskset base changes the hash of users' subclasses of it.
         if path.is_relative_to(_LIBRARY) or vars(base).get("version") is not None:
             parts.append(f"version {base.version}")
         else:
@@ -35,7 +36,7 @@ def code_hash(taskset: type[Taskset]) -> str:
 
 
 def files_hash(paths: Iterable[Path]) -> str:
-    """The same for just these Python files."""
+    """Hash just these Python files, without what they import."""
     return digest([next(_sources(path, path.parent, None, set()), "") for path in paths])
 
 
@@ -54,7 +55,7 @@ def _sources(path: Path, root: Path, package: str | None, seen: set[Path]) -> It
         tree = ast.parse(path.read_bytes())
     except SyntaxError:  # a file that is named in an import which never runs
         return
-    yield repr(_shape(tree))
+    yield repr(_normalized(tree))
     for start, dotted in _imports(tree, path, root):
         if start == root and package is not None and dotted.partition(".")[0] != package:
             continue
@@ -73,26 +74,26 @@ def _imports(tree: ast.AST, path: Path, root: Path) -> Iterator[tuple[Path, str]
             yield from ((start, f"{node.module or ''}.{alias.name}") for alias in node.names)
 
 
-def _shape(node: object) -> object:
+def _normalized(node: object) -> object:
     """The syntax tree without empty fields, which is the same under every version of Python."""
     if isinstance(node, list):
-        return [_shape(item) for item in node if not _is_docstring(item)]
+        return [_normalized(item) for item in node if not _is_docstring(item)]
     if isinstance(node, ast.JoinedStr):  # early 3.12 pads a format specification with empty strings
         node = ast.JoinedStr([part for part in node.values if not isinstance(part, ast.Constant) or part.value])
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if isinstance(node, ast.AST):
-        fields = ((name, _shape(value)) for name, value in ast.iter_fields(node))
+        fields = ((name, _normalized(value)) for name, value in ast.iter_fields(node))
         return (
             type(node).__name__,
-            _prompt_in(node),
+            _tool_docstring(node),
             [(name, value) for name, value in fields if value not in (None, [])],
         )
     return node
 
 
-def _prompt_in(node: ast.AST) -> str:
-    """A function may be a tool, whose docstring the model reads. No other docstring counts."""
+def _tool_docstring(node: ast.AST) -> str:
+    """The docstring of a function that could be a tool. The model reads those, so they count in the hash."""
     if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
         return ""
     is_hook = node.name in ("tasks", "run", "key", "tags") and [arg.arg for arg in node.args.args[:1]] == ["self"]

@@ -1,11 +1,11 @@
-"""A taskset's options: checking them, and describing the taskset that they configure."""
+"""The options of tasksets, harnesses and runtimes: checking them, and describing a configured taskset."""
 
 import ast
 import functools
 import inspect
 import textwrap
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,25 +20,42 @@ from evalstream.wire.messages import Description, TasksetSpec
 RESERVED_SEATS = ("taskset", "id")
 
 
-def build_taskset(spec: TasksetSpec, fallback: Mapping[str, Any] | None = None) -> Taskset:
-    """`fallback` holds values for options that the spec leaves unset."""
-    kind = load_taskset(spec.id)
+def check_options(
+    kind: type,
+    given: Mapping[str, Any],
+    owner: str,
+    table: str,
+    other_keys: Iterable[str] = (),
+    from_flags: Collection[str] = (),
+) -> dict[str, Any]:
+    """Convert the `given` values to the types of `kind`'s options, or raise ConfigError.
+
+    Messages call the class `owner` and its config table `table`, and may suggest that table's `other_keys`.
+    The options named in `from_flags` are still the text that was typed on the command line.
+    """
     types = option_types(kind)
     values = {}
-    inherited = {name: value for name, value in (fallback or {}).items() if name in types}
-    for name, given in (inherited | spec.options).items():
-        key = f"env.taskset.{name}"
+    for name, value in given.items():
+        key = f"{table}.{name}"
         if name not in types:
-            raise ConfigError(f"{spec.id} has no option {name!r}; {nearest(name, types)}", key)
-        value = validate(from_flag(given, types[name]) if name in spec.typed else given, types[name], key)
-        values[name] = anchor_paths(value, Path(spec.bases.get(name, ".")))
+            raise ConfigError(f"{owner} has no option {name!r}; {nearest(name, [*types, *other_keys])}", key)
+        values[name] = validate(from_flag(value, types[name]) if name in from_flags else value, types[name], key)
     for name in types:
         if name not in values and not hasattr(kind, name):
-            raise ConfigError(f"{spec.id} needs this option", f"env.taskset.{name}")
-    return kind(**values)
+            raise ConfigError(f"{owner} needs this option", f"{table}.{name}")
+    return values
+
+
+def build_taskset(spec: TasksetSpec, fallback: Mapping[str, Any] | None = None) -> Taskset:
+    """Load and configure a taskset. `fallback` holds values for those of its options that the spec leaves unset."""
+    kind = load_taskset(spec.id)
+    inherited = {name: value for name, value in (fallback or {}).items() if name in option_types(kind)}
+    values = check_options(kind, inherited | spec.options, spec.id, "env.taskset", from_flags=spec.typed)
+    return kind(**{name: anchor_paths(value, Path(spec.bases.get(name, "."))) for name, value in values.items()})
 
 
 def describe(taskset: Taskset, spec: TasksetSpec) -> Description:
+    """What the orchestrator needs to know of a taskset. Raises ConfigError if its seats are not valid."""
     kind = type(taskset)
     types = option_types(kind)
     seats = dict(taskset.active_seats())
@@ -64,12 +81,13 @@ def describe(taskset: Taskset, spec: TasksetSpec) -> Description:
 
 
 def is_operational(hint: Any) -> bool:
+    """Whether a resume may change an option with this annotation."""
     return holds_path(hint) or OPERATIONAL in getattr(hint, "__metadata__", ())
 
 
 @functools.cache
 def attribute_docs(kind: type) -> dict[str, str]:
-    """The strings that stand under the annotated attributes of a class and its bases."""
+    """The docstring of each annotated attribute of a class and its bases."""
     bases = [base for base in reversed(kind.__mro__[:-1]) if not base.__module__.startswith("pydantic")]
     return dict(pair for base in bases for pair in _own_attribute_docs(base))
 

@@ -1,49 +1,41 @@
-"""From the name of a harness or a runtime to its class, and from config keys to its options."""
+"""From the name of a harness, runtime or monitor to its class: a built-in, or an installed package's entry point."""
 
 import pkgutil
-import typing
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from evalstream.config.values import validate
 from evalstream.errors import ConfigError, nearest
 
 T = TypeVar("T")
 
 
+def installed(group: str) -> dict[str, str]:
+    """The entry points of a group, each as `module:attribute`, by name."""
+    from importlib.metadata import entry_points  # slow to import, and built-ins do without it
+
+    return {point.name: ":".join(filter(None, [point.module, point.attr])) for point in entry_points(group=group)}
+
+
 def find_plugin(
     name: str, base: type[T], built_in: Mapping[str, str], group: str, key: str, also: Iterable[str] = ()
 ) -> type[T]:
-    """`group` is the entry points' group, and `also` holds further names that the key takes."""
-    noun = base.__name__.lower()
-    if (target := built_in.get(name)) is None:
-        from importlib.metadata import entry_points
+    """The class called `name`, in `built_in` or else in the entry points of `group`.
 
-        installed = {point.name: point.value for point in entry_points(group=group)}
-        if (target := installed.get(name)) is None:
-            raise ConfigError(f"unknown {noun} {name!r}; {nearest(name, [*built_in, *installed, *also])}", key)
+    Errors name the config key `key`, and may suggest the further values in `also`.
+    """
+    known = built_in if name in built_in else installed(group)
+    if name not in known:
+        raise ConfigError(f"unknown {base.__name__.lower()} {name!r}; {nearest(name, {*built_in, *known, *also})}", key)
+    return import_plugin(name, known[name], base, key)
+
+
+def import_plugin(name: str, target: str, base: type[T], key: str) -> type[T]:
+    """Import `target`, written `module:Class`. Raises ConfigError unless that gives a subclass of `base`."""
+    plugin = f"the {base.__name__.lower()} {name!r}"
     try:
         found = pkgutil.resolve_name(target)
     except Exception as error:
-        raise ConfigError(f"the {noun} {name!r} failed on import: {type(error).__name__}: {error}", key) from None
+        raise ConfigError(f"{plugin} failed on import: {type(error).__name__}: {error}", key) from None
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise ConfigError(f"the {noun} {name!r} is {target}, which is no subclass of evalstream.{base.__name__}", key)
+        raise ConfigError(f"{plugin} is {target}, which is no subclass of evalstream.{base.__name__}", key)
     return found
-
-
-def check_options(kind: type, given: Mapping[str, Any], owner: str, table: str, also: Iterable[str]) -> dict[str, Any]:
-    """The values for a class's annotated attributes. `also` holds the other keys of its table."""
-    types = {
-        name: hint
-        for name, hint in typing.get_type_hints(kind, include_extras=True).items()
-        if not name.startswith("_") and typing.ClassVar not in (hint, typing.get_origin(hint))
-    }
-    values = {}
-    for name, value in given.items():
-        if name not in types:
-            raise ConfigError(f"{owner} has no option {name!r}; {nearest(name, [*types, *also])}", f"{table}.{name}")
-        values[name] = validate(value, types[name], f"{table}.{name}")
-    for name in types:
-        if name not in values and not hasattr(kind, name):
-            raise ConfigError(f"{owner} needs this option", f"{table}.{name}")
-    return values

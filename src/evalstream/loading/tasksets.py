@@ -1,14 +1,17 @@
-"""From a taskset's id to its class: a built-in, an entry point, a file or a module."""
+"""From a taskset's id to its class: a built-in, an entry point, another framework's package, a file or a module."""
 
 import importlib
 import importlib.util
 import inspect
 import os
+import pkgutil
 import sys
 from pathlib import Path
 from types import ModuleType
 
+from evalstream.adapters import RESOLVERS
 from evalstream.errors import ConfigError, nearest
+from evalstream.loading.plugins import installed
 from evalstream.taskset import Taskset
 from evalstream.tasksets import BUILT_IN
 
@@ -18,33 +21,27 @@ ID_KEY = "env.taskset.id"
 
 def registered() -> dict[str, str]:
     """Every taskset that has a name, with where it is defined."""
-    from importlib.metadata import entry_points
-
-    return {point.name: point.value for point in entry_points(group=ENTRY_POINTS)} | BUILT_IN
+    return installed(ENTRY_POINTS) | BUILT_IN
 
 
 def load_taskset(taskset_id: str) -> type[Taskset]:
-    """Raises ConfigError if there is no such taskset, and whatever its module raises on import."""
-    target = BUILT_IN.get(taskset_id) or taskset_id
-    if ":" not in target and not target.endswith(".py"):
+    """The class that an id names. Raises ConfigError if there is none, and whatever its module raises on import."""
+    target = BUILT_IN.get(taskset_id, taskset_id)
+    if _is_bare_name(target):
         target = registered().get(target, target)
-        if ":" not in target and (foreign := _verifiers_taskset(target)):
-            return foreign
-    location, _, name = target.rpartition(":") if not target.endswith(".py") else (target, "", "")
-    if not location:
-        location, name = name, ""
+    for resolver in RESOLVERS if _is_bare_name(target) else ():
+        adapted: type[Taskset] | None = pkgutil.resolve_name(resolver)(target)
+        if adapted:
+            return adapted
+    location, _, name = target.rpartition(":")
+    if not location or target.endswith(".py"):
+        location, name = target, ""
     module = _import_file(Path(location)) if location.endswith(".py") else _import_module(location, taskset_id)
-    return _pick(module, name, taskset_id)
+    return _pick_class(module, name, taskset_id)
 
 
-def _verifiers_taskset(name: str) -> type[Taskset] | None:
-    from evalstream.adapters.verifiers.finding import is_installed
-
-    if not is_installed(name):
-        return None
-    from evalstream.adapters.verifiers.taskset import named
-
-    return named(name)
+def _is_bare_name(target: str) -> bool:
+    return ":" not in target and not target.endswith(".py")
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -53,8 +50,8 @@ def _import_file(path: Path) -> ModuleType:
         beside = [found.name for found in path.parent.glob("*.py")]
         hint = f"; {nearest(path.name, beside)}" if beside else ""
         raise ConfigError(f"there is no taskset file {path}{hint}", ID_KEY)
-    _search_last(str(path.parent))
-    # Under a name of its own, so that a file called random.py or launcher.py replaces nothing.
+    _append_to_sys_path(str(path.parent))
+    # The prefix keeps a file called random.py or launcher.py from replacing the module of that name.
     name = f"_taskset_{path.stem.replace('.', '_')}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
@@ -64,7 +61,7 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _import_module(name: str, taskset_id: str) -> ModuleType:
-    _search_last(os.getcwd())
+    _append_to_sys_path(os.getcwd())
     try:
         if all(part.isidentifier() for part in name.split(".")):
             return importlib.import_module(name)
@@ -82,12 +79,13 @@ def _unknown(taskset_id: str) -> ConfigError:
     )
 
 
-def _search_last(directory: str) -> None:
+def _append_to_sys_path(directory: str) -> None:
     if directory not in sys.path:
         sys.path.append(directory)
 
 
-def _pick(module: ModuleType, name: str, taskset_id: str) -> type[Taskset]:
+def _pick_class(module: ModuleType, name: str, taskset_id: str) -> type[Taskset]:
+    """The taskset called `name` in the module or, without a name, the only one that it defines."""
     classes: dict[str, type[Taskset]] = {
         key: value
         for key, value in vars(module).items()

@@ -34,7 +34,7 @@ def decode_text(data: bytes) -> str:
 
 
 def write_atomic(path: Path, data: bytes) -> None:
-    """A reader, or a crash, sees the old contents or the new and never a mix."""
+    """Replace a file in one step, so that even after a crash it holds either the old contents or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:

@@ -79,7 +79,7 @@ def canonical(value: Any) -> bytes:
 
 
 def loads(data: bytes | str) -> Any:
-    """Read JSON as others really write it: with NaN, lone surrogates or stray bytes. Raises ValueError."""
+    """Parse JSON, tolerating NaN, lone surrogates and invalid UTF-8. Raises ValueError."""
     try:
         try:
             return msgspec.json.decode(data)

@@ -1,4 +1,4 @@
-"""Folders as wholes: a hash of what one holds, and an archive of it."""
+"""Hashing and archiving a whole folder."""
 
 import hashlib
 import io
@@ -9,11 +9,11 @@ from pathlib import Path
 
 from evalstream.system.json_values import digest
 
-_LITTER = frozenset({"__pycache__", ".DS_Store", ".pytest_cache"})
+_IGNORED = frozenset({"__pycache__", ".DS_Store", ".pytest_cache"})
 
 
 def tree_digest(folder: Path) -> str:
-    """Covers names and contents, and not times, owners or where the folder lies."""
+    """Hash a folder's file names and contents. Times, owners and the folder's own location do not count."""
     parts = []
     for path in _walk(folder):
         if path.parts[-2:] == (".git", "index"):  # a mere `git status` rewrites it
@@ -44,7 +44,7 @@ def _as_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:
 
 def _walk(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
-        if path.name not in _LITTER:
+        if path.name not in _IGNORED:
             yield path
             if path.is_dir() and not path.is_symlink():
                 yield from _walk(path)

@@ -1,10 +1,10 @@
 """From the `monitors` table to monitors."""
 
-import inspect
 from typing import Any
 
 from evalstream.config.monitors import MonitorsConfig
 from evalstream.errors import ConfigError, nearest
+from evalstream.loading.plugins import import_plugin, installed
 from evalstream.monitor import Monitor
 from orchestrator.monitors.file import FileMonitor
 
@@ -12,7 +12,7 @@ ENTRY_POINTS = "evalstream.monitors"
 
 
 def load_monitors(config: MonitorsConfig) -> dict[str, Monitor]:
-    """Raises ConfigError. Reaches no service and writes nothing."""
+    """Construct the configured monitors, without reaching any service or writing anything. Raises ConfigError."""
     monitors: dict[str, Monitor] = {}
     if config.file is not None:
         monitors["file"] = FileMonitor(config.file)
@@ -28,17 +28,12 @@ def load_monitors(config: MonitorsConfig) -> dict[str, Monitor]:
 
 
 def _installed(name: str, options: dict[str, Any]) -> Monitor:
-    from importlib.metadata import entry_points
-
     key = f"monitors.{name}"
-    points = {point.name.replace("-", "_"): point for point in entry_points(group=ENTRY_POINTS)}
-    if name not in points:
-        raise ConfigError(f"no such monitor is installed; {nearest(name, ['file', 'wandb', 'prime', *points])}", key)
+    known = {point.replace("-", "_"): target for point, target in installed(ENTRY_POINTS).items()}
+    if name not in known:
+        raise ConfigError(f"no such monitor is installed; {nearest(name, ['file', 'wandb', 'prime', *known])}", key)
+    kind = import_plugin(name, known[name], Monitor, key)
     try:
-        kind = points[name].load()
-        if not (inspect.isclass(kind) and issubclass(kind, Monitor)):
-            raise TypeError(f"{points[name].value} is no subclass of evalstream.Monitor")
-        monitor: Monitor = kind(**options)
+        return kind(**options)  # a monitor's options are its constructor's arguments, so the constructor checks them
     except Exception as error:
         raise ConfigError(f"{type(error).__name__}: {error}", key) from None
-    return monitor

@@ -10,7 +10,7 @@ import pytest
 from env_server.endpoint.history import History
 from evalstream.adapters.verifiers.episode_context import EpisodeContext, VerifiersError, current
 from evalstream.adapters.verifiers.finding import is_installed
-from evalstream.adapters.verifiers.network_guard import fence, proxy_ports
+from evalstream.adapters.verifiers.network_guard import block_outside_hosts, proxy_ports
 from evalstream.dialects.chat import UnsupportedRequest, read_request, write_reply
 from evalstream.messages import Reply
 from evalstream.system.json_values import dumps, loads
@@ -321,30 +321,30 @@ def test_only_results_of_the_models_own_calls_are_replayed_and_an_agent_may_stil
     assert play("one example", call="other") + play("another", call="other") == ["one example", "another"]
 
 
-def test_the_fence_passes_loopback_and_remembers_a_refusal_that_was_caught():
+def test_the_network_guard_passes_loopback_and_remembers_a_refusal_that_was_caught():
     # It is handed events as data here; no socket is made.
     outward = "socket.getaddrinfo", ("hosted.invalid", 443, 0, 0, 0)
-    fence(*outward)
-    token = current.set(scene := EpisodeContext(None, "agent", False))
+    block_outside_hosts(*outward)
+    token = current.set(context := EpisodeContext(None, "agent", False))
     try:
         for address in ("127.0.0.1", 80), ("::1", 80, 0, 0), ("localhost", 80), "a.sock":
-            fence("socket.connect", (None, address))
-        assert scene.failure is None
+            block_outside_hosts("socket.connect", (None, address))
+        assert context.failure is None
         with pytest.raises(VerifiersError, match=r"hosted\.invalid"):
-            fence(*outward)
-        assert scene.failure is not None
+            block_outside_hosts(*outward)
+        assert context.failure is not None
     finally:
         current.reset(token)
 
 
-def test_the_fence_refuses_a_proxy_on_loopback(monkeypatch):
+def test_the_network_guard_refuses_a_proxy_on_loopback(monkeypatch):
     monkeypatch.setenv("https_proxy", "http://localhost:3128")
     proxy_ports.cache_clear()
     token = current.set(EpisodeContext(None, "agent", False))
     try:
-        fence("socket.connect", (None, ("127.0.0.1", 3129)))
+        block_outside_hosts("socket.connect", (None, ("127.0.0.1", 3129)))
         with pytest.raises(VerifiersError, match="proxy"):
-            fence("socket.connect", (None, ("127.0.0.1", 3128)))
+            block_outside_hosts("socket.connect", (None, ("127.0.0.1", 3128)))
     finally:
         current.reset(token)
         proxy_ports.cache_clear()

@@ -4,7 +4,7 @@ from evalstream import Sandbox, SandboxWrecked
 
 ROOT = "0"
 
-# Every live process outside this command's own session.
+# Prints the pid of every live process outside this command's own session.
 LIST_PROCESSES = """
 read -r line </proc/$$/stat; set -- ${line##*) }; own=$4
 for stat in /proc/[0-9]*/stat; do
@@ -13,14 +13,16 @@ done 2>/dev/null
 """
 
 
-class Leftovers:
+class BackgroundProcesses:
+    """Finds and kills the processes that were started after `listed_at_start`, the output of LIST_PROCESSES."""
+
     def __init__(self, sandbox: Sandbox, listed_at_start: str) -> None:
         self._sandbox = sandbox
-        self._first = set(listed_at_start.split())
+        self._at_start = set(listed_at_start.split())
 
     async def find(self) -> list[str]:
         listed = await self._sandbox.run(LIST_PROCESSES, user=ROOT)
-        return [pid for pid in listed.stdout.split() if pid not in self._first]
+        return [pid for pid in listed.stdout.split() if pid not in self._at_start]
 
     async def kill(self) -> None:
         for _ in range(10):  # they may fork meanwhile

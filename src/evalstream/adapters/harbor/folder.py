@@ -28,7 +28,7 @@ class TaskFolder:
         self._pass_env = pass_env
         self._check_files()
         self.settings = settings = read_settings(path)
-        # The lines that mark a benchmark for those who filter training data are not shown to the model.
+        # Canary lines mark a benchmark for training-data filters, and are not shown to the model.
         self.instruction = _CANARY.sub("", read_text(path / "instruction.md"), count=1)
         if not self.instruction.strip():
             raise ConfigError(f"{path / 'instruction.md'} is empty")
@@ -92,7 +92,7 @@ class TaskFolder:
         return dataclasses.replace(spec, image=wanted.docker_image, build=build, fallback=fallback)
 
     def _without_image(self, spec: SandboxSpec) -> SandboxSpec:
-        """What the Dockerfile adds to its base image, for a task that says that any Linux with bash will do."""
+        """The sandbox of a portable task under a runtime without images: its Dockerfile's WORKDIR, COPY and ENV."""
         dockerfile = self.path / "environment" / "Dockerfile"
         workdir, files = "/", list(spec.files)
         env: dict[str, str] = {}

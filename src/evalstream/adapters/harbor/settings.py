@@ -1,4 +1,4 @@
-"""A task's `task.toml`: what we act on, and what we must refuse because it would change the score."""
+"""A task's `task.toml`: the settings that are applied, and the unsupported features that are refused."""
 
 import tomllib
 from pathlib import Path
@@ -75,8 +75,8 @@ class Solution(Section):
     env: dict[str, str] = {}
 
 
-class Own(Section):
-    """`[metadata.evalstream]`, which Harbor passes over."""
+class OwnMetadata(Section):
+    """The table `[metadata.evalstream]`, which Harbor itself ignores."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -87,7 +87,7 @@ class Own(Section):
 class Metadata(Section):
     category: Any = None
     difficulty: Any = None
-    evalstream: Own = Field(default_factory=Own)
+    evalstream: OwnMetadata = Field(default_factory=OwnMetadata)
 
 
 class Settings(Section):

@@ -42,7 +42,7 @@ def find_tasks(root: Path, patterns: Sequence[str]) -> dict[str, Path]:
 
 
 def _task_folders(folder: Path, depth: int = 4) -> Iterator[Path]:
-    # One that lacks its task.toml counts, so that it is reported and not quietly left out of the score.
+    # A folder with tests but no task.toml counts as a task, so that it is reported and not silently skipped.
     if (folder / "task.toml").exists() or (folder / "tests" / "test.sh").exists():
         yield folder
     elif depth:
@@ -52,7 +52,7 @@ def _task_folders(folder: Path, depth: int = 4) -> Iterator[Path]:
 
 
 def check_out(url: str, ref: str, subdir: str) -> Path:
-    """The folder `subdir` of that commit, in the cache. With a full commit id, a second use needs no network."""
+    """Fetch `subdir` at `ref` into the cache, and return its path. A cached full commit id needs no network."""
     if re.match(r"https?://[^/]*@", url):
         raise ConfigError("a URL is saved with the run, so it may hold no credentials; use git's own helper", _URL)
     if PurePosixPath(subdir).is_absolute() or ".." in PurePosixPath(subdir).parts:
@@ -74,7 +74,7 @@ def check_out(url: str, ref: str, subdir: str) -> Path:
 
 
 def _name_of(url: str) -> str:
-    """A repository may itself be one task, which then takes this name."""
+    """The repository's name, which is also the task's name where the repository is a single task."""
     return re.split(r"[/:]", url.rstrip("/"))[-1].removesuffix(".git").strip(".") or "tasks"
 
 
@@ -117,6 +117,6 @@ def _git(url: str, *arguments: str) -> str:
         env=environment | {"GIT_TERMINAL_PROMPT": "0"},
     )
     if done.returncode:
-        complaint = done.stderr.decode(errors="replace").strip()[-500:]
-        raise ConfigError(f"cannot fetch {url}: {complaint}\nWith a copy on disk, set env.taskset.path.")
+        stderr = done.stderr.decode(errors="replace").strip()[-500:]
+        raise ConfigError(f"cannot fetch {url}: {stderr}\nWith a copy on disk, set env.taskset.path.")
     return done.stdout.decode(errors="replace")

@@ -27,7 +27,7 @@ from evalstream import (
 from evalstream.adapters.harbor.folder import TaskFolder
 from evalstream.adapters.harbor.settings import Healthcheck
 from evalstream.adapters.harbor.sources import check_out, find_tasks
-from evalstream.adapters.harbor.verifier import MOST_RUNS, Verifier, upload
+from evalstream.adapters.harbor.verifier import MAX_TEST_RUNS, Verifier, upload
 
 Task = dict[str, str]
 """A task's name, and the digest of its files."""
@@ -35,8 +35,8 @@ Task = dict[str, str]
 _SPARE_SECONDS = 600.0  # for copying the tests in and the reward out
 
 
-class _Names(list[str]):
-    """`tasks` is both the option that users write and the method that every taskset has."""
+class _CallableNames(list[str]):
+    """A list that can be called, since `tasks` is both an option of Harbor and the method that every taskset has."""
 
     read: Callable[[], Iterator[Task]]
 
@@ -71,7 +71,7 @@ class Harbor(Taskset):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self.tasks = names = _Names(self.tasks)
+        self.tasks = names = _CallableNames(self.tasks)
         names.read = self._read_tasks
         self._folders: dict[str, TaskFolder] = {}
 
@@ -106,7 +106,7 @@ class Harbor(Taskset):
         with contextlib.suppress(LimitReached):  # what it has done by then is tested
             await episode.chat().say(folder.instruction)
 
-        episode.phase("scoring", timeout=MOST_RUNS * settings.verifier.timeout_sec * scale + _SPARE_SECONDS)
+        episode.phase("scoring", timeout=MAX_TEST_RUNS * settings.verifier.timeout_sec * scale + _SPARE_SECONDS)
         return await verifier.verify(self.keep_processes and settings.metadata.evalstream.keep_processes)
 
     async def solve(self, task: Task, episode: Episode) -> str:

@@ -1,4 +1,4 @@
-"""Runs a task's tests in the sandbox that the agent has left, and reads their reward."""
+"""Runs a task's tests in the sandbox once the agent has finished, and reads their reward."""
 
 import base64
 import contextlib
@@ -10,21 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from evalstream import Completed, Sandbox, SandboxError, SandboxWrecked, Score
-from evalstream.adapters.harbor.background_processes import LIST_PROCESSES, ROOT, Leftovers
+from evalstream.adapters.harbor.background_processes import LIST_PROCESSES, ROOT, BackgroundProcesses
 from evalstream.adapters.harbor.folder import TaskFolder
 from evalstream.adapters.harbor.rewards import VerifierError, read_reward
 
-MOST_RUNS = 3
+MAX_TEST_RUNS = 3
 """How often the tests may be run for one score."""
 
 _REWARDS = "/logs/verifier"
 _OUTPUT_BYTES = 8000
 _KILLED = 137
 _WATCH_SECONDS = 2.0, 60.0
-_SHUT_OUT = re.compile(rf"(?im)^(?=.*{_REWARDS}).*(no such file|file exists|nonexistent|ENOENT|EEXIST)")
+_REWARDS_UNREACHABLE = re.compile(rf"(?im)^(?=.*{_REWARDS}).*(no such file|file exists|nonexistent|ENOENT|EEXIST)")
 
 _HAS_TOOLS = "command -v bash >/dev/null && command -v tar >/dev/null"
-_LOOK = f"""
+_INSPECT = f"""
 {{ {_HAS_TOOLS} && mkdir -p /logs/agent /logs/artifacts {_REWARDS} && chmod 777 /logs/*; }} || exit
 {LIST_PROCESSES}
 echo :; pwd
@@ -50,8 +50,8 @@ class Verifier:
         self._seconds = seconds
 
     async def set_up(self) -> None:
-        """Before the agent starts: whatever works now and is broken later is the agent's doing."""
-        done = await self._sandbox.run(_LOOK, user=ROOT, max_output=64 << 20)
+        """Check and record the sandbox's state before the agent starts, so that later damage counts as the agent's."""
+        done = await self._sandbox.run(_INSPECT, user=ROOT, max_output=64 << 20)
         if done.truncated:
             raise SandboxError("the task's image holds over 45 MB in /tests; move them to the task's tests folder")
         if done.exit_code:
@@ -59,32 +59,35 @@ class Verifier:
         processes, self._workdir, mounts, archive = re.split(r"(?m)^:\n", done.stdout)
         if mounted := re.search(rf"(?m)^\S+ ((/tests|{_REWARDS})(/\S*)?) ", mounts):
             raise SandboxError(f"{mounted[1]} is a volume or a mount, and so cannot be made anew for the tests")
-        self._leftovers = Leftovers(self._sandbox, processes)
+        self._background = BackgroundProcesses(self._sandbox, processes)
         self._own_disk = bool(re.search(r"(?m)^tmpfs / ", mounts))
         self._image_tests = base64.b64decode(archive)
 
     async def verify(self, keep_processes: bool) -> Score:
         if not keep_processes:
-            await self._leftovers.kill()
-        elif await self._leftovers.find():
-            return await self._test_beside_leftovers()
+            await self._background.kill()
+        elif await self._background.find():
+            return await self._test_with_background_processes()
         return await self._score(await self._test(), _REWARDS)
 
-    async def _test_beside_leftovers(self) -> Score:
-        """They may be the server that the task asked for, and are ended only if they interfere."""
+    async def _test_with_background_processes(self) -> Score:
+        """Test while the agent's processes run, as one may be a server under test. Kill them only if they interfere."""
         score = None
         with contextlib.suppress(SandboxWrecked):
-            score = await self._test_in_private()
-        if score and await self._is_untouched():
+            score = await self._test_with_private_rewards()
+        if score and await self._tests_unchanged():
             return score
-        await self._leftovers.kill()
+        await self._background.kill()
         done = await self._test()
-        if score and not await self._is_untouched():  # the tests change their files themselves
+        if score and not await self._tests_unchanged():  # the tests change their files themselves
             return score
         return await self._score(done, _REWARDS, tampered=True)
 
-    async def _test_in_private(self) -> Score | None:
-        """None after interference. The rewards' folder is a link through a descriptor that only the tests have."""
+    async def _test_with_private_rewards(self) -> Score | None:
+        """Run the tests with a rewards folder that other processes cannot find. Returns None if one interfered.
+
+        The usual folder becomes a link through a file descriptor that only the tests inherit.
+        """
         private, began = f"/logs/.{os.urandom(8).hex()}", time.monotonic()
         await self._install(f"mkdir -m 777 {private} && ln -sT /proc/self/fd/187 {_REWARDS}")
         done = await self._run_tests(f"exec 187<{private}; ")
@@ -92,10 +95,11 @@ class Verifier:
             return None
         with contextlib.suppress(VerifierError):
             score = await self._score(done, private)
-            if score.reward >= 1 or done.timed_out or not _SHUT_OUT.search(done.stdout):
+            if score.reward >= 1 or done.timed_out or not _REWARDS_UNREACHABLE.search(done.stdout):
                 return score
-        # The link shuts out a part of the tests that has lost the descriptor, as under sudo or Python's subprocess.
-        if not await self._is_untouched():
+        # Tests that lose the descriptor, as under sudo or Python's subprocess, cannot follow the link. So they run
+        # again with a plain folder, which is then watched for a process that writes rewards.
+        if not await self._tests_unchanged():
             return None
         seconds = sorted([time.monotonic() - began, *_WATCH_SECONDS])[1]
         done = await self._test()
@@ -122,7 +126,7 @@ class Verifier:
                 await self._sandbox.run("tar -xf - -C /tests", stdin=self._image_tests, user=ROOT)
             await upload(self._sandbox, self._task.path / "tests", "test.sh")
         except OSError as error:
-            if error.filename:  # one of ours, on the host
+            if error.filename:  # a file on the host could not be read, which is not the agent's doing
                 raise
             if "No space left" in str(error) and not self._own_disk:
                 raise SandboxError(f"the disk that containers share is full: {error}") from None
@@ -137,8 +141,8 @@ class Verifier:
             max_output=_OUTPUT_BYTES,
         )
 
-    async def _is_untouched(self) -> bool:
-        """Tests may move their files, and write new ones, but seldom rewrite them or add a conftest.py."""
+    async def _tests_unchanged(self) -> bool:
+        """Whether no file in /tests was rewritten and no conftest.py added. Tests often move or add other files."""
         look = "[ -f /tests/test.sh ] || exit 1; cd /tests; find . -type f -exec sha256sum {} +; exit 0"
         done = await self._sandbox.run(look, user=ROOT, max_output=64 << 20)
         tests = self._task.path / "tests"
@@ -153,7 +157,7 @@ class Verifier:
 
     async def _score(self, done: Completed, folder: str, **info: Any) -> Score:
         info["tests"] = done.stdout
-        if done.timed_out:  # as a rule, they are waiting for the agent's program
+        if done.timed_out:  # usually because the tests are waiting for the agent's program
             return Score(0.0, info={**info, "tests_timed_out": True})
         for name in ("reward.json", "reward.txt"):
             found = await self._sandbox.run(f"[ -f {folder}/{name} ] && cat {folder}/{name}", user=ROOT)
@@ -179,7 +183,7 @@ async def upload(sandbox: Sandbox, folder: Path, script: str) -> None:
 
 
 def _script(path: Path) -> bytes:
-    """As bash needs it, though an editor on Windows saved it."""
+    """A script's bytes, without the BOM and CRLF line ends that Windows editors add and bash cannot run."""
     content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
     return content.replace(b"\r\n", b"\n") if content.partition(b"\n")[0].endswith(b"\r") else content
 

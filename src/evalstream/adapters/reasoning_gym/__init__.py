@@ -17,10 +17,10 @@ _CHECK_SECONDS = 10.0
 
 
 class Puzzle(dict[str, Any]):
-    """The items make the task's digest."""
+    """One task. Its items make up its digest, and `entry` stays outside it."""
 
     entry: bytes
-    """All that its scorer needs, pickled, as scorers tell a tuple from a list."""
+    """reasoning-gym's entry for its scorer. It is pickled, because JSON would turn tuples into lists."""
 
 
 class ReasoningGym(Taskset):

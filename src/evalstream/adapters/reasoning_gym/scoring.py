@@ -35,14 +35,14 @@ def score(family: str, settings: dict[str, Any], pickled: str, answer: str) -> f
 
 
 def is_formula(answer: str) -> bool:
-    """Numbers, variables, operators and elementary functions: no string, attribute or other name."""
+    """Whether the answer holds only numbers, variables, operators and elementary functions."""
     return bool(_FORMULA.fullmatch(answer)) and all(
         map(_FUNCTION.fullmatch, re.findall("[A-Za-z][A-Za-z0-9]*", answer))
     )
 
 
 def is_data(answer: str) -> bool:
-    """`eval` would return a literal or fail."""
+    """Whether `eval` of the answer would only return a literal or fail."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(answer.strip(), mode="eval")
@@ -71,7 +71,7 @@ def _credit(generator: Any, answer: str, entry: dict[str, Any]) -> float:
 
 
 def _names_used(kind: type, function: Any, seen: set[Any]) -> Iterator[str]:
-    """By a scorer and whatever it calls within reasoning-gym, so that a family added later is covered too."""
+    """The names used by a scorer and by what it calls within reasoning-gym, so that new families are covered too."""
     seen.add(function)
     codes = [function.__code__]
     for code in codes:

@@ -1,4 +1,4 @@
-"""The episode that verifiers' code is working for."""
+"""The current episode, for the hooks that are called from inside verifiers' code."""
 
 import asyncio
 import contextvars
@@ -24,6 +24,7 @@ class EpisodeContext:
     on_host: bool
     """The config has accepted that the model's code runs unconfined."""
     sandbox_due: PhaseName | None = None
+    """The phase before which the sandbox must be up."""
     judge: Endpoint | None = None
     programs: set[asyncio.Task[Any]] = field(default_factory=set)
     runtimes: int = 0
@@ -31,9 +32,9 @@ class EpisodeContext:
     failure: Exception | None = None
 
     def fail(self, error: E) -> E:
-        """A reward function may catch the error and return 0, so the episode raises it again at its end."""
+        """Record an error, and return it. The episode raises it at its end, even if a reward function caught it."""
         self.failure = self.failure or error
         return error
 
 
-current: contextvars.ContextVar[EpisodeContext | None] = contextvars.ContextVar("scene", default=None)
+current: contextvars.ContextVar[EpisodeContext | None] = contextvars.ContextVar("episode_context", default=None)

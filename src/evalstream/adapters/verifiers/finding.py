@@ -1,15 +1,23 @@
-"""Whether a name is a verifiers taskset, told without importing it or verifiers."""
+"""Finds an installed verifiers taskset by reading its source, without importing it or verifiers."""
 
 import importlib.util
 import re
 from pathlib import Path
 
+from evalstream import Taskset
+from evalstream.adapters.verifiers.taskset import class_for
+
 _IMPORTS_VERIFIERS = re.compile(rb"^\s*(?:from|import)\s+verifiers\b", re.MULTILINE)
 _IMPORTS_EVALSTREAM = re.compile(rb"^\s*(?:from|import)\s+evalstream\b", re.MULTILINE)
 
 
+def resolve(name: str) -> type[Taskset] | None:
+    """The class that runs the verifiers taskset of this name, if one is installed."""
+    return class_for(name) if is_installed(name) else None
+
+
 def module_of(name: str) -> str:
-    """A hub id, `owner/name@version`, is installed under its bare name."""
+    """The module of a taskset id. A hub id, `owner/name@version`, is installed under its bare name."""
     return name.rpartition("/")[2].partition("@")[0].replace("-", "_").lower()
 
 

@@ -1,4 +1,4 @@
-"""Keeps a package's code on this host. A client of its own would reach a hosted default, and go unrecorded."""
+"""Stops a verifiers package from reaching other hosts, where its own client would make unrecorded model calls."""
 
 import contextlib
 import contextvars
@@ -23,8 +23,8 @@ def is_loopback(host: object) -> bool:
         return name == "localhost"
 
 
-def fence(event: str, arguments: tuple[Any, ...]) -> None:
-    """An audit hook."""
+def block_outside_hosts(event: str, arguments: tuple[Any, ...]) -> None:
+    """An audit hook that refuses, during an episode, any connection or name lookup beyond loopback."""
     port = None
     if event in ("socket.connect", "socket.sendto"):
         host, port = arguments[1][:2] if isinstance(arguments[1], tuple) else (None, None)
@@ -32,17 +32,17 @@ def fence(event: str, arguments: tuple[Any, ...]) -> None:
         host = arguments[0]
     else:
         return
-    if not host or (scene := current.get()) is None:
+    if not host or (context := current.get()) is None:
         return
     if not is_loopback(host):
-        raise scene.fail(VerifiersError(f"the taskset tried to reach {host!r}, and may reach only this host"))
+        raise context.fail(VerifiersError(f"the taskset tried to reach {host!r}, and may reach only this host"))
     if port in proxy_ports():
-        raise scene.fail(VerifiersError("the taskset tried to go through a proxy, and may reach only this host"))
+        raise context.fail(VerifiersError("the taskset tried to go through a proxy, and may reach only this host"))
 
 
 @functools.cache
 def proxy_ports() -> set[int]:
-    """Those of the proxies on loopback that the environment names."""
+    """The ports of the loopback proxies that environment variables name."""
     ports = set()
     for kind, url in urllib.request.getproxies_environment().items():
         with contextlib.suppress(ValueError):
@@ -52,8 +52,11 @@ def proxy_ports() -> set[int]:
     return ports
 
 
-class FencedThreads(ThreadPoolExecutor):
-    """asyncio looks names up on these. On a host with no network, that is the only step at which a client fails."""
+class GuardedExecutor(ThreadPoolExecutor):
+    """Carries the current episode into the threads on which asyncio looks up names, so that the guard covers them.
+
+    On a host with no network a client fails at the lookup, and never gets as far as connecting.
+    """
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         context = contextvars.Context()

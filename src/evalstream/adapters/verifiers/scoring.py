@@ -10,11 +10,11 @@ from evalstream import Score
 from evalstream.adapters.verifiers.episode_context import VerifiersError
 
 # verifiers counts these as finished, with whatever rewards had been worked out by then.
-_NOT_THE_POLICYS = ("setup_timeout", "finalize_timeout", "scoring_timeout")
+_INFRASTRUCTURE_TIMEOUTS = ("setup_timeout", "finalize_timeout", "scoring_timeout")
 
 
 def score(played: Any, complete: bool, policies: Collection[str]) -> Score:
-    """The reward is the mean over the runs of the agents under test, as in vf-eval."""
+    """Score an episode with the mean reward of the agents under test, as vf-eval does, or raise VerifiersError."""
     traces = [trace for trace in played.traces if trace.agent.name in policies]
     if not complete or not all(trace.ok for trace in traces):
         errors = [*(error for trace in played.traces if not trace.ok for error in trace.errors[-1:]), *played.errors]
@@ -24,7 +24,7 @@ def score(played: Any, complete: bool, policies: Collection[str]) -> Score:
         failure.add_note(errors[0].traceback or "")
         raise failure
     for trace in played.traces:
-        if trace.stop_condition in _NOT_THE_POLICYS:
+        if trace.stop_condition in _INFRASTRUCTURE_TIMEOUTS:
             raise VerifiersError(f"the run of {trace.agent.name} ended in {trace.stop_condition}")
     if missing := [name for trace in traces for name, reward in trace.rewards.items() if reward is None]:
         raise VerifiersError(f"the reward {missing[0]} was never worked out")

@@ -1,4 +1,4 @@
-"""A verifiers taskset as one of ours: its options, tasks and seats."""
+"""Presents a verifiers taskset as a `Taskset`: its options, tasks and seats."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
@@ -11,7 +11,7 @@ _VERSION = 1
 
 
 class Row:
-    """A task of theirs. Its position is no part of its digest, as it is of their hash."""
+    """Wraps a verifiers task. Its digest leaves out the task's position, which verifiers' own hash includes."""
 
     def __init__(self, task: Any) -> None:
         self.task = task
@@ -42,7 +42,7 @@ class Verifiers(Taskset):
     """Whether it calls a judge, and so has a judge seat. By default, read from its options and its code."""
 
     _fields: ClassVar[Mapping[str, Any]] = {}
-    """Its own options that are also ours, with their defaults."""
+    """The package's options that are offered directly as `env.taskset.*` keys, with their defaults."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -71,7 +71,7 @@ class Verifiers(Taskset):
         return await play(self._package, task.task, episode)
 
 
-def named(name: str) -> type[Taskset]:
+def class_for(name: str) -> type[Taskset]:
     """The class for `eval NAME`, on which the taskset's own options are `env.taskset.*` keys."""
     import_extra("verifiers", "verifiers")
     from evalstream.adapters.verifiers.bridge.settings import own_options

@@ -15,10 +15,10 @@ _ROLES = ("system", "developer", "user", "assistant", "tool")
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 _COMMA_DECIMAL = re.compile(r"(\D*)(\d{1,3}(?:[. \u00a0\u202f]\d{3})+|\d+)(?:,(\d+))?(\D*)")
 _NUMERAL = r"(?:\d{1,3}(?:[,. '’\u00a0\u202f]\d{3})+|\d+)(?:[.,]\d+)?|\.\d+"
-# With minus signs as accountants write them, so that numeric refuses those and exact does not take them for text.
+# Also matches negatives written (5) or 5-. They then go to `numeric`, which refuses them, and not to `exact` as text.
 _NUMBER = re.compile(rf"[-+−–(]?[$€£¥₹]?-?(?:{_NUMERAL})(?:[eE][-+]?\d+|/\d+)?\s?[%€]?[-)]?")
 _NO_VALUE = re.compile(r"nan|-?inf|n/a|<na>|#(?:n/a|div/0!|value!|ref!|name\?|num!|null!)", re.IGNORECASE)
-_EITHER_WAY = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
+_AMBIGUOUS_MARK = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
 
 
 def read_messages(row: Row, column: str) -> list[dict[str, Any]]:
@@ -47,7 +47,7 @@ def text_in(message: dict[str, Any]) -> str:
 
 
 def list_in_cell(row: Row, value: Any) -> list[str] | None:
-    """The texts in a CSV cell that spells a list of them."""
+    """The list of strings that a CSV cell holds, as JSON or Python, or None if it holds something else."""
     items = _literal(value) if row.delimiter and value.startswith(("['", '["')) else None
     return items if isinstance(items, list) and all(isinstance(item, str) for item in items) else None
 
@@ -81,7 +81,7 @@ def read_golds(row: Row, column: str) -> list[str]:
 
 
 def as_letter(row: Row, gold: str, choices: list[str], form: AnswerFormat | None) -> str:
-    """The letter of the choice that a gold answer means. Where it could mean two, the user must say."""
+    """The letter of the choice that a gold answer means. Raises ConfigError if it could mean two."""
     letter, texts = gold.strip("().").upper(), [choice.casefold() for choice in choices]
     readings: dict[str, int] = {}
     if len(letter) == 1 and letter in LETTERS:
@@ -104,7 +104,7 @@ def as_letter(row: Row, gold: str, choices: list[str], form: AnswerFormat | None
 
 
 def is_number(row: Row, gold: str) -> bool:
-    """Or a worked solution in GSM8K's format, which ends with one."""
+    """Whether a gold answer is a number, or a worked solution that ends with one in GSM8K's format."""
     if gold.isdecimal():
         return True
     if _NO_VALUE.fullmatch(gold):
@@ -113,10 +113,10 @@ def is_number(row: Row, gold: str) -> bool:
 
 
 def with_decimal_point(row: Row, gold: str, decimal: str | None) -> str:
-    """Spreadsheets separate cells with semicolons in the countries that write 2.5 as 2,5."""
+    """Rewrite 2,5 as 2.5 if `decimal` says so, or if cells are separated by semicolons, as in locales that do so."""
     if decimal == "." or (decimal is None and row.delimiter != ";"):
         return gold
-    if decimal is None and _EITHER_WAY.fullmatch(gold):
+    if decimal is None and _AMBIGUOUS_MARK.fullmatch(gold):
         raise row.error(
             f"in a file with semicolons, the mark in {gold!r} could be for decimals or for thousands. "
             "Set env.taskset.decimal to '.' or ','."
@@ -137,10 +137,10 @@ def _list(row: Row, column: str, what: str) -> list[Any]:
 
 
 def _literal(text: str) -> Any:
-    """JSON, or the Python spelling in which pandas writes a list to a CSV cell."""
+    """Parse JSON, or a Python literal as pandas writes lists to CSV cells. None if it is neither."""
     import ast
 
-    # numpy leaves out the commas, and Python would join such neighbours into one string.
+    # numpy prints ['a' 'b'] without commas, which Python would read as the one string 'ab'.
     readers = [json.loads] if re.search(r"""['"]\s+['"]""", text) else [json.loads, ast.literal_eval]
     for read in readers:
         try:

@@ -1,4 +1,4 @@
-"""The options of `dataset`, and the combinations of them that make no sense."""
+"""The options of `dataset`, and the checks on how they are combined."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Literal
 
 from evalstream import ConfigError, Operational, Taskset
 from evalstream.tasksets.dataset.cells import AnswerFormat
-from evalstream.tasksets.dataset.template import columns_of, names
+from evalstream.tasksets.dataset.template import columns_of, names_column
 
 Grader = Literal["auto", "numeric", "exact", "contains", "regex", "multiple_choice", "maths", "math", "judge"]
 
@@ -96,7 +96,7 @@ class DatasetOptions(Taskset):
 
     def _check(self) -> None:
         if (self.path is None) == (self.hub is None):
-            raise _fault("path", "set either this, to a file of rows, or env.taskset.hub, to a hub data set")
+            raise _option_error("path", "set either this, to a file of rows, or env.taskset.hub, to a hub data set")
         for first, second in (
             ("prompt_template", "prompt_field"),
             ("messages_field", "prompt_field"),
@@ -105,40 +105,44 @@ class DatasetOptions(Taskset):
             ("few_shot_path", "few_shot_split"),
         ):
             if self._is_set(first) and self._is_set(second):
-                raise _fault(first, f"set either this or env.taskset.{second}")
+                raise _option_error(first, f"set either this or env.taskset.{second}")
         for name, needed in (*_NEEDS.items(), ("few_shot_split", "few_shot")):
             if self._is_set(name) and not self._is_set(needed):
-                raise _fault(name, f"this has no effect without env.taskset.{needed}")
+                raise _option_error(name, f"this has no effect without env.taskset.{needed}")
         for name, graders in _OPTIONS_OF_GRADERS.items():
             if self._is_set(name) and self.grader not in graders:
-                raise _fault(name, f"this is for the grader {' or '.join(graders)}, and the grader is {self.grader}")
+                raise _option_error(
+                    name, f"this is for the grader {' or '.join(graders)}, and the grader is {self.grader}"
+                )
         for name, least in (("few_shot", 0), ("chain_memory", 0), ("tolerance", 0), ("judge_scale", 1)):
             if self._is_set(name) and not least <= getattr(self, name) < float("inf"):
-                raise _fault(name, f"should be at least {least}, not {getattr(self, name)}")
+                raise _option_error(name, f"should be at least {least}, not {getattr(self, name)}")
         if self.rubric is not None and not self.rubric.strip():
-            raise _fault("rubric", "this is empty")
+            raise _option_error("rubric", "this is empty")
         self._check_template()
         if self.grader == "regex":
             self._check_pattern()
 
     def _check_template(self) -> None:
         if self.prompt_template is not None and not columns_of(self.prompt_template):
-            raise _fault("prompt_template", "this names no column; write one in single braces, as in {question}")
-        if names(self.prompt_template, self.answer_field):
+            raise _option_error("prompt_template", "this names no column; write one in single braces, as in {question}")
+        if names_column(self.prompt_template, self.answer_field):
             name = self.answer_field
-            raise _fault("prompt_template", f"{{{name}}} would give the answer away; {{{{{name}}}}} is plain text")
+            raise _option_error(
+                "prompt_template", f"{{{name}}} would give the answer away; {{{{{name}}}}} is plain text"
+            )
 
     def _check_pattern(self) -> None:
         if not self.pattern:
-            raise _fault("pattern", "the regex grader needs this option")
+            raise _option_error("pattern", "the regex grader needs this option")
         try:
             re.compile(self.pattern)
         except re.error as error:
-            raise _fault("pattern", f"this is not a regular expression: {error}") from None
+            raise _option_error("pattern", f"this is not a regular expression: {error}") from None
 
     def _is_set(self, name: str) -> bool:
         return bool(getattr(self, name) != getattr(DatasetOptions, name))
 
 
-def _fault(option: str, message: str) -> ConfigError:
+def _option_error(option: str, message: str) -> ConfigError:
     return ConfigError(message, f"env.taskset.{option}")

@@ -9,26 +9,26 @@ from evalstream import Reply, graders
 from evalstream.data import Row, as_text
 from evalstream.tasksets.dataset import cells
 from evalstream.tasksets.dataset.options import DatasetOptions
-from evalstream.tasksets.dataset.template import columns_of, fill, names
+from evalstream.tasksets.dataset.template import columns_of, fill, names_column
 
 _PICK_A_LETTER = 'End your reply with "Answer:" and the letter of your choice.'
 _AGREEMENT = "The response's final answer means the same as the reference. Wording and style do not matter."
 _LETTER = re.compile(r"[A-J]|\([A-Z]\)")
 _SOLVED = re.compile(r"\n####[ \t]*(\S[^\n]*)\Z")
-_spell = json.JSONEncoder(sort_keys=True, default=str).encode
+_sorted_json = json.JSONEncoder(sort_keys=True, default=str).encode
 
 
 class Task(dict[str, Any]):
-    """The items bear on the episode, and so make its digest. The attributes only label it."""
+    """One task. Its items affect the episode and make up its digest; its attributes are labels outside the digest."""
 
     key: str
     tags: list[str]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Task":
-        """Each episode gets a copy. Playing one changes nothing in it, so the copies may share their parts."""
-        twin = Task(self)
-        twin.key, twin.tags = self.key, self.tags
-        return twin
+        """Copy shallowly: each episode gets a copy, but `run` changes nothing in it."""
+        copy = Task(self)
+        copy.key, copy.tags = self.key, self.tags
+        return copy
 
 
 def wanted_columns(options: DatasetOptions) -> list[str]:
@@ -58,7 +58,7 @@ def build_task(options: DatasetOptions, row: Row) -> Task:
     if options.id_field:
         task.key = _column(row, options.id_field, "id_field").strip()
     else:
-        task.key = hashlib.sha256(_spell(messages).encode()).hexdigest()[:16]
+        task.key = hashlib.sha256(_sorted_json(messages).encode()).hexdigest()[:16]
     task.tags = [f"{name}={value}" for name in options.tag_fields for value in values_of(row, name)]
     return task
 
@@ -97,11 +97,11 @@ def _prompt(options: DatasetOptions, row: Row, choices: list[str] | None) -> lis
     else:
         prompt = fill(
             options.prompt_template,
-            lambda name: lettered if choices and names("{choices}", name) else _templated(row, name),
+            lambda name: lettered if choices and names_column("{choices}", name) else _templated(row, name),
         )
     # A template that shows the choices in its own way is left as it is.
     own = [options.choices_field] if isinstance(options.choices_field, str) else options.choices_field or []
-    if choices and not any(names(options.prompt_template, column) for column in ["choices", *own]):
+    if choices and not any(names_column(options.prompt_template, column) for column in ["choices", *own]):
         prompt = f"{prompt}\n\n{lettered}\n\n{_PICK_A_LETTER}"
     if not prompt.strip():
         raise row.error("the prompt is empty")
@@ -129,7 +129,7 @@ def _grading(options: DatasetOptions, row: Row, choices: list[str] | None) -> di
             "env.taskset.grader to exact; for a list, save the rows as JSONL."
         )
     if grader == "auto":
-        grader = _suited_grader(row, golds)
+        grader = _auto_grader(row, golds)
     if grader in ("exact", "contains", "regex"):
         golds = [solved[1] if (solved := _SOLVED.search(gold)) else gold for gold in golds]
     if grader == "numeric" or (grader == "maths" and options.decimal):
@@ -138,7 +138,7 @@ def _grading(options: DatasetOptions, row: Row, choices: list[str] | None) -> di
     return {"grader": grader, "answers": golds}
 
 
-def _suited_grader(row: Row, golds: list[str]) -> str:
+def _auto_grader(row: Row, golds: list[str]) -> str:
     if all(map(_LETTER.fullmatch, golds)):
         return "multiple_choice"
     if all(cells.is_number(row, gold) for gold in golds):
@@ -152,7 +152,7 @@ def _suited_grader(row: Row, golds: list[str]) -> str:
 
 def _check_golds(row: Row, grader: str, golds: list[str]) -> None:
     if grader == "numeric" and len(golds) == 1 and len(golds[0]) < 100 and golds[0].isascii() and golds[0].isdigit():
-        return  # most are, and a large file loads faster without reading each twice
+        return  # a plain integer is always valid, and skipping the check loads a large file faster
     try:
         if grader == "maths":
             graders.maths("", golds).close()

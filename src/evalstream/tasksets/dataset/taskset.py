@@ -88,7 +88,7 @@ class Dataset(DatasetOptions):
         return read_hub(self.hub or "", split, subset=self.subset, revision=self.revision)
 
     def _examples(self, rows: Iterator[Row]) -> list[list[dict[str, Any]]]:
-        """Taken before `where` applies, so that choosing other rows changes no prompt."""
+        """The few-shot examples. They are taken before `where` applies, so that it changes no prompt."""
         if self.few_shot_path or self.few_shot_split:
             rows = self._read(self.few_shot_path, self.few_shot_split)
         examples = [build_example(self, row) for row in itertools.islice(rows, self.few_shot)]

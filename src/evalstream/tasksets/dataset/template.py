@@ -14,13 +14,13 @@ def columns_of(template: str | None) -> list[str]:
     return [found[1] or found[3] for found in _FIELD.finditer(template or "") if not found[2]]
 
 
-def names(template: str | None, column: str) -> bool:
+def names_column(template: str | None, column: str) -> bool:
     """Whether the template names this column, in any spelling that would find it in a row."""
     return any(column in Row("", {name: None}) for name in columns_of(template))
 
 
 def fill(template: str, value_of: Callable[[str], str]) -> str:
-    """`{name}` is a column, `{{name}}` is the text `{name}`, and `{{{name}}}` is the column within braces."""
+    """Fill in a template: `{name}` is a column, `{{name}}` the text `{name}`, `{{{name}}}` the column in braces."""
     return _FIELD.sub(
         lambda found: found[2] or (f"{{{value_of(found[1])}}}" if found[1] else value_of(found[3])), template
     )

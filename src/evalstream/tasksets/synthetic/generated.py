@@ -10,7 +10,7 @@ from pydantic import Field
 
 from evalstream import ConfigError, Operational, Taskset
 
-_FRUITLESS_DRAWS = 50_000
+_MAX_DRAWS_PER_TASK = 50_000
 
 
 class Generated(Taskset):
@@ -19,17 +19,17 @@ class Generated(Taskset):
     seed: int = 0
     """Chooses the tasks."""
     split: Literal["test", "train"] = "test"
-    """The two share no task, whatever their seeds and other options."""
+    """The two splits share no task, whatever their seeds and other options."""
 
     @abstractmethod
     def draw(self, rng: random.Random) -> dict[str, Any]:
-        """One task, with a `question`."""
+        """Generate one task, which must have a `question`."""
 
     def tasks(self) -> Iterator[dict[str, Any]]:
         rng, seen = random.Random(self.seed), set[str]()
         while len(seen) < self.size:
-            for task in (self.draw(rng) for _ in range(_FRUITLESS_DRAWS)):
-                # By its sorted characters, so that 3 + 4 and 4 + 3, or a text and its reverse, fall together.
+            for task in (self.draw(rng) for _ in range(_MAX_DRAWS_PER_TASK)):
+                # Hashing the sorted characters puts 3 + 4 and 4 + 3, or a text and its reverse, in the same split.
                 is_test = hashlib.sha256("".join(sorted(task["question"])).encode()).digest()[0] < 128
                 if is_test == (self.split == "test") and task["question"] not in seen:
                     break

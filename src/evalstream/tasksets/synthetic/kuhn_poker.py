@@ -11,7 +11,7 @@ RULES = (
     "We play Kuhn poker. The deck has a Jack, a Queen and a King, and the higher card wins. "
     "Each player has one card and has put in 1 chip. A bet or a call is 1 more."
 )
-# After these moves: the next player's choices, and by card those that no equilibrium strategy makes (Kuhn, 1950).
+# Moves so far -> the next player's choices, and for each card the move that no equilibrium makes (Kuhn, 1950).
 DECISIONS: dict[tuple[str, ...], tuple[tuple[str, str], dict[str, str]]] = {
     (): (("check", "bet"), {"Queen": "bet"}),
     ("check",): (("check", "bet"), {"Queen": "bet", "King": "check"}),
@@ -44,12 +44,12 @@ class KuhnPoker(Taskset):
         cards = dict(zip(order, episode.rng.sample(CARDS, 2), strict=True))
         chats, stakes = {seat: episode.chat(seat) for seat in order}, dict.fromkeys(order, 1)
         moves: tuple[str, ...] = ()
-        offenders, sound = [], True
+        offenders, no_mistakes = [], True
         while moves in DECISIONS:
             seat, (choices, mistakes) = order[len(moves) % 2], DECISIONS[moves]
             move = read_move(await chats[seat].say(prompt(cards[seat], moves, choices)), choices)
             if seat == "agent" and move in (None, mistakes.get(cards[seat])):
-                sound = False
+                no_mistakes = False
             if move is None:
                 offenders.append(seat)
                 if moves or seat == "agent":
@@ -62,7 +62,7 @@ class KuhnPoker(Taskset):
         else:
             loser = seat if moves[-1] == "fold" else min(order, key=lambda seat: CARDS.index(cards[seat]))
         return Score(
-            sound,
+            no_mistakes,
             seats={seat: -stakes[loser] if seat == loser else stakes[loser] for seat in order},
             metrics={"legal": "agent" not in offenders},
             unparsed="agent" in offenders,

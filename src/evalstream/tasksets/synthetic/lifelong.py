@@ -49,7 +49,7 @@ class Lifelong(Taskset):
         shown = successes[-self.examples :] if self.examples else []
         chat = episode.chat()
         for link in shown:
-            # The bare question and its reply: the prompt that it was asked in would bring its own examples along.
+            # Only the question and the reply are shown, because the earlier prompt holds examples of its own.
             chat.messages.append({"role": "user", "content": link.task["question"]})
             chat.messages.append({"role": "assistant", "content": link.score.info["reply"]})
         reply = await chat.say(task["question"])

@@ -72,7 +72,7 @@ async def _bash(runtime: Any, env: dict[str, str], command: object) -> str:
 
 
 async def _edit(runtime: Any, path: object, old: object, new: object) -> str:
-    """The program's own tool works on a copy, so that its rules and its wording hold."""
+    """Edit a file in the runtime by running the program's edit tool on a local copy, which keeps its messages."""
     content = None
     try:
         if isinstance(path, str) and path and "\0" not in path:
@@ -102,7 +102,10 @@ def _rebind(function: types.FunctionType, **names: Any) -> Any:
 
 @functools.cache
 def _program() -> tuple[dict[str, Any], types.FunctionType]:
-    """Its names and its edit tool. Should a release reach its tools in another way, it finds none of them."""
+    """Load the chat program, and return its globals and its edit tool.
+
+    Whatever acts on the host is removed from the globals, so a release that calls it in a new way fails safely.
+    """
     module = sys.modules["_verifiers_chat"] = types.ModuleType("_verifiers_chat")
     exec(compile(CHAT_PROGRAM_SOURCE, "<the chat program of verifiers>", "exec"), vars(module))
     tools = {name: vars(module).pop(name) for name in _ACTS_ON_HOST}

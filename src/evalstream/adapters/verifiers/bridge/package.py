@@ -1,4 +1,4 @@
-"""A loaded verifiers environment: who plays in it, what it needs of this host, and what its code is."""
+"""A loaded verifiers environment: its seats, the sandboxes that it needs, and the hash of its code."""
 
 import asyncio
 import inspect
@@ -29,7 +29,7 @@ from evalstream.taskset import Role
 
 JUDGE = "judge"
 # Each agent is given its own endpoint; verifiers wants a default besides, and its own is a hosted service.
-NOWHERE = ModelContext(model="none", client=EvalClientConfig(base_url="http://127.0.0.1:0/v1", api_key_var="NONE"))
+NO_MODEL = ModelContext(model="none", client=EvalClientConfig(base_url="http://127.0.0.1:0/v1", api_key_var="NONE"))
 
 _USES_JUDGE = re.compile(rb"\b(?:vf|v1)\.\w*Judge\b|^\s*from verifiers\S* import (?:\([^)]*|.*)Judge\b", re.MULTILINE)
 
@@ -59,7 +59,7 @@ class Package:
         return f"verifiers {version('verifiers')}, {digest([files_hash(self._files()), texts])}"
 
     def durable_key(self, task: Any) -> str | None:
-        """Their default key changes with the task's position, so it is not used."""
+        """The task's own key or id, if it has one. verifiers' default key changes with position, so it is not used."""
         key: str | None = task.data.id if type(task).key is vf.Task.key else task.key
         return key
 
@@ -78,7 +78,7 @@ class Package:
         return {self.policies[0]: spec} if has_shell or _is_graded_in_runtime(task) else {}
 
     def sandbox_due(self, task: Any) -> PhaseName | None:
-        """Before which phase the sandbox must be up, so that no deadline of the package's counts the wait for room."""
+        """The phase before which the sandbox is started, so that the package's timeouts leave out that wait."""
         if not self.sandboxes(task):
             return None
         if _takes_runtime(task, "setup"):
@@ -145,9 +145,9 @@ def _load(name: str, config: Any) -> Any:
 
 
 def _roles(env: Any) -> dict[str, Role]:
-    """An environment says which agents are under test only in its `setup`, so that is run once for no episode."""
-    agents = env._episode_agents(NOWHERE, [], None, None)
-    with ThreadPoolExecutor(1) as thread:  # this one may be running an event loop
+    """Each agent's role. Only an environment's `setup` marks the agents under test, so it is run once here."""
+    agents = env._episode_agents(NO_MODEL, [], None, None)
+    with ThreadPoolExecutor(1) as thread:  # the current thread may be running an event loop
         thread.submit(asyncio.run, env.setup(agents)).result()
     roles: dict[str, Role] = {}
     for seat, config in agent_config_fields(env.config).items():

@@ -13,35 +13,36 @@ from typing import Any
 from verifiers.v1.configs.client import EvalClientConfig
 
 from evalstream import Endpoint, Episode, LimitReached, Score
-from evalstream.adapters.verifiers.bridge.package import JUDGE, NOWHERE, Package
+from evalstream.adapters.verifiers.bridge.package import JUDGE, NO_MODEL, Package
 from evalstream.adapters.verifiers.episode_context import EpisodeContext, current
-from evalstream.adapters.verifiers.network_guard import FencedThreads
+from evalstream.adapters.verifiers.network_guard import GuardedExecutor
 from evalstream.adapters.verifiers.scoring import score
 from evalstream.episode import PhaseName
 
-_NEVER = 1e9  # their rollout clock counts our queueing and back-off, so ours takes its place
+# verifiers' rollout timeout would count time spent queueing and retrying, so the episode's deadline replaces it.
+_NO_TIMEOUT = 1e9
 
 
 async def play(package: Package, task: Any, episode: Episode) -> Score:
     episode.phase("setup")
-    scene = EpisodeContext(episode, package.policies[0], bool(package.on_host), package.sandbox_due(task))
-    if scene.on_host:
-        await episode.sandbox(scene.seat)  # refused unless the config and the env-server allow unconfined code
-    await asyncio.shield(_serving(package))
-    current.set(scene)
+    context = EpisodeContext(episode, package.policies[0], bool(package.on_host), package.sandbox_due(task))
+    if context.on_host:
+        await episode.sandbox(context.seat)  # refused unless the config and the env-server allow unconfined code
+    await asyncio.shield(_start_shared_servers(package))
+    current.set(context)
     # With no shared interception server each rollout has its own, whose time is this episode's.
     env = copy.copy(package.env)
     env._interception = None
     timeouts = [env._agent_specs[seat].timeout.rollout or task.data.timeout.agent for seat in package.policies]
-    traces = _Traces(package, scene, episode, max(filter(None, timeouts), default=None))
+    traces = _Traces(package, context, episode, max(filter(None, timeouts), default=None))
 
     async def connect(stack: contextlib.AsyncExitStack, seat: str) -> None:
         endpoint = await stack.enter_async_context(episode.endpoint(seat))
         if seat == JUDGE and package.has_judge:
-            scene.judge = endpoint
+            context.judge = endpoint
         if (agent := env._agent_specs.get(seat)) is not None:
             client = stack.enter_context(_client(endpoint))
-            timeout = agent.timeout.model_copy(update={"rollout": _NEVER})
+            timeout = agent.timeout.model_copy(update={"rollout": _NO_TIMEOUT})
             agent = agent.model_copy(update={"model": seat, "client": client, "timeout": timeout})
             env.config = env.config.model_copy(update={seat: agent})
 
@@ -53,24 +54,24 @@ async def play(package: Package, task: Any, episode: Episode) -> Score:
             async with contextlib.AsyncExitStack() as policies:
                 for seat in package.policies:
                     await connect(policies, seat)
-                playing = asyncio.create_task(env.run_slot(env.slots(task)[0], NOWHERE, on_trace=traces.add))
-                others.push_async_callback(_wind_up, playing)
+                playing = asyncio.create_task(env.run_slot(env.slots(task)[0], NO_MODEL, on_trace=traces.add))
+                others.push_async_callback(_cancel_and_wait, playing)
                 await asyncio.wait([playing])
         except LimitReached as limit:  # as at a limit of verifiers' own, what was done until then is scored
             traces.stop(limit.stop)
         played = await playing
-        if scene.failure is not None:
-            raise scene.failure
+        if context.failure is not None:
+            raise context.failure
         return score(played, env.complete(played), package.policies)
 
 
 class _Traces:
     """Follows an episode's agent runs, to keep our phase in step with them and to stop them at our limits."""
 
-    def __init__(self, package: Package, scene: EpisodeContext, episode: Episode, timeout: float | None) -> None:
+    def __init__(self, package: Package, context: EpisodeContext, episode: Episode, timeout: float | None) -> None:
         self._policies = package.policies
         self._roles = package.agents
-        self._scene = scene
+        self._context = context
         self._episode = episode
         self._timeout = timeout
         self._all: list[Any] = []
@@ -87,14 +88,14 @@ class _Traces:
         for trace in self._all:
             if not trace.timing.agent.end:
                 trace.stop(limit)
-        for program in self._scene.programs:
+        for program in self._context.programs:
             program.cancel()
 
     def _follow(self, trace: Any) -> None:
         begun = [(self._roles.get(run.agent.name), run.timing.agent) for run in self._all if run.timing.agent.start]
         playing = {role for role, span in begun if not span.end}
         if playing - {"judge"}:  # the time that a judge's commands take is not the policy's
-            runs = max(1, sum(role == "policy" for role, _ in begun))  # their timeout is for each, and ours for all
+            runs = max(1, sum(role == "policy" for role, _ in begun))  # verifiers' timeout is per agent run
             self._episode.phase("rollout", timeout=self._timeout and self._timeout * runs)
         else:
             phase: PhaseName = "scoring" if playing or trace.timing.agent.end else "setup"
@@ -102,11 +103,11 @@ class _Traces:
 
 
 @functools.cache
-def _serving(package: Package) -> asyncio.Task[contextlib.AsyncExitStack]:
-    """Starts what all episodes share, in a context that is no episode's. It ends with the worker."""
+def _start_shared_servers(package: Package) -> asyncio.Task[contextlib.AsyncExitStack]:
+    """Start the servers that all episodes share, outside any episode's context. They stop with the worker."""
 
     async def start() -> contextlib.AsyncExitStack:
-        asyncio.get_running_loop().set_default_executor(FencedThreads())
+        asyncio.get_running_loop().set_default_executor(GuardedExecutor())
         current.set(EpisodeContext(None, package.policies[0], bool(package.on_host)))
         stack = contextlib.AsyncExitStack()
         await stack.enter_async_context(package.env.serving())
@@ -117,7 +118,7 @@ def _serving(package: Package) -> asyncio.Task[contextlib.AsyncExitStack]:
 
 @contextlib.contextmanager
 def _client(endpoint: Endpoint) -> Iterator[Any]:
-    # It takes a key only from a variable, and keeps those with API_KEY in their names from its subprocesses.
+    # verifiers reads a key only from a variable, and hides variables named *API_KEY* from its subprocesses.
     variable = f"EPISODE_{secrets.token_hex(8)}_API_KEY"
     os.environ[variable] = endpoint.api_key
     try:
@@ -126,6 +127,6 @@ def _client(endpoint: Endpoint) -> Iterator[Any]:
         del os.environ[variable]
 
 
-async def _wind_up(playing: asyncio.Task[Any]) -> None:
+async def _cancel_and_wait(playing: asyncio.Task[Any]) -> None:
     playing.cancel()
     await asyncio.wait([playing])

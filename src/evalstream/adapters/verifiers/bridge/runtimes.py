@@ -24,9 +24,9 @@ from evalstream.limits import TOOL_OUTPUT_BYTES
 _CHAT = "verifiers-chat"
 _OWN_TOOLS = {"--bash", "--edit", "--search"}
 _NOT_FOUND = re.compile(r"([^\s:]+): (?:command not found|not found|No such file)")
-_OPENING = ".vf-initial-messages-"
+_INITIAL_MESSAGES = ".vf-initial-messages-"
 _METADATA = re.compile(r"^# /// script\r?\n((?:#.*\n)*?)# ///", re.MULTILINE)
-_MISSING = """import importlib.metadata as m, sys
+_PRINT_MISSING = """import importlib.metadata as m, sys
 for name in sys.argv[1:]:
     try: m.version(name)
     except m.PackageNotFoundError: print(name)"""
@@ -37,47 +37,47 @@ class _Offline(SubprocessRuntime):  # type: ignore[misc]
 
     def __init__(self, config: Any, name: str | None = None) -> None:
         super().__init__(config, name)
-        scene = current.get()
-        assert scene is not None
-        self._scene = scene
-        self._openings: dict[str, bytes] = {}
+        context = current.get()
+        assert context is not None
+        self._context = context
+        self._initial_messages: dict[str, bytes] = {}
 
     async def prepare_uv_script(self, script: str | bytes, env: Any = None, *, activate: bool = True) -> list[str]:
         if script == CHAT_PROGRAM_SOURCE:
             return [_CHAT]
         source = script if isinstance(script, bytes) else script.encode()
         python = ["sh", "-c", '[ -x "$0" ] && exec "$0" "$@"; exec python3 "$@"', sys.executable]
-        check = await self.run([*python, "-c", _MISSING, *_requirements(source.decode())], {})
+        check = await self.run([*python, "-c", _PRINT_MISSING, *_requirements(source.decode())], {})
         if missing := check.stdout.split() or (["python3"] if check.exit_code else []):
             message = f"a script of the taskset needs {', '.join(missing)}, which its runtime does not have"
-            raise self._scene.fail(VerifiersError(f"{message}; the subprocess runtime has what is installed here"))
+            raise self._context.fail(VerifiersError(f"{message}; the subprocess runtime has what is installed here"))
         path = f"{self.info.id}/.script-{hashlib.sha256(source).hexdigest()[:16]}.py"
         await self.write(path, source)
         return [*python, path]
 
     async def write(self, path: str, data: bytes) -> None:
-        if path.startswith(_OPENING):
-            self._openings[path] = data
+        if path.startswith(_INITIAL_MESSAGES):
+            self._initial_messages[path] = data
         await self._write(path, data)
 
     async def run_program(self, argv: list[str], env: dict[str, str]) -> Any:
-        """Cancelling the task in `programs` ends the harness alone, so that what it did can still be scored."""
+        """Run the harness as a task of its own, so that a limit can cancel it and its work can still be scored."""
         program = asyncio.create_task(self._run_program(argv, env))
-        self._scene.programs.add(program)
+        self._context.programs.add(program)
         try:
             await asyncio.wait([program])
         finally:
-            self._scene.programs.discard(program)
+            self._context.programs.discard(program)
             program.cancel()
-        if self._scene.sandbox_due == "scoring":
+        if self._context.sandbox_due == "scoring":
             await self._sandbox()
         return ProgramResult(137, "", "it was ended at a limit") if program.cancelled() else program.result()
 
     async def _run_program(self, argv: list[str], env: dict[str, str]) -> Any:
         if argv[0] != _CHAT:
             return await self.run(argv, env)
-        if _OWN_TOOLS.isdisjoint(argv) or not self._scene.on_host:
-            return await chat.run(argv[1:], env, self._openings, self)
+        if _OWN_TOOLS.isdisjoint(argv) or not self._context.on_host:
+            return await chat.run(argv[1:], env, self._initial_messages, self)
         path = f"{self.info.id}/../chat-{self.name}.py"  # beside the folder that the model works in
         await self._write(path, CHAT_PROGRAM_SOURCE.encode())
         return await self.run([sys.executable, "-P", path, *argv[1:]], env)
@@ -86,14 +86,14 @@ class _Offline(SubprocessRuntime):  # type: ignore[misc]
         await super().write(path, data)
 
     async def _sandbox(self) -> Sandbox:
-        if self._scene.episode is None:
-            raise self._scene.fail(VerifiersError("the environment runs commands outside any episode"))
-        return await self._scene.episode.sandbox(self._scene.seat)
+        if self._context.episode is None:
+            raise self._context.fail(VerifiersError("the environment runs commands outside any episode"))
+        return await self._context.episode.sandbox(self._context.seat)
 
 
 class HostRuntime(_Offline):
     async def start(self) -> None:
-        if self._scene.episode is None:
+        if self._context.episode is None:
             self.workdir = Path(tempfile.mkdtemp(prefix="evalstream-verifiers-"))
         else:  # in the unconfined sandbox's folder, which is removed even after a crash
             self.workdir = Path((await (await self._sandbox()).run("pwd")).stdout.rstrip("\n"), self.name)
@@ -108,18 +108,19 @@ class SandboxedRuntime(_Offline):
 
     async def start(self) -> None:
         self.info.id = "."
-        self._scene.runtimes += 1
-        # Not its name, which is random: replayed commands hold the paths that the model saw the first time.
-        self._folder = f"run-{self._scene.runtimes}"
-        if self._scene.sandbox_due == "setup":
+        self._context.runtimes += 1
+        # Numbered, since `self.name` is random and replayed commands use the paths that the model first saw.
+        self._folder = f"run-{self._context.runtimes}"
+        if self._context.sandbox_due == "setup":
             await self._sandbox()
 
     async def run(self, argv: list[str], env: dict[str, str]) -> Any:
         done = await self.run_for_model(argv, env)
-        if done.exit_code == 127 and (program := _lacking(argv, done.stderr)):  # a reward would take it for a failure
+        # A reward function would take a missing program for the model's failure.
+        if done.exit_code == 127 and (program := _missing_program(argv, done.stderr)):
             message = f"the taskset runs {program}, which its sandbox does not have"
-            key = f"env.{self._scene.seat}.runtime"
-            raise self._scene.fail(VerifiersError(f"{message}; set {key}.image, or {key}.type subprocess"))
+            key = f"env.{self._context.seat}.runtime"
+            raise self._context.fail(VerifiersError(f"{message}; set {key}.image, or {key}.type subprocess"))
         return done
 
     async def run_for_model(self, argv: list[str], env: dict[str, str]) -> Any:
@@ -130,33 +131,33 @@ class SandboxedRuntime(_Offline):
 
     async def _shell(self, command: str, env: dict[str, str]) -> Any:
         command = f"mkdir -p {self._folder} && cd {self._folder} && {command}"
-        with self._noting():
+        with self._recording_failure():
             sandbox = await self._sandbox()
             done = await sandbox.run(command, env=self.process_env(env), timeout=None, max_output=TOOL_OUTPUT_BYTES)
         return ProgramResult(done.exit_code, done.stdout, done.stderr)
 
     async def _read(self, path: str, max_bytes: int | None = None) -> bytes:
-        with self._noting():
+        with self._recording_failure():
             return (await (await self._sandbox()).read_bytes(str(PurePosixPath(self._folder, path))))[:max_bytes]
 
     async def _write(self, path: str, data: bytes) -> None:
-        if not path.startswith(_OPENING):
-            with self._noting():
+        if not path.startswith(_INITIAL_MESSAGES):
+            with self._recording_failure():
                 await (await self._sandbox()).write(str(PurePosixPath(self._folder, path)), data)
 
     @contextlib.contextmanager
-    def _noting(self) -> Iterator[None]:
+    def _recording_failure(self) -> Iterator[None]:
         try:
             yield
         except (SandboxError, SandboxWrecked) as error:
-            self._scene.fail(error)
+            self._context.fail(error)
             raise
 
 
-def _lacking(argv: list[str], complaint: str) -> str | None:
+def _missing_program(argv: list[str], stderr: str) -> str | None:
     """A program that the command names and the sandbox lacks, where that cannot be the model's doing."""
     words = re.findall(r"[\w./+-]+", " ".join(argv))
-    for name in _NOT_FOUND.findall(complaint):
+    for name in _NOT_FOUND.findall(stderr):
         on_path = "/" not in name
         if name in words and ((on_path and name == argv[0]) or ((on_path or name[0] == "/") and shutil.which(name))):
             return str(name)

@@ -19,11 +19,11 @@ from evalstream.adapters.verifiers.network_guard import is_loopback
 from evalstream.config.values import explain
 
 NAME_KEY = "env.taskset.name"
-_OURS = ("model", "client", "sampling", "runtime")
+_SEAT_KEYS = ("model", "client", "sampling", "runtime")
 
 
 def own_options(name: str) -> dict[str, tuple[Any, Any]]:
-    """The type and default of each option. A table or a list of them is left for verifiers to check."""
+    """The type and default of each of the package's options. Nested tables are left for verifiers to check."""
     found: dict[str, tuple[Any, Any]] = {}
     for key, field in _config_type(name).model_fields.items():
         if key != "id":
@@ -50,7 +50,7 @@ def read_config(name: str, options: Mapping[str, Any], env: Mapping[str, Any]) -
     except (ModuleNotFoundError, AttributeError, TypeError) as error:
         raise ConfigError(str(error), "env.taskset.env") from None
     for seat, agent in agent_config_fields(config).items():
-        for key in _OURS:
+        for key in _SEAT_KEYS:
             if key in env.get(seat, {}):
                 raise ConfigError(f"set env.{seat}.{key} instead", f"env.taskset.env.{seat}.{key}")
         setattr(config, seat, agent.model_copy(update={"runtime": SubprocessConfig(), "client": None}))
