@@ -1,4 +1,4 @@
-"""The scripts. `eval` is also a shell builtin, so `evalstream` offers each of them as a subcommand."""
+"""The commands' entry points. `eval` is also a shell builtin, so `evalstream` offers each as a subcommand."""
 
 import contextlib
 import gc
@@ -54,7 +54,7 @@ def _run(name: str, argv: list[str]) -> NoReturn:
     try:
         with no_collection():
             command = importlib.import_module(f"launcher.commands.{name.replace('-', '_')}")
-            gc.freeze()  # what imports build lasts until the exit
+            gc.freeze()  # imported objects live until the exit, so the collector can skip them
         status: int = command.main(argv)
         sys.stdout.flush()
     except ConfigError as error:
@@ -62,11 +62,11 @@ def _run(name: str, argv: list[str]) -> NoReturn:
         status = 2
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
-    except BrokenPipeError:  # the reader of our output, such as `head`, has had enough
+    except BrokenPipeError:  # the reader of our output, such as `head`, has closed the pipe
         with contextlib.suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 128 + signal.SIGPIPE
-    gc.freeze()  # spares the exit a last walk over every object
+    gc.freeze()  # skips a full collection at the exit
     sys.exit(status)
 
 

@@ -23,7 +23,7 @@ Address = Annotated[str, AfterValidator(_check_address)]
 
 
 def usable_cores() -> int:
-    """Those that this process may run on, within its container's quota."""
+    """How many cores this process may use, within its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with contextlib.suppress(OSError, ValueError):  # no such file, or "max" for no quota
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
@@ -55,7 +55,7 @@ class PoolConfig(Table):
         return self
 
     def workers(self, cores: int) -> tuple[int, int]:
-        """The fewest and the most."""
+        """The pool's smallest and largest size."""
         most = self.num_workers or self.max_workers or cores
         return (most if self.type == "static" else 1), most
 
@@ -81,7 +81,7 @@ class RayConfig(Table):
     """Ship the local files and folders that the taskset's options name. Switch it off on a shared file system."""
 
     def needs(self) -> dict[str, Any]:
-        """In the words of Ray's actor options."""
+        """The resources of one replica, as Ray's actor options."""
         others = {"num_gpus": self.num_gpus, "memory": (self.memory_mb or 0) << 20, "resources": self.resources}
         return {"num_cpus": self.num_cpus, **{name: amount for name, amount in others.items() if amount}}
 

@@ -26,6 +26,7 @@ _SET_ELSEWHERE = {
 
 
 def words(command: Any) -> Any:
+    """A command as a list of strings, whether it was given as a list or as one line of shell."""
     if isinstance(command, list):
         return [str(word) if type(word) in (int, float) else word for word in command]
     return shlex.split(command) if isinstance(command, str) else command

@@ -9,7 +9,7 @@ class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True, protected_namespaces=())
 
     def given(self) -> dict[str, Any]:
-        """Only the keys that someone set."""
+        """The keys that were set explicitly, without defaults."""
         return self.model_dump(exclude_unset=True)
 
     def under(self, override: Self) -> Self:
@@ -22,7 +22,7 @@ class Table(BaseModel):
 
 
 def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """Tables merge; anything else, lists too, is replaced."""
+    """Lay `over` on a copy of `base`. Tables merge; anything else, lists too, is replaced."""
     merged = dict(base)
     for key, value in over.items():
         both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)

@@ -68,8 +68,8 @@ def anchor_paths(value: Any, base: Path) -> Any:
 
 
 def validate(value: Any, hint: Any, key: str) -> Any:
-    """The value as the type that `hint` gives. Raises ConfigError."""
-    # The commonest need no checking, which spares each worker the third of its start-up that pydantic takes.
+    """Convert a value to the type `hint`. Raises ConfigError, with `key`, if it does not fit."""
+    # Plain values skip pydantic, whose import would be a third of a worker's start-up time.
     arms = typing.get_args(hint) if isinstance(hint, types.UnionType) else (hint,)
     if type(value) in (str, int, float, bool) and type(value) in arms:
         return value
@@ -84,6 +84,7 @@ def validate(value: Any, hint: Any, key: str) -> Any:
 
 
 def explain(error: "ErrorDetails") -> str:
+    """Reword one of pydantic's errors to follow the name of a key."""
     if error["type"] == "missing":
         return "this key is required"
     if error["type"] == "value_error":
@@ -91,5 +92,5 @@ def explain(error: "ErrorDetails") -> str:
     if error["type"] in ("model_type", "dict_type"):
         return f"should be a table, not a {type(error['input']).__name__}"
     message = error["msg"].replace("Input should", "should").partition(", unable to")[0]
-    # Header values may be keys.
+    # A header's value may be a secret, so it is not quoted.
     return message if "headers" in error["loc"] else f"{message}, not {error['input']!r:.80}"

@@ -44,7 +44,7 @@ def main(argv: list[str]) -> int:
     with listen(port) as listener, contextlib.ExitStack() as stack:
         port = listener.getsockname()[1]
         for position, directory in enumerate(directories):
-            with contextlib.suppress(OSError):  # without a cache, an eval cannot find us, and all else works
+            with contextlib.suppress(OSError):  # without a cache folder, evals just cannot find this dashboard
                 claim = Claim(directory)
                 stack.enter_context(claim.file)
                 if claim.take():

@@ -4,21 +4,18 @@ import argparse
 import math
 import sys
 import typing
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable
 from typing import Any, NoReturn
 
-from evalstream.errors import ConfigError, nearest
-from evalstream.results.episode_result import EpisodeResult
-from evalstream.results.run import Run, index_of, open_run, select_tallies
+from evalstream.errors import ConfigError
 from evalstream.store.records import Stop
-from launcher.console.text import say
+from launcher.results.selection import read_run as read_run
 
 RUN_HELP = "a run folder, or the name of one in outputs/"
 
 
 class _Once(argparse.Action):
-    """Otherwise the last would win unseen, and `--source a --source b` would export b alone."""
+    """Refuses a repeated flag. Otherwise `--source a --source b` would silently export b alone."""
 
     def __call__(
         self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, values: Any, flag: str | None = None
@@ -43,12 +40,14 @@ class Parser(argparse.ArgumentParser):
         raise ConfigError(f"{message}; see `{self.prog} --help`")
 
     def read(self, argv: list[str]) -> argparse.Namespace:
-        """As in `eval`, a flag's words may be joined by - or _."""
+        """Parse a command line in which, as in `eval`, a flag's words may be joined by - or _."""
         parts = (word.partition("=") if word.startswith("--") else ("", "", word) for word in argv)
         return self.parse_intermixed_args([flag.replace("_", "-") + equals + rest for flag, equals, rest in parts])
 
 
 def number(kind: type[float] | type[int], least: float = -math.inf, most: float = math.inf) -> Callable[[str], float]:
+    """An argparse type for a number within bounds."""
+
     def read(text: str) -> float:
         try:
             value = kind(text)
@@ -60,18 +59,6 @@ def number(kind: type[float] | type[int], least: float = -math.inf, most: float 
         return value
 
     return read
-
-
-def read_run(path: str) -> Run:
-    run = open_run(path)
-    if damaged := index_of(run).reader.damaged:
-        listed = ", ".join(map(str, damaged[:20])) + (", ..." if len(damaged) > 20 else "")
-        say(f"Skipping damaged line{'s' * (len(damaged) > 1)} {listed} of {run.name}/traces.jsonl; the rest counts")
-        from launcher.config.saved import load_identities
-
-        # One of them may be the record of what the results depend on.
-        index_of(run).tally.identity |= load_identities(index_of(run).folder)
-    return run
 
 
 def add_filters(parser: Parser) -> None:
@@ -88,30 +75,3 @@ def add_filters(parser: Parser) -> None:
     group.add_argument("--unparsed", action="store_true", help="those from whose reply no answer could be read")
     group.add_argument("--tag", action="append", default=[], help="such as subject=algebra; all must hold")
     group.add_argument("--limit", metavar="N", type=number(int, 1, sys.maxsize), help="only the first N")
-
-
-def choose(run: Run, flags: argparse.Namespace, *, limited: bool = True) -> Iterator[EpisodeResult]:
-    """Raises ConfigError at once for a source, step or tag that the run does not have."""
-    source_tallies = select_tallies(run, flags.source, flags.step).values()
-    known = (
-        {tag for source_tally in source_tallies for task in source_tally.plan.tasks for tag in task.tags}
-        if flags.tag
-        else set()
-    )
-    for tag in set(flags.tag) - known:
-        raise ConfigError(f"{run.name} has no tag {tag!r}; {nearest(tag, known)}")
-    episodes = run.episodes(flags.source, flags.step, unfinished=flags.status == "unfinished")
-    return islice((episode for episode in episodes if _fits(episode, flags)), flags.limit if limited else None)
-
-
-def _fits(episode: EpisodeResult, flags: argparse.Namespace) -> bool:
-    reward = math.nan if episode.reward is None else episode.reward
-    return (
-        flags.status in (None, episode.status)
-        and flags.passed in (None, episode.passed)
-        and (flags.min_reward is None or reward >= flags.min_reward)
-        and (flags.max_reward is None or reward <= flags.max_reward)
-        and (not flags.stop or (episode.status == "scored" and episode.stop in flags.stop))
-        and (not flags.unparsed or episode.unparsed)
-        and all(tag in episode.tags for tag in flags.tag)
-    )

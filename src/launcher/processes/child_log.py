@@ -6,16 +6,16 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
-_HELD_LINES = 2000
+_BUFFERED_LINES = 2000
 
 
 class ChildLog:
-    """Holds its lines until there is a run folder to put them in. One log may outlast several processes."""
+    """Buffers lines until `save_to` names a file. A restarted child keeps writing to the same log."""
 
     def __init__(self, redact: Callable[[str], str] = lambda text: text) -> None:
         self.path: Path | None = None
         self._redact = redact
-        self._recent: deque[str] = deque(maxlen=_HELD_LINES)
+        self._recent: deque[str] = deque(maxlen=_BUFFERED_LINES)
         self._lock = threading.Lock()
 
     def write(self, line: str) -> None:

@@ -1,6 +1,6 @@
-"""Runs a program that knows nothing of us, and ends it, with all that it started, when the launcher ends.
+"""Runs a user's program, and kills it and its descendants when the launcher ends.
 
-Its own exit is the program's, so the launcher can treat the two as one child.
+This process exits with the program's status or signal, so the launcher can treat the two as one child.
 """
 
 import contextlib
@@ -17,19 +17,19 @@ PATIENCE_SECONDS = 3.0
 
 
 def main() -> int:
-    startup_message = json.loads(sys.stdin.buffer.readline())
+    startup = json.loads(sys.stdin.buffer.readline())
     mark = new_mark()
     try:
         program = subprocess.Popen(
-            startup_message["command"],
-            cwd=startup_message["cwd"],
+            startup["command"],
+            cwd=startup["cwd"],
             env={**os.environ, mark: "1"},
             stdin=subprocess.PIPE,
             stdout=sys.stderr,
             process_group=0,
         )
     except OSError as error:
-        print(f"cannot run {startup_message['command'][0]}: {error}", file=sys.stderr)
+        print(f"cannot run {startup['command'][0]}: {error}", file=sys.stderr)
         return 127
 
     def end() -> None:
@@ -39,7 +39,7 @@ def main() -> int:
         kill_group(program.pid)
 
     on_orphaned(end)
-    program.communicate(startup_message["input"].encode())
+    program.communicate(startup["input"].encode())
     kill_group(program.pid)
     kill_marked(mark)
     if program.returncode < 0:

@@ -1,4 +1,4 @@
-"""While an eval runs inside someone's program, that program's logging decides what is shown."""
+"""Forwards our log records to the calling program's logging, which decides what is shown."""
 
 import contextlib
 import logging
@@ -9,10 +9,10 @@ from launcher.console.text import say
 
 
 class _Forwarder(logging.Handler):
-    """eval.log needs our logger wide open, and plain propagation would then ignore the root logger's level."""
+    """Replaces propagation, which would ignore the root logger's level once eval.log has lowered our own."""
 
     users = 0
-    counting = threading.Lock()
+    users_lock = threading.Lock()
 
     def emit(self, record: logging.LogRecord) -> None:
         root = logging.getLogger()
@@ -28,14 +28,14 @@ _forwarder = _Forwarder()
 @contextlib.contextmanager
 def forward_logs() -> Iterator[None]:
     log = logging.getLogger("evalstream")
-    with _forwarder.counting:
+    with _forwarder.users_lock:
         _forwarder.users += 1
         log.addHandler(_forwarder)
         log.propagate = False
     try:
         yield
     finally:
-        with _forwarder.counting:
+        with _forwarder.users_lock:
             _forwarder.users -= 1
             if not _forwarder.users:
                 log.removeHandler(_forwarder)

@@ -28,7 +28,7 @@ from evalstream.system.files import write_atomic
 from evalstream.system.json_values import digest
 from evalstream.taskset import Taskset
 from launcher.python_api.notebook_source import (
-    Unshippable,
+    ExportError,
     check_unchanged,
     defers_annotations,
     find_definition,
@@ -51,7 +51,7 @@ def taskset_id(kind: type[Taskset], store: Path) -> str:
         return f"{kind.__module__ if in_package else module.__file__}:{kind.__name__}"
     try:
         source = _NotebookModule(kind).source()
-    except Unshippable as error:
+    except ExportError as error:
         raise ConfigError(
             f"{kind.__name__} cannot be sent to a worker process: {error}. "
             f'Put the taskset in a file of its own, and use evaluate("file.py:{kind.__name__}").'
@@ -71,6 +71,8 @@ def _is_importable(value: Any) -> bool:
 
 
 class _NotebookModule:
+    """Builds the source of a module that defines a taskset and all that it refers to."""
+
     def __init__(self, kind: type[Taskset]) -> None:
         self._kind = kind
         self._bound: dict[str, Any] = {}
@@ -92,7 +94,7 @@ class _NotebookModule:
     def _bind(self, name: str, value: Any) -> None:
         if name in self._bound:
             if self._bound[name] is not value:
-                raise Unshippable(f"it uses two different things called {name}; run the cells that define them again")
+                raise ExportError(f"it uses two different things called {name}; run the cells that define them again")
             return
         self._bound[name] = value
         if isinstance(value, ModuleType):
@@ -102,7 +104,7 @@ class _NotebookModule:
         elif _is_importable(value):
             home = _SAVED_PATHS.get(value.__module__, value.__module__)
             self._imports[f"from {self._module(home)} import {value.__name__} as {name}"] = None
-        elif _is_own(value) and name == value.__name__:
+        elif _is_local(value) and name == value.__name__:
             self._define(value)
         else:
             expression = self._express(name, value)
@@ -126,7 +128,7 @@ class _NotebookModule:
         self._parts.append(text)
 
     def _express(self, name: str, value: Any) -> str:
-        """Code for a value, the same in every process: a resume compares it."""
+        """Write an expression that rebuilds a value. It must be the same in every process, as a resume compares it."""
         kind = type(value)
         if kind in (type(None), bool, int, str, bytes, range) or (kind is float and math.isfinite(value)):
             return repr(value)
@@ -139,38 +141,38 @@ class _NotebookModule:
             return f"{{{', '.join(pairs)}}}"
         if isinstance(value, PurePath):
             return f"__import__('pathlib').{kind.__name__}({str(value)!r})"
-        if _is_own(value):
+        if _is_local(value):
             self._bind(value.__name__, value)
             return str(value.__name__)
-        if isinstance(value, enum.Enum) and _is_own(kind):
+        if isinstance(value, enum.Enum) and _is_local(kind):
             return f"{self._express(name, kind)}({self._express(name, value.value)})"
-        if dataclasses.is_dataclass(value) and _is_own(kind) and not hasattr(kind, "__post_init__"):
+        if dataclasses.is_dataclass(value) and _is_local(kind) and not hasattr(kind, "__post_init__"):
             fields = (f"{f.name}={self._express(name, getattr(value, f.name))}" for f in dataclasses.fields(value))
             return f"{self._express(name, kind)}({', '.join(fields)})"
         return f"__import__('pickle').loads({self._pickle(name, value)!r})"
 
     def _pickle(self, name: str, value: Any) -> bytes:
-        shipment = self
+        note_module = self._module
 
         class Pickler(pickle.Pickler):
             def reducer_override(self, part: Any) -> Any:
-                if _is_own(part):
+                if _is_local(part):
                     raise pickle.PicklingError(f"it holds {part.__name__}, which no other process can import")
                 if inspect.isclass(part) or inspect.isfunction(part):
-                    shipment._module(part.__module__)
+                    note_module(part.__module__)
                 return NotImplemented
 
         try:
             Pickler(file := io.BytesIO(), protocol=5).dump(value)
         except Exception as error:
-            raise Unshippable(f"it uses `{name}`, a {type(value).__name__} that cannot be copied ({error})") from None
+            raise ExportError(f"it uses `{name}`, a {type(value).__name__} that cannot be copied ({error})") from None
         return file.getvalue()
 
     def _module(self, name: str) -> str:
-        """Notes where the module lies, unless it is installed."""
+        """Return a module's name, and add its folder to the exported file's search path unless it is installed."""
         top = name.partition(".")[0]
         if top == "__main__":
-            raise Unshippable("it uses the module __main__")
+            raise ExportError("it uses the module __main__")
         file = getattr(sys.modules.get(top), "__file__", None)
         if file and top != "evalstream" and not file.startswith(_INSTALLED):
             with contextlib.suppress(IndexError):
@@ -178,15 +180,15 @@ class _NotebookModule:
         return name
 
 
-def _is_own(value: Any) -> bool:
-    """A class or a function, perhaps decorated, that exists only in this process."""
+def _is_local(value: Any) -> bool:
+    """Whether this is a class or a function, perhaps decorated, that exists only in this process."""
     if not (inspect.isclass(value) or isinstance(value, FunctionType) or hasattr(type(value), "cache_info")):
         return False
     return not _is_importable(value) and (value.__module__ == "__main__" or "<locals>" in value.__qualname__)
 
 
 def _free_names(table: symtable.SymbolTable) -> Iterator[str]:
-    """Those that the code may look up outside itself. In a class, `size = size` is one."""
+    """The names that the code may look up outside itself, including `size` in a class body's `size = size`."""
     for symbol in table.get_symbols():
         if symbol.is_referenced() and (symbol.is_global() or table.get_type() != "function"):
             yield symbol.get_name()

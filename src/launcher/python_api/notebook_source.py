@@ -17,12 +17,12 @@ Definition = ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
 _DATA = (type(None), bool, int, float, str, bytes, list, tuple, dict, set, frozenset)
 
 
-class Unshippable(Exception):
-    pass
+class ExportError(Exception):
+    """The taskset cannot be written out as a module."""
 
 
 def find_definition(value: Any) -> Definition:
-    """`inspect.getsource` finds no class in a notebook, and takes the first of a name in a file."""
+    """Find a definition's syntax tree. `inspect.getsource` misses a notebook's classes, and later ones of a name."""
     codes = [one.__code__ for one in _functions(value) if one.__code__.co_qualname.startswith(value.__qualname__)]
     for code in codes:
         around = [
@@ -34,14 +34,14 @@ def find_definition(value: Any) -> Definition:
         ]
         if around:
             return around[0]
-    if inspect.isclass(value) and not codes:  # no method points the way, as with most dataclasses
+    if inspect.isclass(value) and not codes:  # no method gives a line number, as with most dataclasses
         file = getattr(sys.modules.get(value.__module__), "__file__", None)
         cells = [name for name in linecache.cache if not name.endswith(".py") or "ipykernel" in name]
         for name in [*filter(None, [file]), *reversed(cells)]:
             if found := [node for node in _definitions(name, value.__name__) if isinstance(node, ast.ClassDef)]:
                 return max(found, key=lambda node: node.lineno)
     hint = "use def" if value.__name__ == "<lambda>" else "a plain prompt keeps none, nor a cell under %%time"
-    raise Unshippable(f"the source of {value.__name__} cannot be found ({hint})")
+    raise ExportError(f"the source of {value.__name__} cannot be found ({hint})")
 
 
 def scope_of(value: Any) -> dict[str, Any]:
@@ -63,36 +63,36 @@ def defers_annotations(value: Any) -> bool:
 
 
 def check_unchanged(source: str, originals: Sequence[Any]) -> None:
-    """Source must give what is in memory, and does not if `Quiz.size = 9` came later, or a default was rebound."""
+    """Run the source, and refuse it if it differs from what is in memory, as it does after a later `Quiz.size = 9`."""
     module = sys.modules[__name__ + "_trial"] = ModuleType(__name__ + "_trial")
     search_path = list(sys.path)
     try:
         exec(compile(source, "<taskset>", "exec", dont_inherit=True), vars(module))
         for original in originals:
-            ours, theirs = _facts(original), _facts(getattr(module, original.__name__))
+            ours, theirs = _comparable_members(original), _comparable_members(getattr(module, original.__name__))
             for name in {**ours, **theirs}:
                 if ours.get(name) != theirs.get(name):
-                    raise Unshippable(f"{original.__name__}.{name} is no longer what its source says")
-    except Unshippable:
+                    raise ExportError(f"{original.__name__}.{name} is no longer what its source says")
+    except ExportError:
         raise
     except Exception as error:
-        raise Unshippable(f"its source does not run on its own ({type(error).__name__}: {error})") from None
+        raise ExportError(f"its source does not run on its own ({type(error).__name__}: {error})") from None
     finally:
         sys.path[:] = search_path
         del sys.modules[module.__name__]
 
 
-def _facts(value: Any) -> dict[str, Any]:
+def _comparable_members(value: Any) -> dict[str, Any]:
     members = vars(value) if inspect.isclass(value) else {"defaults": value}
-    facts: dict[str, Any] = {"__annotations__": list(inspect.get_annotations(value))}
+    comparable: dict[str, Any] = {"__annotations__": list(inspect.get_annotations(value))}
     for name, member in members.items():
         if name.startswith("__"):
             continue
         if function := _function_in(member):
-            facts[name] = function.__name__, _plain([function.__defaults__, function.__kwdefaults__])
+            comparable[name] = function.__name__, _plain([function.__defaults__, function.__kwdefaults__])
         elif type(member) in _DATA:
-            facts[name] = _plain(member)
-    return facts
+            comparable[name] = _plain(member)
+    return comparable
 
 
 def _plain(value: Any) -> Any:

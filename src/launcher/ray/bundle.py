@@ -1,7 +1,7 @@
-"""What goes to the cluster with a source: our own code, the taskset's, and the data that its options name.
+"""Packs what a source needs on a Ray cluster: our own code, the taskset's, and the data that its options name.
 
-Files keep their absolute paths under `files/`, and the env-server works in the mirror of our own folder. So
-whatever a taskset finds relative to itself or to that folder, it finds there too.
+Files keep their absolute paths under `files/`, and the env-server runs in the copy of our working directory.
+So a path relative to the taskset's file, or to that directory, works on the nodes too.
 """
 
 import contextlib
@@ -31,22 +31,22 @@ from evalstream.wire.messages import Description, TasksetSpec
 
 log = logging.getLogger("evalstream")
 
-_MOST_BYTES = 256 * MIB  # it is held in memory here, and copied for every replica
+_MAX_BYTES = 256 * MIB  # it is held in memory here, and copied for every replica
 
 
 @dataclass
 class Bundle:
     spec: TasksetSpec
-    """As the nodes must read it."""
+    """With its id and paths pointing at the copies."""
     archive: bytes = b""
     folder: str = ""
     search: list[str] = field(default_factory=list)
-    """With `folder`, relative to where the archive is unpacked."""
+    """The entries of PYTHONPATH. Like `folder`, the working directory, they are relative to the unpacked archive."""
     originals: dict[str, Any] = field(default_factory=dict)
-    """The options that now name a copy, as they were."""
+    """The configured values of the options that now name a copy."""
 
     def as_configured(self, served: Description, spec: TasksetSpec) -> Description:
-        """A saved config must name the data itself, as its copies end with the run."""
+        """Put the original paths back in a node's description, as the copies are deleted when the run ends."""
         return msgspec.structs.replace(served, options=served.options | self.originals, given=sorted(spec.options))
 
 
@@ -62,28 +62,28 @@ def pack(spec: TasksetSpec, config: RayConfig, holds_key: Callable[[str], bool])
 
 def _pack(spec: TasksetSpec, config: RayConfig, holds_key: Callable[[str], bool]) -> Bundle:
     spec = TasksetSpec(spec.id, dict(spec.options), list(spec.typed), dict(spec.bases))
-    shipment = Bundle(spec, folder=_mirror(Path.cwd()), search=["lib"])
+    bundle = Bundle(spec, folder=_archive_name(Path.cwd()), search=["lib"])
     taskset = _load_here(spec)
-    files = {_mirror(path): path for path in _code(shipment, taskset)}
+    files = {_archive_name(path): path for path in _source_files(bundle, taskset)}
     for path in config.include:
         if not path.exists():
             raise ConfigError(f"there is no {path}", "serve.ray.include")
-        files |= {_mirror(found): found for found in _walk(_placed(path))}
-    if _size(files) > _MOST_BYTES:
-        raise ConfigError(too_large("what goes to the cluster", _MOST_BYTES), "serve.ray.include")
+        files |= {_archive_name(found): found for found in _walk(_absolute(path))}
+    if _size(files) > _MAX_BYTES:
+        raise ConfigError(too_large("what goes to the cluster", _MAX_BYTES), "serve.ray.include")
     if taskset and config.ship_data:
-        _add_data(shipment, taskset, files)
-    if taskset and (config.include or shipment.originals):
+        _add_data(bundle, taskset, files)
+    if taskset and (config.include or bundle.originals):
         _check_portable(taskset, files)
     for package in (evalstream, env_server):  # so that the nodes need no copy, and never run another release
         root = Path(package.__path__[0])
         files |= {f"lib/{path.relative_to(root.parent)}": path for path in _walk(root)}
-    shipment.archive = _archive(files, holds_key)
-    return shipment
+    bundle.archive = _archive(files, holds_key)
+    return bundle
 
 
 def _load_here(spec: TasksetSpec) -> Taskset | None:
-    """What it imports may be installed on the nodes alone. They report any fault that it really has."""
+    """Build the taskset here, if possible. Its imports may exist only on the nodes, which report any real fault."""
     try:
         return build_taskset(spec)
     except (Exception, SystemExit) as error:
@@ -99,58 +99,58 @@ def _file_of(taskset_id: str) -> str:
     return file if file.endswith(".py") else ""
 
 
-def _code(shipment: Bundle, taskset: Taskset | None) -> set[Path]:
-    """A file goes with what it imports from its own folder, and a package whole. Installed ones stay behind."""
-    spec = shipment.spec
+def _source_files(bundle: Bundle, taskset: Taskset | None) -> set[Path]:
+    """The source files to pack: the taskset's, its local imports, and their packages. Installed code is left out."""
+    spec = bundle.spec
     if file := _file_of(spec.id):
-        path = _placed(Path(file))
+        path = _absolute(Path(file))
         root = path.parent
         spec.id = os.path.relpath(path) + spec.id.removeprefix(file)
     else:
         module = sys.modules.get(type(taskset).__module__) if taskset else None
         if module is None or not module.__file__ or module.__name__.startswith("evalstream."):
             return set()
-        path = _placed(Path(module.__file__))
+        path = _absolute(Path(module.__file__))
         root = path.parents[module.__name__.count(".") + (path.name == "__init__.py")]
         if root.name in ("site-packages", "dist-packages"):
             return set()
         spec.id = f"{module.__name__}:{type(taskset).__name__}"  # an entry point's name is unknown there
         if root != Path.cwd():
-            shipment.search.append(_mirror(root))
+            bundle.search.append(_archive_name(root))
     found = local_imports(path, root)
     packages = {root / each.relative_to(root).parts[0] for each in found if each.is_relative_to(root)}
     return {path, *found, *(each for top in packages if (top / "__init__.py").is_file() for each in _walk(top))}
 
 
-def _add_data(shipment: Bundle, taskset: Taskset, files: dict[str, Path]) -> None:
-    spec = shipment.spec
+def _add_data(bundle: Bundle, taskset: Taskset, files: dict[str, Path]) -> None:
+    spec = bundle.spec
     for name, hint in option_types(type(taskset)).items():
         value = getattr(taskset, name)
         paths = value if isinstance(value, list) else [value]
         # A path that is not here may be on the nodes.
         if not (holds_path(hint) and paths and all(isinstance(path, Path) and path.exists() for path in paths)):
             continue
-        paths = [_placed(path) for path in paths]
-        if (more := _within(paths, _MOST_BYTES - _size(files))) is None:
-            reason = too_large(f"env.taskset.{name}", _MOST_BYTES)
+        paths = [_absolute(path) for path in paths]
+        if (more := _files_within(paths, _MAX_BYTES - _size(files))) is None:
+            reason = too_large(f"env.taskset.{name}", _MAX_BYTES)
             log.warning("%s for shipping, so the cluster's nodes must have it at the same path", reason)
             continue
         files |= more
         copies = [os.path.relpath(path) for path in paths]
-        shipment.originals[name] = plain(value)
+        bundle.originals[name] = plain(value)
         spec.options[name], spec.bases[name] = copies if isinstance(value, list) else copies[0], "."
         spec.typed = [other for other in spec.typed if other != name]
 
 
 def _check_portable(taskset: Taskset, files: dict[str, Path]) -> None:
-    """A task is known by its content. If that held a copy's path, no resume or other replica would know it again."""
+    """Refuse tasks that hold a packed file's absolute path: their digests would differ on each replica and resume."""
     try:
         first = next(iter(taskset.tasks()))
         texts = list(_texts(plain(first.tasks if isinstance(first, Chain) else first)))
     except (Exception, SystemExit):  # the nodes report it, if it fails there too
         return
     for text in filter(os.path.exists, filter(os.path.isabs, texts)):
-        if _mirror(Path(text)) in files or _mirror(_placed(Path(text))) in files:
+        if _archive_name(Path(text)) in files or _archive_name(_absolute(Path(text))) in files:
             raise ConfigError(
                 f"its tasks hold a path, {text}, that would differ on each replica and each resume. Have tasks() yield "
                 "it relative to its folder. On a shared file system, serve.ray.ship_data = false leaves data in place",
@@ -166,17 +166,18 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(item)
 
 
-def _within(paths: list[Path], room: int) -> dict[str, Path] | None:
+def _files_within(paths: list[Path], room: int) -> dict[str, Path] | None:
+    """The files under these paths, or None if they take more than `room` bytes."""
     files = {}
     for found in (found for path in paths for found in _walk(path)):
-        files[_mirror(found)] = found
+        files[_archive_name(found)] = found
         if (room := room - found.stat().st_size) < 0:
             return None
     return files
 
 
 def _walk(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Links are followed, as their targets are not on the nodes."""
+    """Every file and folder under a path. Symbolic links are followed, as their targets are not on the nodes."""
     if path.is_file():
         yield path
     elif path.is_dir() and path.name != "__pycache__" and (real := path.resolve()) not in above:
@@ -202,10 +203,10 @@ def _size(files: dict[str, Path]) -> int:
     return sum(path.stat().st_size for path in files.values())
 
 
-def _placed(path: Path) -> Path:
-    """Absolute and free of `..`, under its own name, since a suffix tells a reader the format."""
+def _absolute(path: Path) -> Path:
+    """Resolve a path but keep its last name, even a link's, since the suffix tells a reader the format."""
     return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
 
 
-def _mirror(path: Path) -> str:
+def _archive_name(path: Path) -> str:
     return f"files{path}"

@@ -1,7 +1,7 @@
-"""The process that joins the cluster for one source. Its actors end when it does, and it ends when we do.
+"""The process that joins the cluster for one source. It ends with the launcher, and its actors end with it.
 
 The launcher cannot be the driver itself: Ray would take over its signals, and store its command line, which may
-hold a key. On stdin come a brief and then the numbers of replicas to place anew; answers go to stdout.
+hold a key. Stdin brings a StartupMessage, then the number of each replica to (re)start. A Placed answers on stdout.
 """
 
 import asyncio
@@ -45,41 +45,39 @@ class Placed(msgspec.Struct):
     address: str = ""
     fault: str = ""
     passing: bool = False
-    """Another try may go better."""
+    """Whether the fault is transient, so that another try may succeed."""
 
 
 class Driver:
-    def __init__(self, ray: Any, startup_message: StartupMessage, answers: TextIO) -> None:
+    def __init__(self, ray: Any, startup: StartupMessage, answers: TextIO) -> None:
         self._ray = ray
-        self._startup_message = startup_message
+        self._startup = startup
         self._answers = answers
         self._actors: dict[int, Any] = {}
         self._started: set[int] = set()
         self._tasks: dict[int, asyncio.Task[None]] = {}
         ray.cloudpickle.register_pickle_by_value(actor)
         self._class = ray.remote(actor.EnvServerActor)
-        self._archive = ray.put(startup_message.archive)
+        self._archive = ray.put(startup.archive)
 
     async def serve(self, requests: asyncio.Queue[int | None]) -> None:
         while (replica := await requests.get()) is not None:
             if replica in self._tasks:
                 self._tasks[replica].cancel()
-            self._tasks[replica] = asyncio.create_task(self._keep(replica))
+            self._tasks[replica] = asyncio.create_task(self._run_replica(replica))
         for task in self._tasks.values():
             task.cancel()
         await asyncio.gather(*map(self._stop, list(self._actors)))
 
-    async def _keep(self, replica: int) -> None:
-        startup_message, errors = self._startup_message, self._ray.exceptions
+    async def _run_replica(self, replica: int) -> None:
+        startup, errors = self._startup, self._ray.exceptions
         await self._stop(replica)  # first, as the new one may need its resources
         try:
             handle = self._actors[replica] = self._class.options(
-                scheduling_strategy="SPREAD", **startup_message.options
+                scheduling_strategy="SPREAD", **startup.options
             ).remote()
-            spec = msgspec.to_builtins(startup_message.server)
-            line = await handle.start.remote(
-                self._archive, startup_message.folder, startup_message.search, startup_message.hidden, spec
-            )
+            spec = msgspec.to_builtins(startup.server)
+            line = await handle.start.remote(self._archive, startup.folder, startup.search, startup.hidden, spec)
         except Exception as error:
             passing = isinstance(error, errors.RayActorError)
             answer(self._answers, Placed(replica, fault=f"Ray could not start its actor: {error}", passing=passing))
@@ -114,11 +112,11 @@ def _log(replica: int, text: str) -> None:
             print(f"[replica {replica}] {line}", file=sys.stderr)
 
 
-def _join(startup_message: StartupMessage, answers: TextIO) -> Any:
+def _join(startup: StartupMessage, answers: TextIO) -> Any:
     def give_up(reason: object) -> None:
-        if startup_message.cluster == "auto" and "Could not find any running Ray" in str(reason):
+        if startup.cluster == "auto" and "Could not find any running Ray" in str(reason):
             reason = "this machine is in none. Start one with `ray start --head`, or set serve.ray.address"
-        fault = f"cannot join the Ray cluster at {startup_message.cluster}: {reason}"
+        fault = f"cannot join the Ray cluster at {startup.cluster}: {reason}"
         answer(answers, Placed(None, fault=fault, passing=not isinstance(reason, TypeError | ValueError)))
         os._exit(1)
 
@@ -127,19 +125,14 @@ def _join(startup_message: StartupMessage, answers: TextIO) -> Any:
     # Under `uv run`, Ray would upload the whole working folder, with any key that lies in it.
     os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
     try:
-        where = urlsplit(
-            startup_message.cluster if "://" in startup_message.cluster else f"//{startup_message.cluster}"
-        )
+        where = urlsplit(startup.cluster if "://" in startup.cluster else f"//{startup.cluster}")
         if where.port:  # Ray itself would try for minutes
             socket.create_connection((where.hostname, where.port), _CONTACT_SECONDS).close()
         import ray
 
         # With an address, "auto" included, this joins or fails. It never starts a cluster.
         ray.init(
-            startup_message.cluster,
-            runtime_env=startup_message.runtime_env or None,
-            log_to_driver=False,
-            logging_level=logging.ERROR,
+            startup.cluster, runtime_env=startup.runtime_env or None, log_to_driver=False, logging_level=logging.ERROR
         )
     except Exception as error:
         give_up(error)
@@ -149,8 +142,8 @@ def _join(startup_message: StartupMessage, answers: TextIO) -> Any:
 
 def main() -> None:
     answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # Ray prints
-    startup_message = msgspec.json.decode(sys.stdin.buffer.readline(), type=StartupMessage)
+    os.dup2(2, 1)  # Ray prints to stdout, which is for our answers
+    startup = msgspec.json.decode(sys.stdin.buffer.readline(), type=StartupMessage)
     loop, requests, joined = asyncio.new_event_loop(), asyncio.Queue[int | None](), threading.Event()
 
     def listen() -> None:
@@ -162,7 +155,7 @@ def main() -> None:
         os._exit(1)
 
     threading.Thread(target=listen, daemon=True).start()
-    driver = Driver(ray := _join(startup_message, answers), startup_message, answers)
+    driver = Driver(ray := _join(startup, answers), startup, answers)
     joined.set()
     loop.run_until_complete(driver.serve(requests))
     ray.shutdown()

@@ -9,14 +9,14 @@ from evalstream.errors import ConfigError
 from evalstream.results.comparison import Comparison, Settings, compare_settings, compare_sheets
 from evalstream.results.run import Run, index_of, select_tallies
 from evalstream.results.tally import SourceTally
-from launcher.commands.run_arguments import read_run
+from launcher.results.selection import read_run
 
 
 @dataclass
 class Side:
     run: Run
     step: int | None
-    source_tallies: dict[str, SourceTally]
+    tallies: dict[str, SourceTally]
     label: str
 
 
@@ -37,24 +37,22 @@ def read_side(argument: str) -> Side:
         cut = next((at for at in reversed(cuts) if os.path.exists(path[:at])), cuts[0])
         path, source = path[:cut], path[cut + 1 :]
     run = read_run(path)
-    source_tallies = select_tallies(run, source, step)
-    if not source_tallies:
+    tallies = select_tallies(run, source, step)
+    if not tallies:
         raise ConfigError(f"{argument} has no results yet")
-    step = max((at for _, at in source_tallies if at is not None), default=None)
+    step = max((at for _, at in tallies if at is not None), default=None)
     label = run.name + (f":{source}" if source else "") + ("" if step is None else f"@{step}")
-    return Side(
-        run, step, {name: source_tally for (name, at), source_tally in source_tallies.items() if at == step}, label
-    )
+    return Side(run, step, {name: tally for (name, at), tally in tallies.items() if at == step}, label)
 
 
 def pair_up(a: Side, b: Side) -> dict[str, Pair]:
-    """Sources pair by name. Where each side has only one, those two do, whatever they are called."""
-    names = [(name, name) for name in a.source_tallies if name in b.source_tallies]
-    if not names and len(a.source_tallies) == len(b.source_tallies) == 1:
-        names = list(zip(a.source_tallies, b.source_tallies, strict=True))
+    """Pair the sources by name. Where each side has only one, those two do, whatever they are called."""
+    names = [(name, name) for name in a.tallies if name in b.tallies]
+    if not names and len(a.tallies) == len(b.tallies) == 1:
+        names = list(zip(a.tallies, b.tallies, strict=True))
     if not names:
         raise ConfigError(
-            f"no source is in both: A has {', '.join(a.source_tallies)} and B has {', '.join(b.source_tallies)}. "
+            f"no source is in both: A has {', '.join(a.tallies)} and B has {', '.join(b.tallies)}. "
             "Choose one of each, as in RUN:SOURCE."
         )
     return {ours if ours == theirs else f"{ours} vs {theirs}": _pair(a, ours, b, theirs) for ours, theirs in names}
@@ -63,13 +61,13 @@ def pair_up(a: Side, b: Side) -> dict[str, Pair]:
 def unpaired(side: Side, other: Side) -> list[str]:
     return (
         []
-        if len(side.source_tallies) == len(other.source_tallies) == 1
-        else [one for one in side.source_tallies if one not in other.source_tallies]
+        if len(side.tallies) == len(other.tallies) == 1
+        else [one for one in side.tallies if one not in other.tallies]
     )
 
 
 def refusals(a: Side, b: Side, pairs: dict[str, Pair], least_overlap: float) -> Iterator[str]:
-    """Why a pass would mean nothing."""
+    """The reasons why these runs cannot be checked for a regression."""
     for name in unpaired(a, b):
         yield f"{name}: B does not have this source; to check one alone, use RUN:SOURCE"
     for name, pair in pairs.items():
@@ -88,7 +86,7 @@ def refusals(a: Side, b: Side, pairs: dict[str, Pair], least_overlap: float) -> 
 
 
 def _pair(a: Side, ours: str, b: Side, theirs: str) -> Pair:
-    first, second = a.source_tallies[ours], b.source_tallies[theirs]
+    first, second = a.tallies[ours], b.tallies[theirs]
     settings = compare_settings(index_of(a.run).tally, ours, index_of(b.run).tally, theirs)
     comparison = compare_sheets(first, second)
     comparison.notes += settings.notes

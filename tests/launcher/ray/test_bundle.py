@@ -52,7 +52,7 @@ def test_a_file_goes_with_its_imports_and_its_data_and_nothing_else(ws, pack, mo
     with pytest.raises(ConfigError, match="there is no nothing"):
         pack(own, data, include=[Path("nothing")])
 
-    monkeypatch.setattr(bundle, "_MOST_BYTES", 2500)
+    monkeypatch.setattr(bundle, "_MAX_BYTES", 2500)
     spec, files = pack(own, data)
     assert (files, spec.options) == (code, data) and "must have it at the same path" in caplog.text
 

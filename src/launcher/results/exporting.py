@@ -1,0 +1,96 @@
+"""Writes the episodes that `export` selects to a file or to stdout, and says what was left out."""
+
+import argparse
+import contextlib
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+from evalstream.errors import ConfigError, nearest
+from evalstream.results.episode_result import is_damaged
+from evalstream.results.run import Run, select_tallies
+from evalstream.store.folder import RunFolder
+from launcher.console.text import plural, say
+from launcher.results import formats
+from launcher.results.selection import select_episodes
+
+_RUN_FILES = ("traces.jsonl", "metrics.jsonl", "summary.json", "plan.json", "run.lock")
+
+
+def export(run: Run, kind: str, flags: argparse.Namespace) -> None:
+    left_out: Counter[str] = Counter()
+    with _open_output(flags.output) as file:
+        if kind == "chat":
+            count = formats.write_jsonl(file, islice(_chats(run, flags, left_out), flags.limit))
+        elif kind == "jsonl":
+            count = formats.write_jsonl(file, (episode.to_dict() for episode in select_episodes(run, flags)))
+        else:
+            write = formats.write_csv if kind == "csv" else formats.write_parquet
+            count = write(file, select_episodes(run, flags), _score_columns(run, flags))
+    where = "" if flags.output == "-" else f" to {flags.output}"
+    say(f"Wrote {plural(count, 'conversation' if kind == 'chat' else 'episode')}{where}")
+    for why, episodes in left_out.items():
+        say(f"Left out {plural(episodes, 'episode')} {why}")
+    if owed := sum(tally.owed for tally in select_tallies(run, flags.source, flags.step).values()):
+        say(f"The run is incomplete: {plural(owed, 'episode')} not scored")
+
+
+def _chats(run: Run, flags: argparse.Namespace, left_out: Counter[str]) -> Iterator[dict[str, Any]]:
+    seats = {name for tally in select_tallies(run, flags.source, flags.step).values() for name in tally.plan.seats}
+    if flags.seat and flags.seat not in seats:
+        raise ConfigError(f"{run.name} has no seat {flags.seat!r}; {nearest(flags.seat, seats)}")
+    for episode in select_episodes(run, flags, limited=False):
+        if episode.status != "scored" and not flags.status:
+            left_out["with an error (see --status)"] += 1
+        elif episode.stop not in ("done", None) and not flags.stop:
+            left_out["cut short by a limit (see --stop)"] += 1
+        elif is_damaged(episode):
+            left_out["with a damaged record"] += 1
+        elif rows := list(formats.chat_rows(episode, flags.seat, flags.reasoning)):
+            yield from rows
+        else:
+            left_out[f"without a reply from {flags.seat or 'the model under test'}"] += 1
+
+
+def _score_columns(run: Run, flags: argparse.Namespace) -> list[str]:
+    """The names of the columns for metrics and for seats' rewards."""
+    names: set[str] = set()
+    for tally in select_tallies(run, flags.source, flags.step).values():
+        names |= {f"metrics.{name}" for name in tally.metric_sums}
+        names |= {
+            f"seats.{name}" for row in tally.episodes.values() for cell in row if cell for name in cell.seats or ()
+        }
+    return sorted(names)
+
+
+@contextlib.contextmanager
+def _open_output(name: str) -> Iterator[IO[bytes]]:
+    """Open the output. A regular file is replaced only once it has been written whole."""
+    if name in ("-", "/dev/stdout"):  # which may lead to a file that the shell is appending to
+        yield sys.stdout.buffer
+        return
+    given = Path(os.path.expanduser(name))
+    path = Path(os.path.realpath(given))
+    scratch = path.with_name(f".export.{os.urandom(4).hex()}.tmp") if path.name else path
+    try:
+        if path.name.lower() in _RUN_FILES and RunFolder(path.parent).is_run():
+            raise ConfigError(f"{name} is one of a run's own files; choose another name")
+        if given.exists() and not given.is_file():  # a pipe or a device, or a folder, which fails here
+            with given.open("wb") as stream:
+                yield stream
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with scratch.open("wb") as file:
+                yield file
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise ConfigError(f"cannot write {name}: {error.strerror or error}") from None
