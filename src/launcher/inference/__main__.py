@@ -37,7 +37,7 @@ async def serve(startup_message: StartupMessage, pipe: int) -> None:
         return
 
     def report_loaded(model: Model) -> None:
-        print(f"Loaded {model.info.root}", file=sys.stderr, flush=True)
+        print(f"Loaded {model.info.root} in {model.precision}", file=sys.stderr, flush=True)
         report(Loaded(model.source, str(model.folder)))
 
     report_loaded(model)

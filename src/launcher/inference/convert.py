@@ -1,5 +1,6 @@
 """Converts a transformers checkpoint to CTranslate2's format, without torch."""
 
+import math
 import shutil
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,6 +15,7 @@ from tokenizers import Tokenizer
 
 from evalstream.errors import ConfigError
 from launcher.inference.checkpoint import read_config, read_info, weight_files
+from launcher.inference.precision import choose_precision
 from launcher.inference.template import ChatTemplate
 
 
@@ -27,13 +29,14 @@ def convert(source: Path, target: Path, root: str) -> None:
     ChatTemplate(info.template, info.special_tokens)
     with ExitStack() as stack:
         files = [stack.enter_context(safe_open(source / name, "numpy")) for name in weight_files(source)]
-        spec = _build_spec(config, _Tensors(files))
+        tensors = _Tensors(files)
+        spec = _build_spec(config, tensors)
     # CTranslate2 takes tokens as strings. Each token's string is its id, so only the tokenizer deals with text.
     spec.register_vocabulary([str(number) for number in range(spec.get_vocabulary_size())])
     spec.config.bos_token = spec.config.eos_token = spec.config.unk_token = str(info.end_ids[0])
     spec.config.layer_norm_epsilon = config.get("rms_norm_eps", 1e-6)
     spec.validate()
-    spec.optimize("int8")
+    spec.optimize(choose_precision(tensors.parameters))
     spec.save(str(target))
     shutil.copyfile(source / "tokenizer.json", target / "tokenizer.json")
     (target / "card.json").write_bytes(msgspec.json.encode(info))
@@ -44,6 +47,7 @@ class _Tensors:
 
     def __init__(self, files: list[Any]) -> None:
         self.unused = {name: file for file in files for name in file.keys()}  # noqa: SIM118  (not iterable)
+        self.parameters = sum(math.prod(file.get_slice(name).get_shape()) for name, file in self.unused.items())
 
     def take(self, name: str, *shape: int) -> Any:
         if name not in self.unused:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import HfApi, constants, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import RepositoryNotFoundError
 from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
 
@@ -24,11 +24,8 @@ def download(repo: str, progress: Callable[[str, int, int], None]) -> Path:
             "it is neither a folder nor a model on the Hugging Face hub (a private one needs $HF_TOKEN)"
         ) from None
     except Exception as error:  # the client's errors differ with its version and its HTTP library
-        config = try_to_load_from_cache(repo, "config.json")
-        if isinstance(config, str) and all(
-            Path(config).with_name(n).exists() for n in weight_files(Path(config).parent)
-        ):
-            return Path(config).parent
+        if folder := cached_snapshot(repo):
+            return folder
         raise ConfigError(
             f"it is neither a folder nor cached, and the Hugging Face hub cannot be reached ({_one_line(error)})"
         ) from None
@@ -51,6 +48,17 @@ def download(repo: str, progress: Callable[[str, int, int], None]) -> Path:
     for name in weight_files(folder):
         fetch(name, progress)
     return folder
+
+
+def cached_snapshot(repo: str, commit: str = "") -> Path | None:
+    """Find a snapshot with all its weights in the hub's cache: of the commit with this prefix, or else of `main`."""
+    if commit:
+        snapshots = Path(constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}", "snapshots")
+        configs = list(snapshots.glob(f"{commit}*/config.json"))
+    else:
+        configs = [Path(found)] if isinstance(found := try_to_load_from_cache(repo, "config.json"), str) else []
+    folders = (config.parent for config in configs)
+    return next((each for each in folders if all((each / name).exists() for name in weight_files(each))), None)
 
 
 def _reporter(name: str, report: Callable[[str, int, int], None]) -> type:

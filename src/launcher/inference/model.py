@@ -32,6 +32,8 @@ class Model:
         self._tokenizer.no_padding()
         self.vocabulary_size: int = self._tokenizer.get_vocab_size()
         self._generator = self._load(PARALLEL_BATCHES)
+        self.precision: str = self._generator.compute_type.partition("_")[0]
+        """Of the matrix products: "float32" or "int8"."""
 
     def encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)

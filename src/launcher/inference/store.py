@@ -12,11 +12,13 @@ from pathlib import Path
 
 from evalstream.errors import ConfigError
 from evalstream.system.files import cache_dir, safe_name
+from evalstream.system.json_values import loads
+from launcher.inference import precision
 from launcher.inference.checkpoint import digest, read_config
 from launcher.inference.convert import convert
 from launcher.inference.model import Model
 
-_FORMAT = 1  # raise it whenever a conversion's result changes
+_FORMAT = 2  # raise it whenever a conversion's result changes; 1 was always int8
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
@@ -24,10 +26,12 @@ def open_model(name: str, progress: Callable[[str, int, int], None]) -> Model:
     """Load a hub id or a folder. Raises ConfigError with a clause about the model, such as "it has no config.json"."""
     if os.path.isdir(os.path.expanduser(name)) or not _HUB_ID.fullmatch(name):
         return open_folder(name)
-    cached = cache_dir() / "models" / f"{safe_name(name)}-{hashlib.sha256(name.encode()).hexdigest()[:8]}.v{_FORMAT}"
+    stem = cache_dir() / "models" / f"{safe_name(name)}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
     with _as_config_error():
+        # Machines may share a cache, so those where int8 is wrong keep a conversion of their own.
+        cached = Path(f"{stem}.v{_FORMAT}{'' if precision.int8_is_correct() else '-float32'}")
         if not cached.exists():
-            _convert_into_cache(cached, name, progress)
+            _convert_into_cache(cached, name, _find_source(stem, name, progress))
     try:
         return Model(cached, name)
     except Exception as error:
@@ -55,10 +59,17 @@ def discard(model: Model) -> None:
         shutil.rmtree(model.folder, ignore_errors=True)
 
 
-def _convert_into_cache(cached: Path, repo: str, progress: Callable[[str, int, int], None]) -> None:
-    from launcher.inference.hub import download
+def _find_source(stem: Path, repo: str, progress: Callable[[str, int, int], None]) -> Path:
+    """Get the unconverted weights, preferring the commit of an earlier conversion so that its runs can resume."""
+    from launcher.inference.hub import cached_snapshot, download
 
-    source = download(repo, progress)
+    for earlier in sorted(stem.parent.glob(f"{stem.name}.v*/card.json"), reverse=True):
+        if snapshot := cached_snapshot(repo, loads(earlier.read_bytes())["root"].rpartition("@")[2]):
+            return snapshot
+    return download(repo, progress)
+
+
+def _convert_into_cache(cached: Path, repo: str, source: Path) -> None:
     cached.parent.mkdir(parents=True, exist_ok=True)
     with cached.with_name(f".{cached.name}.lock").open("w") as lock:
         # The lock only avoids converting twice. Where flock is unsupported, the atomic rename keeps the cache valid.

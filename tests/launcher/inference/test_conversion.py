@@ -1,3 +1,4 @@
+import hashlib
 import json
 import tempfile
 
@@ -6,7 +7,8 @@ import pytest
 from rig.checkpoints import numpy, parrot, random_weights, save  # isort: skip  (it skips these tests if it must)
 
 from evalstream.errors import ConfigError
-from launcher.inference.store import open_folder
+from launcher.inference import precision
+from launcher.inference.store import open_folder, open_model
 from launcher.inference.template import ChatTemplate
 
 
@@ -63,8 +65,46 @@ def test_a_converted_model_computes_what_the_original_does(tmp_path, shape, layo
         del tensors["lm_head.weight"]
     model = open_folder(str(save(tmp_path / "model", tensors, **layout)))
     logits = numpy.array(model._generator.forward_batch([tokens]))[0]
-    assert abs(logits - reference_logits(tensors, tokens, head, 50)).mean() < 0.1
+    tensors = {name: tensor.astype(layout.get("dtype", "float32")).astype(float) for name, tensor in tensors.items()}
+    assert abs(logits - reference_logits(tensors, tokens, head, 50)).max() < 1e-3
     assert abs(logits - reference_logits(tensors, tokens, head, 10_000)).mean() > 0.2, "the bound must tell them apart"
+
+
+def test_int8_is_trusted_exactly_where_it_gives_the_right_logits(tmp_path, monkeypatch):
+    tensors, tokens = random_weights(), list(range(3, 250, 7))
+    monkeypatch.setattr("launcher.inference.convert.choose_precision", lambda parameters: "int8")
+    model = open_folder(str(save(tmp_path / "model", tensors, rope_theta=50)))
+    error = abs(numpy.array(model._generator.forward_batch([tokens]))[0] - reference_logits(tensors, tokens, 16, 50))
+    assert model.precision == "int8"
+    assert precision.int8_is_correct() == (error.mean() < 0.1)
+
+
+@pytest.mark.parametrize(
+    ("short_by", "int8_is_correct", "chosen"), [(0, True, "int8"), (1, True, "float32"), (0, False, "float32")]
+)
+def test_only_a_large_model_is_quantised_and_only_where_int8_is_correct(
+    tmp_path, monkeypatch, short_by, int8_is_correct, chosen
+):
+    tensors = random_weights()
+    monkeypatch.setattr(precision, "_MIN_INT8_PARAMETERS", sum(tensor.size for tensor in tensors.values()) + short_by)
+    monkeypatch.setattr(precision, "int8_is_correct", lambda: int8_is_correct)
+    assert open_folder(str(save(tmp_path / "model", tensors, shards=2))).precision == chosen
+
+
+def test_a_cached_int8_conversion_is_not_taken_for_float32_but_its_commit_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("launcher.inference.hub.download", lambda *given: pytest.fail("the snapshot is cached"))
+    for commit in ("0" * 40, "a" * 40, "f" * 40):
+        save(tmp_path / "hub/models--acme--tiny/snapshots" / commit, random_weights())
+    released = tmp_path / f"cache/evalstream/models/acme-tiny-{hashlib.sha256(b'acme/tiny').hexdigest()[:8]}.v1"
+    released.mkdir(parents=True)
+    (released / "card.json").write_text(json.dumps({"root": "acme/tiny@aaaaaaaaaaaa"}))
+    monkeypatch.setattr(precision, "_MIN_INT8_PARAMETERS", 1)
+    for correct, chosen in ((True, "int8"), (False, "float32")):  # two machines that share the cache
+        monkeypatch.setattr(precision, "int8_is_correct", lambda correct=correct: correct)
+        model = open_model("acme/tiny", print)
+        assert (model.info.root, model.precision) == ("acme/tiny@aaaaaaaaaaaa", chosen)
 
 
 def cut(path):
