@@ -188,7 +188,7 @@ class LiveEpisode(Episode):
         if phase != clock.phase:
             self._send(Entered(self._dispatch.id, phase))
         clock.switch(phase, timeout)
-        self.account.announce()
+        self.account.publish_deadline()
 
 
 @dataclasses.dataclass

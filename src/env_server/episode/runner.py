@@ -111,7 +111,7 @@ class TaskRunner:
         self._done = self._done or done
         if episode.teardown is not None:
             self._account.closes_at = time.monotonic() + _TEARDOWN_SECONDS
-            self._account.announce()
+            self._account.publish_deadline()
             try:
                 await episode.teardown.aclose()
             except Exception:

@@ -1,44 +1,48 @@
-"""From a worker's last sign to whether it hangs, and what each of its episodes is told. Pure."""
+"""Decides from a worker's shared status whether it hangs, and which episode crashed or hung it. Pure."""
 
 from collections.abc import Collection
 
 from env_server.episode.outcome import overran
-from env_server.ipc.worker_status import StatusSnapshot
+from env_server.ipc.worker_status import PHASES, StatusSnapshot
 from evalstream.wire import messages as wire
 
 # A step that starts at its deadline, such as grading a reply that only just made it, gets this long.
 _GRACE_SECONDS = 1.5
-_UNOWNED_SECONDS = 1800.0  # for a block that no episode answers for, such as a library's callback
+_UNOWNED_SECONDS = 1800.0  # for blocking code that belongs to no episode, such as a library's callback
 
 
-def hangs(reading: StatusSnapshot, now: float) -> bool:
-    """Its event loop is stuck, so it cannot cut off the episode whose time is up."""
-    stuck_since = max(reading.pulse, reading.since)
-    if _step_is_late(reading, now):
+def hangs(snapshot: StatusSnapshot, now: float) -> bool:
+    """Whether the worker's event loop is stuck past a deadline, which it therefore cannot enforce itself."""
+    stuck_since = max(snapshot.heartbeat, snapshot.since)
+    if _step_is_late(snapshot, now):
         return True
-    if reading.threaded:  # one long call in C, such as a regex that backtracks, never lets the loop run
-        return bool(reading.pulse) and now > max(reading.thread_deadline, stuck_since) + _GRACE_SECONDS
-    return not reading.dispatch and bool(reading.pulse) and now > stuck_since + _UNOWNED_SECONDS
+    if snapshot.threaded:  # one long call in C, such as a regex that backtracks, never lets the loop run
+        return bool(snapshot.heartbeat) and now > max(snapshot.thread_deadline, stuck_since) + _GRACE_SECONDS
+    return not snapshot.dispatch and bool(snapshot.heartbeat) and now > stuck_since + _UNOWNED_SECONDS
 
 
-def after_hang(reading: StatusSnapshot, jobs: Collection[int], now: float) -> list[wire.ToClient]:
-    """A cut-off is an outcome, so it goes only to a sure culprit. A mere suspect is played again, alone."""
-    if _step_is_late(reading, now) and reading.threaded in (0, reading.dispatch):
-        culprit, phase = reading.dispatch, reading.phase
-    elif list(jobs) == [reading.threaded]:
-        culprit, phase = reading.threaded, reading.thread_phase
+def after_hang(snapshot: StatusSnapshot, ids: Collection[int], now: float) -> list[wire.ToClient]:
+    """Return the message that ends each dispatch of a hung worker.
+
+    A timeout is a final outcome, so only a sure culprit gets one. A suspect is dispatched again, in isolation.
+    """
+    if _step_is_late(snapshot, now) and snapshot.threaded in (0, snapshot.dispatch):
+        culprit, phase = snapshot.dispatch, snapshot.phase
+    elif list(ids) == [snapshot.threaded]:
+        culprit, phase = snapshot.threaded, snapshot.thread_phase
     else:
-        return after_death(reading, jobs, "was ended, as it hung")
+        return after_death(snapshot, ids, "was ended, as it hung")
     cause = "was ended, as another episode blocked it beyond its deadline"
-    return [overran(job, phase) if job == culprit else wire.Lost(job, cause, "other") for job in jobs]
+    return [overran(each, PHASES[phase]) if each == culprit else wire.Lost(each, cause, "other") for each in ids]
 
 
-def after_death(reading: StatusSnapshot, jobs: Collection[int], cause: str) -> list[wire.ToClient]:
-    """The beacon names only the newest thread, so while any runs, no episode is cleared."""
-    cleared = reading.dispatch and not reading.threaded
-    suspects = reading.dispatch, reading.threaded
-    return [wire.Lost(job, cause, "this" if job in suspects else "other" if cleared else "unknown") for job in jobs]
+def after_death(snapshot: StatusSnapshot, ids: Collection[int], cause: str) -> list[wire.ToClient]:
+    """Return the message that ends each dispatch of a dead worker, saying whether it is to blame."""
+    # The status names only the newest thread's owner, so while any thread runs, no episode can be cleared.
+    cleared = snapshot.dispatch and not snapshot.threaded
+    suspects = snapshot.dispatch, snapshot.threaded
+    return [wire.Lost(each, cause, "this" if each in suspects else "other" if cleared else "unknown") for each in ids]
 
 
-def _step_is_late(reading: StatusSnapshot, now: float) -> bool:
-    return bool(reading.dispatch) and now > max(reading.deadline, reading.since) + _GRACE_SECONDS
+def _step_is_late(snapshot: StatusSnapshot, now: float) -> bool:
+    return bool(snapshot.dispatch) and now > max(snapshot.deadline, snapshot.since) + _GRACE_SECONDS

@@ -20,6 +20,8 @@ _SLOW_START_SECONDS = 300.0  # beyond five times what the first worker took
 
 
 class Pool:
+    """Shared workers run many episodes each. An isolated worker runs one that is suspected of crashing others."""
+
     def __init__(self, spec: wire.ServerSpec, emit: Callable[[wire.ToClient], None]) -> None:
         self._spec = spec
         self._emit = emit
@@ -28,45 +30,44 @@ class Pool:
         self._isolated: list[WorkerHandle] = []
         self._awaiting_isolation: deque[wire.Dispatch] = deque()
         self._holders: dict[int, WorkerHandle] = {}
-        self._moves: dict[str, int] = {}
         self._failed_starts = 0
         self._load_seconds = math.inf
-        """What the first worker took to be ready."""
-        self._watched = time.monotonic()
+        """How long the first worker took to be ready."""
         self.greeting: asyncio.Future[wire.Welcome | wire.Refusal] = asyncio.get_running_loop().create_future()
+        """The first worker's description of the taskset, or why it could not load it."""
         self.failure: asyncio.Future[wire.Refusal] = asyncio.get_running_loop().create_future()
-        """Set once no worker can be had any more."""
+        """Set once no worker can be started any more."""
         for _ in range(self._least):
             self._start(self._shared)
 
     def submit(self, message: wire.ToServer) -> None:
+        """Give a new dispatch or survey to a worker, or pass a message on to the worker that has its id."""
         if worker := self._holders.get(message.id):
             if not isinstance(message, wire.Dispatch | wire.Survey):
-                worker.forward(message)
+                worker.send(message)
         elif isinstance(message, wire.Dispatch) and message.isolated:
             self._awaiting_isolation.append(message)
-            self._isolate()
+            self._assign_isolated()
         elif isinstance(message, wire.Dispatch | wire.Survey):
             if self._shared:
                 self._assign(min(self._shared, key=self._rank), message)
         elif isinstance(message, wire.Cancel):
-            self._awaiting_isolation = deque(job for job in self._awaiting_isolation if job.id != message.id)
+            self._awaiting_isolation = deque(each for each in self._awaiting_isolation if each.id != message.id)
 
     def watch(self) -> None:
-        """Called several times a second."""
+        """Replace dead and hung workers, end idle ones, and grow the pool. Call it several times a second."""
         now, start_seconds = time.monotonic(), 5 * self._load_seconds + _SLOW_START_SECONDS
         for worker in [*self._shared, *self._isolated]:
             if self._group_of(worker) is None:  # the pool failed a moment ago
                 continue
-            if worker.process.poll() is not None:  # a child of its own may be holding its socket open
+            if not worker.child.is_alive:  # a child of its own may be holding its socket open
                 self._replace(worker)
             elif worker.hangs() if worker.ready else now > worker.idle_since + start_seconds:
                 self._replace(worker, hung=True)
-            elif worker.ready and not worker.jobs:
+            elif worker.ready and not worker.assigned:
                 self._retire_if_idle(worker, now - worker.idle_since)
         if self._most > 1:
-            self._balance(now, now - self._watched)
-        self._watched = now
+            self._grow_if_overloaded(now)
 
     def close(self) -> None:
         workers, self._shared, self._isolated = [*self._shared, *self._isolated], [], []
@@ -74,9 +75,10 @@ class Pool:
             worker.end()
 
     def _rank(self, worker: WorkerHandle) -> tuple[bool, int]:
+        """Order the workers for a new dispatch: the lowest gets it."""
         # In a fixed pool, one that is still starting takes its share, or the first to be ready would get all.
         starting = not worker.ready and self._least < self._most
-        return starting or worker.gauge.blocked, len(worker.jobs)
+        return starting or worker.load.blocked, len(worker.assigned)
 
     def _group_of(self, worker: WorkerHandle) -> list[WorkerHandle] | None:
         return next((group for group in (self._shared, self._isolated) if worker in group), None)
@@ -85,21 +87,20 @@ class Pool:
         group.append(WorkerHandle(self._spec, self._receive, self._replace))
         return group[-1]
 
-    def _assign(self, worker: WorkerHandle, job: wire.Dispatch | wire.Survey) -> None:
-        episode = job.seed if isinstance(job, wire.Dispatch) else None
-        self._holders[job.id] = worker
-        worker.jobs[job.id] = autoscale.Assignment(job.id, episode, time.monotonic(), self._moves.get(episode or "", 0))
-        worker.send(job)
+    def _assign(self, worker: WorkerHandle, message: wire.Dispatch | wire.Survey) -> None:
+        self._holders[message.id] = worker
+        worker.assigned.add(message.id)
+        worker.send(message)
 
-    def _release(self, worker: WorkerHandle, number: int) -> autoscale.Assignment:
+    def _release(self, worker: WorkerHandle, number: int) -> None:
         del self._holders[number]
-        if len(worker.jobs) == 1:
+        worker.assigned.remove(number)
+        if not worker.assigned:
             worker.idle_since = time.monotonic()
-        return worker.jobs.pop(number)
 
-    def _isolate(self) -> None:
+    def _assign_isolated(self) -> None:
         while self._awaiting_isolation and not self.failure.done():
-            worker = next((worker for worker in self._isolated if not worker.jobs), None)
+            worker = next((worker for worker in self._isolated if not worker.assigned), None)
             if worker is None and len(self._isolated) >= _ISOLATED_WORKERS:
                 return
             self._assign(worker or self._start(self._isolated), self._awaiting_isolation.popleft())
@@ -111,46 +112,25 @@ class Pool:
         elif worker in self._shared[self._least :] and seconds > _SHARED_IDLE_SECONDS:
             self._shared.remove(worker)
             worker.end()
-            _say(f"Ended an idle worker; {len(self._shared)} left")
+            _log(f"Ended an idle worker; {len(self._shared)} left")
 
-    def _balance(self, now: float, seconds: float) -> None:
-        ready = [worker for worker in self._shared if worker.ready]
-        for worker in ready:
-            worker.measure(now, seconds)
-        loads = [len(worker.jobs) for worker in ready]
-        if takers := [len(worker.jobs) for worker in ready if not worker.gauge.strained]:
-            # While others are starting, the first to be ready would take their shares too.
-            if all(worker.ready or now > worker.idle_since + 2 * self._load_seconds for worker in self._shared):
-                for worker in ready:
-                    if worker.gauge.strained:
-                        self._move_from(worker, autoscale.surplus(len(worker.jobs), loads, min(takers)))
-        elif ready and len(ready) == len(self._shared):
-            wanted = autoscale.wanted_workers([worker.gauge for worker in ready], sum(loads), self._most)
-            if wanted > len(ready):
-                _say(f"Episodes are queueing behind one another's code; growing to {wanted} workers")
-            for _ in range(wanted - len(ready)):
-                self._start(self._shared)
-
-    def _move_from(self, worker: WorkerHandle, count: int) -> None:
-        """An episode moves by being lost: its client dispatches it again, and its replies are replayed."""
-        if count <= 0 or not (jobs := autoscale.choose_moves(worker.waiting(), count)):
-            return
-        _say(f"Moving {len(jobs)} episodes off worker {worker.process.pid}")
-        worker.gauge.reset()
-        for job in jobs:
-            self._release(worker, job.id)
-            self._moves[job.episode or ""] = job.moves + 1
-            worker.send(wire.Cancel(job.id))
-            self._emit(wire.Lost(job.id, "was too busy for it", "other"))
+    def _grow_if_overloaded(self, now: float) -> None:
+        for worker in self._shared:
+            if worker.ready:
+                worker.load.feed(now, worker.status.read())
+        assigned = sum(len(worker.assigned) for worker in self._shared)
+        wanted = autoscale.wanted_workers([worker.load for worker in self._shared], assigned, self._most)
+        if wanted > len(self._shared):
+            _log(f"Episodes are queueing behind one another's code; growing to {wanted} workers")
+        while len(self._shared) < wanted:
+            self._start(self._shared)
 
     def _receive(self, worker: WorkerHandle, message: wire.ToClient) -> None:
-        if job := worker.jobs.get(message.id):
+        if message.id in worker.assigned:
             self._emit(message)
-            if isinstance(message, wire.Ask):
-                job.awaited += 1
-            elif isinstance(message, wire.Done | wire.Tasks | wire.Refusal):
-                self._moves.pop(self._release(worker, message.id).episode or "", None)
-                self._isolate()
+            if isinstance(message, wire.Done | wire.Tasks | wire.Refusal):
+                self._release(worker, message.id)
+                self._assign_isolated()
         elif message.id == 0 and isinstance(message, wire.Welcome | wire.Refusal):
             self._greet(worker, message)
 
@@ -166,36 +146,38 @@ class Pool:
             worker.ready, worker.idle_since, self._failed_starts = True, time.monotonic(), 0
 
     def _replace(self, worker: WorkerHandle, hung: bool = False, refusal: wire.Refusal | None = None) -> None:
+        """End a worker, report its dispatches, and start another. If none can start, shrink or fail the pool."""
         if (group := self._group_of(worker)) is None:
             return
         group.remove(worker)
-        status, reading = worker.end(wait=0 if hung or refusal else 0.5)
+        status = worker.end(wait=0 if hung or refusal else 0.5)
         cause = "hung" if hung else "could not load the taskset" if refusal else describe_exit(status)
         if refusal is None:  # a refusal is shown below, or by whoever is told of the failure
-            _say(f"Worker {worker.process.pid} {cause}" + (f", with {len(worker.jobs)} in hand" if worker.jobs else ""))
+            unfinished = f", with {len(worker.assigned)} in hand" if worker.assigned else ""
+            _log(f"Worker {worker.child.process.pid} {cause}{unfinished}")
         notices: list[wire.ToClient]
         if not worker.ready:
-            notices = [wire.Lost(job, cause, "other") for job in worker.jobs]
+            notices = [wire.Lost(number, cause, "other") for number in worker.assigned]
             self._failed_starts += 1
             if hung or self._failed_starts >= _FAILED_STARTS or (not self.greeting.done() and (status or 0) > 0):
                 trace = f"Its process {cause}."
                 refusal = refusal or wire.Refusal(0, "the taskset failed on import", traceback=trace)
         elif hung:
-            notices = crash_blame.after_hang(reading, worker.jobs, time.monotonic())
+            notices = crash_blame.after_hang(worker.status.read(), worker.assigned, time.monotonic())
         else:
-            notices = crash_blame.after_death(reading, worker.jobs, cause)
+            notices = crash_blame.after_death(worker.status.read(), worker.assigned, cause)
         for notice in notices:
             self._release(worker, notice.id)
             self._emit(notice)
         if refusal is None:
             if group is self._shared:
                 self._start(group)
-            self._isolate()
+            self._assign_isolated()
         elif group is self._shared and self.greeting.done() and group:
             # Editing the taskset's file during a run must not stop the workers that have the right code.
             self._most = len(group)
             self._least = min(self._least, self._most)
-            _say(f"Staying at {len(group)} workers, as {refusal.message}")
+            _log(f"Staying at {len(group)} workers, as {refusal.message}")
         else:
             for future in (self.greeting, self.failure):
                 if not future.done():
@@ -203,5 +185,5 @@ class Pool:
             self.close()
 
 
-def _say(text: str) -> None:
+def _log(text: str) -> None:
     print(text, file=sys.stderr)

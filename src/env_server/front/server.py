@@ -29,26 +29,27 @@ class Server:
     def __init__(self, spec: wire.ServerSpec) -> None:
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self._client_key = z85.decode(key_pair(spec.secret, "client")[0])
-        # Bound first: without a handler at this address, libzmq would let in any client key.
-        gate = self._context.socket(zmq.REP)
-        gate.bind("inproc://zeromq.zap.01")
-        self._gate = Watched(gate, self._authenticate)
+        # The ZAP handler checks clients' keys. It is bound first, since without one libzmq lets any key in.
+        zap = self._context.socket(zmq.REP)
+        zap.bind("inproc://zeromq.zap.01")
+        self._zap = Watched(zap, self._authenticate)
         socket = open_socket(self._context, zmq.ROUTER, spec.secret)
         socket.ipv6 = "[" in spec.address
         try:
-            socket.bind(_numeric(spec.address))
+            socket.bind(_resolve(spec.address))
         except zmq.ZMQError as error:
-            self._gate.close()
+            self._zap.close()
             self._context.destroy(0)
             raise ConfigError(f"cannot listen on {spec.address}: {zmq.strerror(error.errno or 0)}") from None
         self.address = socket.getsockopt_string(zmq.LAST_ENDPOINT)
         self._socket = Watched(socket, self._receive)
         self._clients: dict[bytes, Outbox[wire.ToClient]] = {}
         self._owners: dict[int, bytes] = {}
+        """The client of each unfinished dispatch and survey."""
         self.pool = Pool(spec, self._route)
 
     async def serve(self, stop: asyncio.Event) -> None:
-        """Until `stop` is set. If the taskset cannot be loaded, clients are told why."""
+        """Serve until `stop` is set. If the taskset cannot be loaded, clients are told why."""
         self.pool.failure.add_done_callback(lambda failure: self._broadcast(failure.result()))
         try:
             for watches in itertools.count(1):
@@ -60,7 +61,7 @@ class Server:
                     self._broadcast(wire.Ping(0))  # a ROUTER learns that a client has gone only by sending
         finally:
             self.pool.close()
-            self._gate.close()
+            self._zap.close()
             self._socket.close(linger_ms=100)
             self._context.term()
 
@@ -69,7 +70,7 @@ class Server:
         allowed = mechanism == b"CURVE" and credentials == [self._client_key]
         if not allowed:
             print(f"Refused a client at {peer.decode()}: wrong key", file=sys.stderr)
-        self._gate.send([version, number, b"200" if allowed else b"400", b"", b"", b""])
+        self._zap.send([version, number, b"200" if allowed else b"400", b"", b"", b""])
 
     def _receive(self, parts: list[bytes]) -> None:
         client = parts[0]
@@ -119,13 +120,13 @@ class Server:
                 self._socket.send([client, frame])
         except zmq.ZMQError:  # with no high-water mark, only a client that has gone
             self._clients.pop(client, None)
-            for job in [job for job, owner in self._owners.items() if owner == client]:
-                del self._owners[job]
-                self.pool.submit(wire.Cancel(job))
+            for number in [number for number, owner in self._owners.items() if owner == client]:
+                del self._owners[number]
+                self.pool.submit(wire.Cancel(number))
 
 
-def _numeric(address: str) -> str:
-    """libzmq binds to an address or to an interface's name, but not to a host's."""
+def _resolve(address: str) -> str:
+    """Resolve the host in an address, since libzmq cannot bind to a host name."""
     host, _, port = address.removeprefix("tcp://").rpartition(":")
     with contextlib.suppress(OSError, UnicodeError):
         host = host if host == "*" or "[" in host else gethostbyname(host)

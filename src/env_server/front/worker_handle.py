@@ -1,21 +1,19 @@
-"""The env-server's handle on one worker."""
+"""The front process's handle on one worker: its process, its pipe and its shared status."""
 
 import asyncio
-import contextlib
 import os
 import socket
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 
 import msgspec
 
-from env_server.front.autoscale import Assignment, WorkerLoad
-from env_server.front.crash_blame import hangs
+from env_server.front import crash_blame
+from env_server.front.autoscale import WorkerLoad
 from env_server.ipc.pipe import Pipe
-from env_server.ipc.worker_status import SharedStatus, StatusSnapshot
-from evalstream.system.processes import kill_group, kill_marked, new_mark, python_command
+from env_server.ipc.worker_status import SharedStatus
+from evalstream.system.child import Child
+from evalstream.system.processes import new_mark, python_command
 from evalstream.wire import messages as wire
 
 
@@ -26,32 +24,25 @@ class WorkerHandle:
         on_message: Callable[["WorkerHandle", wire.ToClient], None],
         on_closed: Callable[["WorkerHandle"], None],
     ) -> None:
-        self.jobs: dict[int, Assignment] = {}
-        self.gauge = WorkerLoad()
-        self._messages = 0
+        self.assigned: set[int] = set()
+        """The ids of the dispatches and surveys that it has not finished."""
+        self.load = WorkerLoad()
         self.ready = False
         self.idle_since = time.monotonic()
-        self.shared_status = SharedStatus.create()
-        self._mark = new_mark()
+        self.status = SharedStatus.create()
         ours, theirs = socket.socketpair()
+        mark, fds = new_mark(), (theirs.fileno(), self.status.fd)
+        command = [*python_command("env_server.worker"), *map(str, fds), mark]
+        # A fixed hash seed keeps the order of sets, and so of prompts, the same on a replay.
+        environment = {"PYTHONHASHSEED": "0", **os.environ, "PYTHONUNBUFFERED": "1"}
+        startup_message = msgspec.json.encode(msgspec.structs.replace(spec, secret=""))
         with theirs:
-            self.process = subprocess.Popen(
-                [*python_command("env_server.worker"), str(theirs.fileno()), str(self.shared_status.fd), self._mark],
-                stdin=subprocess.PIPE,
-                stdout=sys.stderr,
-                pass_fds=(theirs.fileno(), self.shared_status.fd),
-                # A fixed hash seed keeps the order of sets, and so of prompts, the same on a replay.
-                env={"PYTHONHASHSEED": "0", **os.environ, self._mark: "1", "PYTHONUNBUFFERED": "1"},
-                start_new_session=True,
-            )
-        assert self.process.stdin is not None
-        with contextlib.suppress(BrokenPipeError):
-            self.process.stdin.write(msgspec.json.encode(msgspec.structs.replace(spec, secret="")) + b"\n")
-            self.process.stdin.flush()
+            self.child = Child(command, None, environment, startup_message, pass_fds=fds, mark=mark)
+        os.close(self.status.fd)
 
         def receive(frame: bytes) -> None:
             for message in wire.read_to_client(frame):
-                self._messages += 1
+                self.load.messages += 1
                 on_message(self, message)
 
         self._pipe = Pipe(receive, lambda: on_closed(self))
@@ -59,40 +50,15 @@ class WorkerHandle:
         loop = asyncio.get_running_loop()
         self._connecting = loop.create_task(loop.create_connection(lambda: self._pipe, sock=ours))
 
-    def forward(self, message: wire.ToServer) -> None:
-        """Send a message about a job that it has."""
-        job = self.jobs[message.id]
-        job.handed = time.monotonic()
-        job.awaited -= isinstance(message, wire.Answer | wire.Denial)
-        self.send(message)
-
     def hangs(self) -> bool:
-        reading = self.shared_status.read()
-        return hangs(reading, time.monotonic()) and reading == self.shared_status.read()  # in case it was being written
+        snapshot = self.status.read()
+        # A running worker may change the status while we read it. One that hangs gives the same twice.
+        return crash_blame.hangs(snapshot, time.monotonic()) and snapshot == self.status.read()
 
-    def measure(self, now: float, seconds: float) -> None:
-        """Take a sample that stands for the last so many seconds."""
-        self.gauge.feed(now, self.shared_status.read(), self._messages)
-        for job in self.jobs.values():
-            if job.is_underway(self.shared_status.last_step(job.id)):
-                job.redo += seconds
-
-    def waiting(self) -> list[Assignment]:
-        return [job for job in self.jobs.values() if not job.is_underway(self.shared_status.last_step(job.id))]
-
-    def end(self, wait: float = 0.0) -> tuple[int | None, StatusSnapshot]:
-        """Kill it and all that it started. Returns its own exit status, if it had one, and its last sign."""
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(wait)
-        status = self.process.returncode
-        kill_group(self.process.pid)
-        self.process.wait()
-        kill_marked(self._mark)
-        reading = self.shared_status.read()
-        self.shared_status.close()
+    def end(self, wait: float = 0.0) -> int | None:
+        """Kill it and all that it started. Returns its exit status, if it exits by itself within `wait` seconds."""
+        exit_status = self.child.wait(wait)
+        self.child.kill()
         self._connecting.cancel()
         self._pipe.close()
-        assert self.process.stdin is not None
-        with contextlib.suppress(BrokenPipeError):
-            self.process.stdin.close()
-        return status, reading
+        return exit_status

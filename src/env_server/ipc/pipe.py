@@ -1,4 +1,4 @@
-"""Batches of wire messages between an env-server and one of its workers, over a socket pair."""
+"""Batches of wire messages between the front process and one of its workers, over a socket pair."""
 
 import asyncio
 import contextlib
@@ -40,8 +40,8 @@ class Pipe(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._on_closed()
 
-    def catch_up(self) -> None:
-        """Send and receive now. After a long step, a queue of others may stand between us and the next poll."""
+    def exchange_now(self) -> None:
+        """Send and receive ahead of the event loop, which may have many steps queued before its next poll."""
         self.outbox.flush()
         if self._transport is not None and not self._transport.is_closing():
             with contextlib.suppress(BlockingIOError, ConnectionError):

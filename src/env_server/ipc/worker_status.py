@@ -1,92 +1,85 @@
-"""A few shared bytes in which a worker says whose code it is running.
+"""Shared memory in which a worker publishes whose code it is running.
 
-The server reads them when the worker cannot speak: to name the episode that killed it, or that blocks it
-beyond its deadline, and to see how hard it works.
+The front process can read it when the worker is blocked or dead: to find the episode that crashed or hung the
+worker, and to measure the worker's load. A step is one stretch of an episode's code between two awaits.
 """
 
+import ctypes
 import mmap
 import os
-import struct
 import tempfile
 import time
 from typing import NamedTuple
 
 PHASES = ("setup", "rollout", "scoring")
 
-_SLOTS = 4096  # a client numbers its dispatches in a row, so few of those in flight share a slot
-
-_STEP = struct.Struct("QQdd")
-_THREAD = struct.Struct("QQd")
-_PULSE = struct.Struct("dd")
-_SLOT = struct.Struct("d")
-_HEAD = struct.Struct("QQdd" + "QQd" + "dd" + "d")
-_THREAD_AT = _STEP.size
-_PULSE_AT = _THREAD_AT + _THREAD.size
-_HELD_AT = _PULSE_AT + _PULSE.size
-_SIZE = _HEAD.size + _SLOTS * _SLOT.size
-
 
 class StatusSnapshot(NamedTuple):
     dispatch: int = 0
-    """The episode whose step holds the event loop; 0 between steps."""
-    phase: str = "setup"
+    """The dispatch whose step holds the event loop; 0 between steps."""
+    phase: int = 0
+    """An index into PHASES."""
     since: float = 0.0
     deadline: float = 0.0
     threaded: int = 0
     """The dispatch that most recently started a thread which is still running."""
-    thread_phase: str = "setup"
+    thread_phase: int = 0
     thread_deadline: float = 0.0
-    pulse: float = 0.0
-    """When the event loop last came round to its timers; 0 until it first does."""
+    heartbeat: float = 0.0
+    """When the event loop last ran its timers; 0 until it first does."""
     cpu: float = 0.0
-    """The process's CPU seconds as of then."""
+    """The process's CPU seconds at that heartbeat."""
     held: float = 0.0
     """Seconds spent in finished steps."""
 
 
+class _Fields(ctypes.Structure):
+    _fields_ = [
+        (name, ctypes.c_uint64 if isinstance(default, int) else ctypes.c_double)
+        for name, default in StatusSnapshot._field_defaults.items()
+    ]
+
+
 class SharedStatus:
+    """The worker can be descheduled between any two writes, and the front then reads a half-written status.
+
+    So each field is written with one store, and a dispatch is named only after its deadline is in place.
+    `struct.pack_into` will not do: it zeroes its whole target first, and a deadline of zero reads as a hang.
+    """
+
     def __init__(self, fd: int) -> None:
         self.fd = fd
-        self._memory = mmap.mmap(fd, _SIZE)
-        self._step = 0, 0, 0.0, 0.0
-        self._thread = 0, 0, 0.0
-        self._held = 0.0
+        self._fields = _Fields.from_buffer(mmap.mmap(fd, ctypes.sizeof(_Fields)))
 
     @classmethod
     def create(cls) -> "SharedStatus":
         with tempfile.TemporaryFile() as file:
-            file.write(bytes(_SIZE))
+            file.write(bytes(_Fields()))
             file.flush()
             return cls(os.dup(file.fileno()))
 
-    def enter(self, dispatch: int, phase: str, since: float, deadline: float) -> None:
-        self._step = dispatch, PHASES.index(phase), since, deadline
-        _STEP.pack_into(self._memory, 0, *self._step)
-        _SLOT.pack_into(self._memory, _HEAD.size + dispatch % _SLOTS * _SLOT.size, since)
+    def enter_step(self, dispatch: int, phase: str, since: float, deadline: float) -> None:
+        """Publish the step that is starting, or the new phase and deadline of the one that is running."""
+        fields = self._fields
+        fields.deadline, fields.since, fields.phase = deadline, since, PHASES.index(phase)
+        fields.dispatch = dispatch
 
-    def leave(self) -> None:
-        _SLOT.pack_into(self._memory, 0, 0)
-        self._held += time.monotonic() - self._step[2]
-        _SLOT.pack_into(self._memory, _HELD_AT, self._held)
+    def leave_step(self, seconds: float) -> None:
+        self._fields.dispatch = 0
+        self._fields.held += seconds
 
     def set_threaded(self, dispatch: int) -> None:
-        """A thread has the deadline of the step that starts it. An older one inherits that of the newest."""
-        _, phase, _, deadline = self._step
-        self._thread = (dispatch, phase, deadline) if dispatch == self._step[0] else (dispatch, *self._thread[1:])
-        _THREAD.pack_into(self._memory, _THREAD_AT, *self._thread)
+        """Publish the owner of the newest thread, with the deadline of the step that starts it.
 
-    def pulse(self) -> None:
-        _PULSE.pack_into(self._memory, _PULSE_AT, time.monotonic(), time.process_time())
+        When that thread ends and an older one is named again, the deadline stays.
+        """
+        fields = self._fields
+        if dispatch == fields.dispatch:
+            fields.thread_deadline, fields.thread_phase = fields.deadline, fields.phase
+        fields.threaded = dispatch
+
+    def beat(self) -> None:
+        self._fields.heartbeat, self._fields.cpu = time.monotonic(), time.process_time()
 
     def read(self) -> StatusSnapshot:
-        dispatch, phase, since, deadline, threaded, thread_phase, *rest = _HEAD.unpack_from(self._memory)
-        return StatusSnapshot(dispatch, PHASES[phase], since, deadline, threaded, PHASES[thread_phase], *rest)
-
-    def last_step(self, dispatch: int) -> float:
-        """No earlier than the start of this episode's latest step."""
-        since: float = _SLOT.unpack_from(self._memory, _HEAD.size + dispatch % _SLOTS * _SLOT.size)[0]
-        return since
-
-    def close(self) -> None:
-        self._memory.close()
-        os.close(self.fd)
+        return StatusSnapshot(*(getattr(self._fields, name) for name in StatusSnapshot._fields))

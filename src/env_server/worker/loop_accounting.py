@@ -1,7 +1,8 @@
 """Accounts for every step that an episode's code takes on the worker's event loop.
 
-Episodes share the loop, so one that blocks holds up the rest. Knowing who holds it keeps that time off the
-others' clocks, and lets the server blame the right episode for a crash or a hang.
+A step is one stretch of code between two awaits. Episodes share the loop, so one that blocks holds up the rest.
+Knowing who holds it keeps that time off the others' clocks, and lets the front process blame the right episode
+for a crash or a hang.
 """
 
 import asyncio
@@ -19,7 +20,7 @@ _LONG_STEP_SECONDS = 0.02
 
 
 class LoopAccounting:
-    """One for each worker."""
+    """A worker's totals. Making one installs the task factory that wraps every task of an episode."""
 
     def __init__(self, shared_status: SharedStatus, after_long_step: Callable[[], None]) -> None:
         self.shared_status = shared_status
@@ -27,29 +28,30 @@ class LoopAccounting:
         self.held = 0.0
         """Seconds for which any episode has held the loop."""
         self.threaded: list[int] = []
+        """The dispatch of each running thread, oldest first."""
         asyncio.get_running_loop().set_task_factory(_make_task)
 
 
 class _OwnTime:
-    """Time as one episode knows it, which stands still while another holds the loop."""
+    """One episode's time, which stands still while another episode holds the loop."""
 
-    __slots__ = ("_steps", "held")
+    __slots__ = ("_totals", "held")
 
-    def __init__(self, steps: LoopAccounting) -> None:
-        self._steps = steps
+    def __init__(self, totals: LoopAccounting) -> None:
+        self._totals = totals
         self.held = 0.0
 
     def now(self) -> float:
-        return time.monotonic() - (self._steps.held - self.held)
+        return time.monotonic() - (self._totals.held - self.held)
 
 
 class EpisodeAccount:
-    """One for each episode: its clock, and the tasks and threads that work for it."""
+    """One episode's clock, and the tasks and threads that work for it."""
 
-    def __init__(self, steps: LoopAccounting, dispatch: int, timeouts: Mapping[str, float]) -> None:
-        self._steps = steps
+    def __init__(self, totals: LoopAccounting, dispatch: int, timeouts: Mapping[str, float]) -> None:
+        self._totals = totals
         self._dispatch = dispatch
-        self._time = _OwnTime(steps)  # an object apart, as a cycle with the clock would wait for the collector
+        self._time = _OwnTime(totals)  # a separate object, to avoid a reference cycle with the clock
         self._entered = 0.0
         self.clock = Clock(self._time.now, timeouts)
         self.tasks: set[asyncio.Task[Any]] = set()
@@ -57,16 +59,17 @@ class EpisodeAccount:
         """Once the episode is being torn down, the deadline for that."""
 
     def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Start a task that is charged to this episode, as are all the tasks that it starts."""
         context = contextvars.copy_context()
         context.run(_account.set, self)
         return asyncio.get_running_loop().create_task(work, context=context)
 
-    def announce(self) -> None:
-        """Tell the server until when this step may block."""
+    def publish_deadline(self) -> None:
+        """Tell the front process until when the running step may block."""
         if not self._entered:
             return
         deadline = self.closes_at or time.monotonic() + max(0.0, self.clock.left())
-        self._steps.shared_status.enter(self._dispatch, self.clock.phase, self._entered, deadline)
+        self._totals.shared_status.enter_step(self._dispatch, self.clock.phase, self._entered, deadline)
 
     def blocking_for(self) -> float:
         """Seconds for which the present step has held the loop; 0 between steps. Any thread may ask."""
@@ -74,22 +77,22 @@ class EpisodeAccount:
         return entered and time.monotonic() - entered
 
     def waited(self) -> float:
-        """A clock that stands still while this episode's own code holds the loop."""
+        """Read a clock that stands still while this episode's own code holds the loop."""
         return (self._entered or time.monotonic()) - self._time.held
 
     def step(self, advance: Callable[..., Any], *args: Any) -> Any:
         self._entered = time.monotonic()
-        self.announce()
+        self.publish_deadline()
         try:
             return advance(*args)
         finally:
-            self._steps.shared_status.leave()
             seconds = time.monotonic() - self._entered
+            self._totals.shared_status.leave_step(seconds)
             self._time.held += seconds
-            self._steps.held += seconds
+            self._totals.held += seconds
             self._entered = 0.0
             if seconds > _LONG_STEP_SECONDS:
-                self._steps.after_long_step()
+                self._totals.after_long_step()
 
     async def in_thread(self, work: Callable[[], Any]) -> Any:
         """Run blocking code on a thread of its own, which is abandoned if it never returns."""
@@ -104,15 +107,15 @@ class EpisodeAccount:
             with contextlib.suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(lambda: None if done.cancelled() else done.set_result(outcome))
 
-        threaded = self._steps.threaded
+        threaded = self._totals.threaded
         threaded.append(self._dispatch)
-        self._steps.shared_status.set_threaded(self._dispatch)
+        self._totals.shared_status.set_threaded(self._dispatch)
         try:
             threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
             result, error = await done
         finally:
             threaded.remove(self._dispatch)
-            self._steps.shared_status.set_threaded(threaded[-1] if threaded else 0)
+            self._totals.shared_status.set_threaded(threaded[-1] if threaded else 0)
         if error is not None:
             raise error
         return result
@@ -122,6 +125,8 @@ _account: contextvars.ContextVar[EpisodeAccount | None] = contextvars.ContextVar
 
 
 class _Accounted(Coroutine[Any, Any, Any]):
+    """Wraps a task's coroutine, so that each of its steps goes through the episode's account."""
+
     def __init__(self, inner: Any, account: EpisodeAccount) -> None:
         self._inner = inner
         self._account = account

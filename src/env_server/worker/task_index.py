@@ -23,7 +23,7 @@ class UnknownTask(EpisodeError):
 
 
 class TaskIndex:
-    """Reads `tasks()` only as far as it must, so that a few examples of a huge or endless set cost little."""
+    """Tasks by key and digest. It reads `tasks()` lazily, so a few examples of a huge or endless set cost little."""
 
     def __init__(self, taskset: Taskset) -> None:
         self._taskset = taskset
@@ -32,7 +32,7 @@ class TaskIndex:
         self._reading = threading.Lock()
 
     def choose(self, count: int, shuffle_seed: int | None) -> list[PlannedTask]:
-        """Reads afresh, since the data may have changed under a server that outlives its runs."""
+        """Choose `count` examples, or all if it is negative. It reads afresh, as the data may have changed."""
         with self._reading:
             examples = self._examples()
             if shuffle_seed is None:

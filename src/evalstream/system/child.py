@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -20,24 +21,37 @@ class Log(Protocol):
 
 
 class Child:
-    """Its stdin is a lifeline: a child that calls `on_orphaned` ends even if we are killed outright."""
+    """Its stdin stays open while we live, so a child that calls `on_orphaned` ends even if we get SIGKILL."""
 
     def __init__(
-        self, command: Sequence[str], log: Log, environment: Mapping[str, str], startup_message: bytes = b""
+        self,
+        command: Sequence[str],
+        log: Log | None,
+        environment: Mapping[str, str],
+        startup_message: bytes = b"",
+        *,
+        pass_fds: Sequence[int] = (),
+        mark: str | None = None,
     ) -> None:
-        """`brief` is written to stdin as one line. Unlike a command line, no other user can read it."""
-        self._mark = new_mark()
+        """Start the process. Its stderr goes to `log`; with no log, its stdout and stderr go to our stderr.
+
+        `startup_message` is written to its stdin as one line, where no other user can read it.
+        Give `mark`, from `new_mark`, if the child has to know its own.
+        """
+        self._mark = mark or new_mark()
         self.process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stdout=sys.stderr if log is None else subprocess.PIPE,
+            stderr=None if log is None else subprocess.PIPE,
+            pass_fds=pass_fds,
             env={**environment, self._mark: "1"},
             start_new_session=True,  # Ctrl-C reaches the launcher alone, which ends things in order
         )
-        assert self.process.stdin and self.process.stderr
-        self._pump = threading.Thread(target=_pump, args=(self.process.stderr, log), daemon=True)
-        self._pump.start()
+        self._log_thread = threading.Thread(target=_copy_lines, args=(self.process.stderr, log), daemon=True)
+        if log is not None:
+            self._log_thread.start()
+        assert self.process.stdin
         with contextlib.suppress(BrokenPipeError):
             self.process.stdin.write(startup_message + b"\n")
             self.process.stdin.flush()
@@ -47,7 +61,7 @@ class Child:
         return self.process.poll() is None
 
     async def first_line(self) -> str:
-        """What it prints on stdout once it is ready; empty if it ends first."""
+        """Wait for the line that it prints on stdout once it is ready. Empty if it ends first."""
         assert self.process.stdout
         fd, loop, line = self.process.stdout.fileno(), asyncio.get_running_loop(), b""
         readable = asyncio.Event()
@@ -70,21 +84,36 @@ class Child:
         with contextlib.suppress(BrokenPipeError):
             self.process.stdin.close()
 
-    def end(self, patience: float = 3.0) -> None:
-        self.ask_to_end()
-        deadline = time.monotonic() + patience
+    def wait(self, seconds: float) -> int | None:
+        """Return its exit status, or None if it still runs after so many seconds."""
+        deadline = time.monotonic() + seconds
         while self.process.poll() is None and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)  # Popen.wait would oversleep by up to 50 ms
-        if self.process.returncode != 0:  # it has had no chance to clear up after itself
-            kill_group(self.process.pid)
-            self.process.wait()
-            kill_marked(self._mark)
-        self._pump.join(1)
-        assert self.process.stdout
-        self.process.stdout.close()
+        return self.process.returncode
+
+    def end(self, patience: float = 3.0) -> None:
+        """Ask it to end, and kill it unless it exits cleanly within `patience` seconds."""
+        self.ask_to_end()
+        if self.wait(patience) == 0:
+            self._close_pipes()
+        else:
+            self.kill()
+
+    def kill(self) -> None:
+        """Kill it and every process that it started."""
+        kill_group(self.process.pid)
+        self.process.wait()
+        kill_marked(self._mark)
+        self._close_pipes()
+
+    def _close_pipes(self) -> None:
+        self.ask_to_end()
+        if self.process.stdout:
+            self._log_thread.join(1)
+            self.process.stdout.close()
 
 
-def _pump(pipe: IO[bytes], log: Log) -> None:
+def _copy_lines(pipe: IO[bytes], log: Log) -> None:
     with pipe:
         while line := pipe.readline(_LONGEST_LINE):
             log.write(line.decode(errors="replace"))

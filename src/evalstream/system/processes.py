@@ -1,4 +1,4 @@
-"""Making sure that no child process outlives its parent, however deeply it hides."""
+"""Starting and killing child processes, and tuning this one's garbage collector and file limit."""
 
 import contextlib
 import gc
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 
 def new_mark() -> str:
-    """The name of an environment variable that a child and all its descendants will carry."""
+    """Name an environment variable that a child's descendants inherit, by which `kill_marked` finds them."""
     return f"EVALSTREAM_OWNER_{os.urandom(6).hex().upper()}"
 
 
@@ -21,13 +21,13 @@ def python_command(module: str) -> list[str]:
 
 
 def collect_less_often() -> None:
-    """By default the collector runs every 700 new objects, and so walks each episode in flight many times over."""
+    """Raise the collector's threshold. At the default of 700 objects it walks each running episode many times."""
     gc.set_threshold(50_000, 5, 5)
 
 
 @contextlib.contextmanager
 def no_collection() -> Iterator[None]:
-    """For work that makes many lasting objects, which the collector would walk over and over."""
+    """Pause the collector, for work that makes many lasting objects that it would walk again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -59,17 +59,17 @@ def kill_marked(mark: str) -> None:
 
 def on_orphaned(action: Callable[[], object]) -> None:
     """Call `action`, on a thread, once the parent's end of standard input closes, as it does at any death."""
-    lifeline = os.dup(0)
+    parent_pipe = os.dup(0)
     nothing = os.open(os.devnull, os.O_RDONLY)
     os.dup2(nothing, 0)
     os.close(nothing)
 
     def watch() -> None:
-        while os.read(lifeline, 4096):
+        while os.read(parent_pipe, 4096):
             pass
         action()
 
-    threading.Thread(target=watch, name="lifeline", daemon=True).start()
+    threading.Thread(target=watch, name="parent-watch", daemon=True).start()
 
 
 def describe_exit(code: int | None) -> str:

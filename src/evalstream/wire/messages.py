@@ -36,7 +36,7 @@ class ServerSpec(Struct):
     unconfined: bool = False
     """A client may ask for the `subprocess` runtime."""
     workers: tuple[int, int] = (1, 1)
-    """The fewest and the most."""
+    """The least and the greatest size of the pool."""
 
 
 class Description(Struct):
@@ -61,6 +61,8 @@ class SeatRules(Struct):
 
 
 class Envelope(Struct, tag=True, array_like=True):
+    """A message. Its tag and the order of its fields are the protocol, so a renamed class keeps its old tag."""
+
     id: int
 
 
@@ -111,12 +113,16 @@ class Verdict(Struct, array_like=True):
 
 
 class Earlier(Struct, array_like=True):
+    """An earlier link of the episode's chain, with its score."""
+
     task: str
     digest: str
     verdict: Verdict
 
 
 class Dispatch(Envelope):
+    """One sending of an episode to a worker. A retry, or a lost worker, makes a new one with a new id."""
+
     task: str
     digest: str
     rollout: int
@@ -126,7 +132,7 @@ class Dispatch(Envelope):
     results: dict[str, bytes]
     """What its tools and `once` calls returned before."""
     isolated: bool
-    """It may have killed a process, so it gets one to itself."""
+    """The episode is suspected of crashing a worker, so it gets one to itself."""
 
 
 class Cancel(Envelope):
@@ -134,7 +140,7 @@ class Cancel(Envelope):
 
 
 class Ask(Envelope):
-    """A model call: the first `keep` messages of the call `parent` and its reply, then `messages`."""
+    """A model request: the first `keep` messages of the request `parent` and its reply, then `messages`."""
 
     request: int
     seat: str
@@ -150,6 +156,8 @@ class Ask(Envelope):
 
 
 class Answer(Envelope):
+    """The turn that answers a model request, whether live or replayed."""
+
     request: int
     turn: str
     reply: bytes
@@ -158,12 +166,14 @@ class Answer(Envelope):
 
 
 class Denial(Envelope):
+    """A model request gets no reply, because the policy has hit a limit."""
+
     request: int
     stop: Limit
 
 
 class RecordResult(Envelope, tag="Keep"):
-    """Record a result. `ResultRecorded` says that it is in the stream."""
+    """Record what a tool or `once` returned. Unless `request` is 0, `ResultRecorded` confirms it."""
 
     request: int
     name: str
@@ -175,6 +185,8 @@ class ResultRecorded(Envelope, tag="Kept"):
 
 
 class Reject(Envelope, tag="Void"):
+    """The reply to this request must never be replayed."""
+
     request: int
 
 
@@ -190,7 +202,7 @@ class Done(Envelope):
 
 
 class Lost(Envelope):
-    """The process that played the episode is gone."""
+    """The worker that had this dispatch is gone. `blame` says which episode ended it."""
 
     cause: str
     blame: Literal["this", "other", "unknown"]

@@ -1,4 +1,4 @@
-"""Batching, which is most of what makes a message cheap."""
+"""Sends messages in batches, since the cost of sending is mostly per frame."""
 
 import asyncio
 from collections.abc import Callable
@@ -6,12 +6,12 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-# Without a bound, all episodes in flight travel as one convoy, and only one process at a time has work.
+# Without a bound, all running episodes end up in one batch, and only one process at a time has work.
 _BATCH = 32
 
 
 class Outbox(Generic[T]):
-    """Gathers what is sent during one turn of the event loop into one batch."""
+    """Gathers what is sent during one iteration of the event loop into one batch."""
 
     def __init__(self, deliver: Callable[[list[T]], None]) -> None:
         self._deliver = deliver

@@ -16,7 +16,7 @@ _READABLE, _NOBLOCK, _MORE, _EVENTS = int(zmq.POLLIN), int(zmq.NOBLOCK), int(zmq
 
 
 def open_socket(context: zmq.Context[zmq.Socket[bytes]], kind: int, secret: str) -> zmq.Socket[bytes]:
-    """A ROUTER for an env-server, or a DEALER for its client."""
+    """Open a ROUTER for an env-server, or a DEALER for its client."""
     socket = context.socket(kind)
     socket.linger = 0
     socket.sndhwm = socket.rcvhwm = 0
@@ -51,7 +51,7 @@ class Watched:
                 self.socket.send(part, _NOBLOCK | _MORE)
             self.socket.send(parts[-1], _NOBLOCK)
         finally:
-            # The descriptor signals edges, and any call on the socket may swallow one.
+            # The descriptor is edge-triggered, and a send may consume the edge of an incoming message.
             self._drain_soon()
 
     def close(self, linger_ms: int = 0) -> None:
@@ -60,7 +60,7 @@ class Watched:
             self.socket.close(linger_ms)
 
     def _drain(self) -> None:
-        """One message for each turn of the loop, so that the work which it starts is not held up by the next."""
+        """Handle one message for each iteration of the loop, so that the work it starts runs before the next."""
         self._scheduled = False
         if not self.socket.closed and self.socket.getsockopt(_EVENTS) & _READABLE:  # type: ignore[operator]
             self._drain_soon()

@@ -17,7 +17,7 @@ from env_server.runtimes.unconfined import Subprocess
 from env_server.sandbox import live
 from env_server.sandbox.capacity import Share, may_start
 from env_server.sandbox.shell import Capture
-from env_server.worker.__main__ import Worker
+from env_server.worker.worker import Worker
 from evalstream import ConfigError, SandboxError, SandboxSpec, Taskset
 from evalstream.config.agent import RuntimeConfig
 from evalstream.system.json_values import digest, dumps
@@ -79,12 +79,12 @@ def test_a_task_whose_needs_cannot_be_met_is_refused_by_name(runtime, spec, comp
 
 
 @pytest.mark.parametrize("unconfined", [False, True])
-def test_a_dispatch_that_skipped_the_survey_gets_subprocess_only_where_it_is_allowed(unconfined):
+def test_a_dispatch_that_skipped_the_survey_gets_subprocess_only_where_it_is_allowed(unconfined, monkeypatch):
     async def play():
-        answer, pipe = asyncio.get_running_loop().create_future(), Pipe(lambda frame: None, lambda: None)
-        pipe.outbox.put = lambda message: isinstance(message, wire.Done) and answer.set_result(message)
+        answer = asyncio.get_running_loop().create_future()
+        monkeypatch.setattr(Pipe, "_write", lambda pipe, batch: answer.set_result(batch[-1]))
         dispatch = wire.Dispatch(1, digest({}), digest({}), 0, "", dumps(rules(type="subprocess")), [], {}, False)
-        Worker(Plain(), SharedStatus.create(), pipe, unconfined).receive(next(wire.frames([dispatch])))
+        Worker(Plain(), SharedStatus.create(), unconfined).receive(next(wire.frames([dispatch])))
         return await answer
 
     done = asyncio.run(play())

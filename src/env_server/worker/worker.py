@@ -1,0 +1,98 @@
+"""A worker's event loop: runs the dispatches and surveys that the front process sends."""
+
+import asyncio
+import functools
+import socket
+import sys
+import traceback
+
+from env_server.episode.runner import TaskRunner, read_rules
+from env_server.episode.seat_setup import check_tasks, equip
+from env_server.ipc.pipe import Pipe
+from env_server.ipc.worker_status import SharedStatus
+from env_server.worker.loop_accounting import LoopAccounting
+from env_server.worker.task_index import TaskIndex
+from evalstream.errors import ConfigError
+from evalstream.system.json_values import scrub
+from evalstream.taskset import Taskset
+from evalstream.wire import messages as wire
+
+_TICK_SECONDS = 0.1
+
+
+class Worker:
+    def __init__(self, taskset: Taskset, shared_status: SharedStatus, unconfined: bool) -> None:
+        self._taskset = taskset
+        # Each dispatch brings its own rules, and a client need not have asked for a survey.
+        self._equip = functools.lru_cache(64)(lambda rules: equip(taskset, read_rules(rules)[0], unconfined))
+        self._task_index = TaskIndex(taskset)
+        self.pipe = Pipe(self.receive, lambda: None)
+        self._accounting = LoopAccounting(shared_status, self.pipe.exchange_now)
+        self._send = self.pipe.outbox.put
+        self._runners: dict[int, TaskRunner] = {}
+        self._surveys: set[asyncio.Task[None]] = set()
+
+    def receive(self, frame: bytes) -> None:
+        for message in wire.read_to_server(frame):
+            if isinstance(message, wire.Dispatch):
+                self._runners[message.id] = TaskRunner(
+                    message, self._taskset, self._task_index, self._equip, self._accounting, self._send, self._finished
+                )
+            elif isinstance(message, wire.Survey):
+                task = asyncio.create_task(self._survey(message))
+                self._surveys.add(task)
+                task.add_done_callback(self._surveys.discard)
+            elif runner := self._runners.get(message.id):
+                if isinstance(message, wire.Cancel):
+                    runner.cancel()
+                elif not isinstance(message, wire.Hello):
+                    runner.episode.calls.deliver(message)
+
+    async def enforce_deadlines(self) -> None:
+        while True:
+            self._accounting.shared_status.beat()
+            await asyncio.sleep(_TICK_SECONDS)
+            for runner in list(self._runners.values()):
+                runner.tick()
+
+    def _finished(self, done: wire.Done) -> None:
+        del self._runners[done.id]
+        self._send(done)
+
+    async def _survey(self, survey: wire.Survey) -> None:
+        def choose() -> wire.Tasks | wire.Refusal:
+            try:
+                seat_setup = self._equip(survey.rules)
+                chosen = self._task_index.choose(survey.count, survey.shuffle_seed)
+                tasks = ((task.key, self._task_index.find(task.key, task.digest)) for task in chosen)
+                check_tasks(self._taskset, tasks, seat_setup)
+                return wire.Tasks(survey.id, chosen)
+            except BaseException as error:
+                return refusal(survey.id, error, "while loading its tasks")
+
+        self._send(await asyncio.to_thread(choose))
+
+
+async def serve(
+    taskset: Taskset, greeting: wire.Welcome, channel: socket.socket, status: SharedStatus, unconfined: bool
+) -> None:
+    worker = Worker(taskset, status, unconfined)
+    worker.pipe.outbox.put(greeting)
+    await asyncio.get_running_loop().create_connection(lambda: worker.pipe, sock=channel)
+    await worker.enforce_deadlines()
+
+
+async def refuse(greeting: wire.Refusal, channel: socket.socket) -> None:
+    """Say why the taskset cannot be loaded, and wait to be killed."""
+    pipe = Pipe(lambda frame: None, lambda: None)
+    pipe.outbox.put(greeting)
+    await asyncio.get_running_loop().create_connection(lambda: pipe, sock=channel)
+    await asyncio.Event().wait()
+
+
+def refusal(number: int, error: BaseException, when: str) -> wire.Refusal:
+    if isinstance(error, ConfigError):
+        return wire.Refusal(number, scrub(str(error)), error.key)
+    trace = scrub("".join(traceback.format_exception(error)))
+    print(trace, file=sys.stderr)
+    return wire.Refusal(number, f"the taskset failed {when}", traceback=trace)
