@@ -10,6 +10,7 @@ from evalstream.data.lines import TextFile
 from evalstream.data.rows import Row, check_size, is_blank
 from evalstream.data.table_rows import read_table
 from evalstream.errors import ConfigError, import_extra, nearest
+from evalstream.system.text import EncodingError
 
 _UNREADABLE = {
     b"PK\x03\x04": "a spreadsheet or a zip archive; save its rows as CSV or JSONL",
@@ -38,6 +39,8 @@ def read_file(
             if not is_blank(row.fields):
                 found = True
                 yield row
+    except EncodingError as error:
+        raise ConfigError(f"{error} Or name its `encoding`, such as cp1251 or shift_jis.") from None
     except (OSError, EOFError, zlib.error, UnicodeError) as error:
         raise ConfigError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
     if not found:

@@ -7,7 +7,7 @@ import msgspec
 
 from evalstream.errors import ConfigError
 from evalstream.store.records import FORMAT_VERSION
-from evalstream.system.files import decode_text, write_atomic
+from evalstream.system.files import write_atomic
 
 
 class PlannedTask(msgspec.Struct, omit_defaults=True, gc=False):
@@ -53,6 +53,6 @@ class Plan(msgspec.Struct):
     @classmethod
     def load(cls, path: Path) -> "Plan":
         try:
-            return msgspec.json.decode(decode_text(path.read_bytes()), type=cls)
-        except (OSError, msgspec.DecodeError) as error:
+            return msgspec.json.decode(path.read_bytes(), type=cls)
+        except (OSError, ValueError) as error:
             raise ConfigError(f"cannot read {path} ({error}); resuming the run writes it again") from None

@@ -9,7 +9,7 @@ import zmq
 from zmq.utils import z85
 
 from evalstream.errors import ConfigError
-from evalstream.system.files import decode_text
+from evalstream.system.text import read_text
 
 KEY_VAR = "EVALSTREAM_KEY"
 
@@ -27,7 +27,7 @@ def load_secret() -> str:
             _create(path)
         if path.stat().st_mode & 0o077:
             raise ConfigError(f"other users can read {path}, and so run commands as you; chmod it to 600")
-        secret = decode_text(path.read_bytes()).strip()
+        secret = read_text(path).strip()
     except OSError as error:
         raise ConfigError(f"cannot use the key file {path} ({error.strerror}); set ${KEY_VAR} instead") from None
     if not secret:

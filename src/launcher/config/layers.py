@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from evalstream.config.values import alternatives, anchor_paths, explain, from_flag
 from evalstream.errors import ConfigError
 from evalstream.limits import CONFIG_BYTES, too_large
-from evalstream.system.files import decode_text
+from evalstream.system.text import decode_text
 from launcher.config.arguments import Arity, Flag
 from launcher.config.keys import KeyPath, UnknownKey, dotted, item_of, locate, lookup, table_in
 
@@ -45,7 +45,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"cannot read the config {path}: {error.strerror}") from None
     if len(data) > CONFIG_BYTES:
         raise ConfigError(too_large(f"the config {path}", CONFIG_BYTES))
-    text = decode_text(data).replace("\r\n", "\n").replace("\r", "\n")
+    text = decode_text(data, path).replace("\r\n", "\n").replace("\r", "\n")
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from evalstream.errors import ConfigError
-from evalstream.system.files import decode_text
 from evalstream.system.json_values import loads
+from evalstream.system.text import read_text
 
 SMALL_FILES = (
     "config.json",
@@ -94,7 +94,7 @@ def read_info(folder: Path, root: str, tokenizer: Any) -> ModelInfo:
 
 def read_template(folder: Path) -> str:
     if (path := folder / "chat_template.jinja").exists():
-        return decode_text(path.read_bytes())
+        return read_text(path)
     template = _read_json(folder / "tokenizer_config.json").get("chat_template")
     if isinstance(template, list):
         template = next((entry["template"] for entry in template if entry["name"] == "default"), None)
@@ -105,7 +105,7 @@ def read_template(folder: Path) -> str:
 
 def _read_json(path: Path) -> dict[str, Any]:
     try:
-        found = loads(decode_text(path.read_bytes()))
+        found = loads(read_text(path))
     except FileNotFoundError:
         return {}
     except ValueError as error:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from evalstream.errors import ConfigError, nearest
-from evalstream.system.files import decode_text
 from evalstream.system.json_values import loads
+from evalstream.system.text import read_text
 
 Messages = list[dict[str, Any]]
 
@@ -25,7 +25,7 @@ class Chat:
 
 def read_chats(path: Path) -> list[Chat]:
     try:
-        text = decode_text(path.read_bytes())
+        text = read_text(path)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     chats = []

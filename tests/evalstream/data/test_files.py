@@ -68,9 +68,8 @@ def test_only_line_ends_end_a_row(tmp_path):
     assert read(tmp_path, "a.jsonl", f'{{"question": "{odd}", "answer": 1}}\n' * 2) == [(odd, "1")] * 2
 
 
-@pytest.mark.parametrize("half", [rb"\ud83d", b"\xed\xa0\xbd"])
-def test_half_a_surrogate_pair_becomes_a_replacement_character(tmp_path, half):
-    row = b'{"question": "\xc3\xa9 %b", "answer": 1}' % half
+def test_half_a_surrogate_pair_becomes_a_replacement_character(tmp_path):
+    row = '{"question": "é \\ud83d", "answer": 1}'.encode()
     assert read(tmp_path, "a.jsonl", row) == read(tmp_path, "a.json", b"[%b]" % row) == [("é \ufffd", "1")]
 
 
@@ -116,6 +115,7 @@ def test_another_legacy_encoding_must_be_named(tmp_path):
         ("a.csv", "question,answer\n", "has no rows"),
         ("a.csv", "", "has no rows"),
         ("a.csv", "question,answer\né,1\n".encode() + b"\xc3\xa9\xff,2", "line 3: this is not UTF-8"),
+        ("a.jsonl", b'{"question": "\xed\xa0\xbd", "answer": 1}', "line 1: this is not UTF-8"),
         ("a.xlsx", b"PK\x03\x04...", "spreadsheet"),
         ("a.jsonl", "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("a.jsonl.gz", gzip.compress(JSONL.encode())[:-12], "cannot read"),

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from evalstream import ConfigError, SandboxSpec
-from evalstream.adapters.harbor.settings import read_settings, read_text
+from evalstream.adapters.harbor.settings import read_settings, read_task_file
 from evalstream.system.json_values import digest
 from evalstream.system.trees import tree_digest
 
@@ -29,7 +29,7 @@ class TaskFolder:
         self._check_files()
         self.settings = settings = read_settings(path)
         # Canary lines mark a benchmark for training-data filters, and are not shown to the model.
-        self.instruction = _CANARY.sub("", read_text(path / "instruction.md"), count=1)
+        self.instruction = _CANARY.sub("", read_task_file(path / "instruction.md"), count=1)
         if not self.instruction.strip():
             raise ConfigError(f"{path / 'instruction.md'} is empty")
         if not (path / "tests" / "test.sh").is_file():
@@ -39,7 +39,7 @@ class TaskFolder:
 
     def digest(self) -> str:
         parts = [tree_digest(self.path / part) if (self.path / part).is_dir() else None for part in _PARTS]
-        return digest([self.instruction, read_text(self.path / "task.toml"), *parts])
+        return digest([self.instruction, read_task_file(self.path / "task.toml"), *parts])
 
     def resolve(self, env: Mapping[str, str]) -> dict[str, str]:
         """Fill in `${NAME}` and `${NAME:-default}`. A task gets none of our variables that the config does not name."""
@@ -128,7 +128,7 @@ class TaskFolder:
 
 
 def _instructions(dockerfile: Path) -> Iterator[tuple[str, str]]:
-    text = read_text(dockerfile) if dockerfile.exists() else ""
+    text = read_task_file(dockerfile) if dockerfile.exists() else ""
     for line in re.sub(r"(?m)^[ \t]*#.*\n?", "", text).replace("\\\n", " ").splitlines():
         if words := line.split(None, 1):
             yield words[0].upper(), "".join(words[1:]).strip()

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from evalstream import ConfigError
 from evalstream.config.values import explain
-from evalstream.system.files import decode_text
+from evalstream.system.text import read_text
 
 Seconds = Annotated[float, Field(gt=0)]
 NetworkMode = Literal["public", "no-network", "allowlist"]
@@ -99,9 +99,9 @@ class Settings(Section):
     steps: list[Any] = []
 
 
-def read_text(path: Path) -> str:
+def read_task_file(path: Path) -> str:
     try:
-        return decode_text(path.read_bytes()).replace("\r\n", "\n")
+        return read_text(path).replace("\r\n", "\n")
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
 
@@ -109,7 +109,7 @@ def read_text(path: Path) -> str:
 def read_settings(folder: Path) -> Settings:
     path = folder / "task.toml"
     try:
-        settings = Settings.model_validate(tomllib.loads(read_text(path)))
+        settings = Settings.model_validate(tomllib.loads(read_task_file(path)))
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path} is not valid TOML: {error}") from None
     except ValidationError as error:

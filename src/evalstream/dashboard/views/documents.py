@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from evalstream.dashboard.state.run_directory import NotFound
 from evalstream.store.folder import RunFolder
-from evalstream.system.files import decode_text
 from evalstream.system.json_values import scrub
 
 Kind = Literal["configs", "logs"]
@@ -54,5 +53,4 @@ def _window(path: Path, end: int | None, size: int, modified: int) -> dict[str, 
         data = file.read(end - start)
     if start and (cut := data.find(b"\n", 0, -1) + 1):
         start, data = start + cut, data[cut:]
-    text = decode_text(data) if path.suffix != ".log" and len(data) == size else data.decode(errors="replace")
-    return {"text": text, "start": start, "end": end, "size": size}
+    return {"text": data.decode(errors="replace"), "start": start, "end": end, "size": size}

@@ -18,7 +18,6 @@ from evalstream.store.lock import is_held
 from evalstream.store.plan import Plan
 from evalstream.store.records import End
 from evalstream.store.stream import parse_line
-from evalstream.system.files import decode_text
 from evalstream.system.json_values import loads
 
 T = TypeVar("T")
@@ -83,7 +82,7 @@ def _read_plan(path: Path) -> dict[str, Any]:
 
 
 def _read_summary(path: Path) -> tuple[int | None, dict[str, Summary]]:
-    summary = loads(decode_text(path.read_bytes()))
+    summary = loads(path.read_bytes())
     return summary.get("step"), {name: _figures(source) for name, source in summary["sources"].items()}
 
 
