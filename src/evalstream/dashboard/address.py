@@ -34,7 +34,7 @@ class Address(msgspec.Struct):
 
 
 def listen(port: int | None = None) -> socket.socket:
-    """Without a port, the first free one of the usual few, which keeps bookmarks and tunnels working, or else any."""
+    """Open a loopback socket. Without `port`, try the usual ports first, so that bookmarks and tunnels keep working."""
     for candidate in (*USUAL_PORTS, 0) if port is None else (port,):
         try:
             return socket.create_server(("127.0.0.1", candidate))
@@ -45,7 +45,7 @@ def listen(port: int | None = None) -> socket.socket:
 
 
 class Claim:
-    """The right to be the dashboard that evals link to for one directory. Raises OSError if there is no cache."""
+    """The lock and address file of one directory's dashboard. Raises OSError if there is no cache."""
 
     def __init__(self, directory: Path) -> None:
         # Hosts may share a home, and each has its own loopback.
@@ -65,7 +65,7 @@ class Claim:
         os.pwrite(self.file.fileno(), msgspec.json.encode(address), 0)
 
     def published(self) -> Address | None:
-        """None in the moment between another process's `take` and `publish`."""
+        """The holder's address, or None if it has taken the lock and not yet published one."""
         try:
             return msgspec.json.decode(os.pread(self.file.fileno(), 4096, 0), type=Address)
         except msgspec.DecodeError:

@@ -1,4 +1,4 @@
-"""What the page can ask for. Each answer is a function of the query, and runs on a thread."""
+"""The handlers of `/api/NAME`. Each takes the URL's query, returns JSON data, and runs on a thread."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from evalstream.dashboard.state.open_runs import NotReady, OpenRuns
 from evalstream.dashboard.state.run_directory import RunDirectory
-from evalstream.dashboard.views.compare import versus
+from evalstream.dashboard.views.compare import compare
 from evalstream.dashboard.views.documents import Kind, documents
 from evalstream.dashboard.views.episode import episode
 from evalstream.dashboard.views.listing import Listing
@@ -21,25 +21,25 @@ T = TypeVar("T")
 Query = Mapping[str, str]
 
 
-class OfRun(Struct):
+class RunQuery(Struct):
     run: str
     step: int | None = None
     page: int = 1
 
 
-class OfEpisode(OfRun, kw_only=True):
+class EpisodeQuery(RunQuery, kw_only=True):
     source: str
     task: str
     rollout: int = 0
 
 
-class OfFile(OfRun, kw_only=True):
+class FileQuery(RunQuery, kw_only=True):
     kind: Kind
     file: str | None = None
     end: int | None = None
 
 
-class OfPair(Struct):
+class CompareQuery(Struct):
     a: str | None = None
     b: str | None = None
     a_step: int | None = None
@@ -48,9 +48,9 @@ class OfPair(Struct):
 
 class Api:
     def __init__(self, directories: Sequence[Path]) -> None:
-        self._watches = OpenRuns(RunDirectory(directories))
-        self._listing = Listing(self._watches)
-        self.answers: dict[str, Callable[[Query], Any]] = {
+        self._open_runs = OpenRuns(RunDirectory(directories))
+        self._listing = Listing(self._open_runs)
+        self.handlers: dict[str, Callable[[Query], Any]] = {
             "runs": self._runs,
             "overview": self._overview,
             "episodes": self._episodes,
@@ -60,39 +60,39 @@ class Api:
         }
 
     def _runs(self, query: Query) -> Any:
-        return {"runs": self._listing.runs(), "directories": list(map(str, self._watches.run_directory.directories))}
+        return {"runs": self._listing.runs(), "directories": list(map(str, self._open_runs.run_directory.directories))}
 
     def _overview(self, query: Query) -> Any:
-        asked = _parse(query, OfRun)
-        with self._watches.open(asked.run) as [watch]:
-            return overview(watch, asked.step)
+        asked = _parse(query, RunQuery)
+        with self._open_runs.open(asked.run) as [run]:
+            return overview(run, asked.step)
 
     def _episodes(self, query: Query) -> Any:
-        asked, filters = _parse(query, OfRun), _parse(query, Filters)
-        with self._watches.open(asked.run) as [watch]:
-            return table(watch, filters, asked.page)
+        asked, filters = _parse(query, RunQuery), _parse(query, Filters)
+        with self._open_runs.open(asked.run) as [run]:
+            return table(run, filters, asked.page)
 
     def _episode(self, query: Query) -> Any:
-        asked = _parse(query, OfEpisode)
-        with self._watches.open(asked.run) as [watch]:
-            return episode(watch, (asked.source, asked.step, asked.task, asked.rollout))
+        asked = _parse(query, EpisodeQuery)
+        with self._open_runs.open(asked.run) as [run]:
+            return episode(run, (asked.source, asked.step, asked.task, asked.rollout))
 
     def _files(self, query: Query) -> Any:
-        asked = _parse(query, OfFile)
-        found = documents(self._watches.run_directory.find(asked.run), asked.kind, asked.file, asked.end)
+        asked = _parse(query, FileQuery)
+        found = documents(self._open_runs.run_directory.find(asked.run), asked.kind, asked.file, asked.end)
         try:
-            with self._watches.open(asked.run) as [watch]:
-                return found | {"run": heading(watch)}
+            with self._open_runs.open(asked.run) as [run]:
+                return found | {"run": heading(run)}
         except (NotReady, ConfigError):  # the logs are what one needs most when a run cannot be read
             return found | {"run": None}
 
     def _compare(self, query: Query) -> Any:
-        asked = _parse(query, OfPair)
-        choices = {"runs": list(self._watches.run_directory.scan())}
+        asked = _parse(query, CompareQuery)
+        choices = {"runs": list(self._open_runs.run_directory.scan())}
         if asked.a is None or asked.b is None:
             return choices
-        with self._watches.open(asked.a, asked.b) as [a, b]:
-            return choices | versus(a, asked.a_step, b, asked.b_step)
+        with self._open_runs.open(asked.a, asked.b) as [a, b]:
+            return choices | compare(a, asked.a_step, b, asked.b_step)
 
 
 def _parse(query: Query, shape: type[T]) -> T:

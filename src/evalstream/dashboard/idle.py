@@ -9,7 +9,7 @@ from evalstream.store.lock import is_held
 
 
 class IdleTimer:
-    """Runs while no page asks for anything and no run is live. Without `seconds` it is never up."""
+    """Counts the time in which no page sends a request and no run is live. Without `seconds` it never runs out."""
 
     def __init__(self, directories: Sequence[Path], seconds: float | None) -> None:
         self._run_directory = RunDirectory(directories)

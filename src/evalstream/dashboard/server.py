@@ -1,4 +1,4 @@
-"""The HTTP side: on loopback, read-only, and closed to other web sites."""
+"""The dashboard's HTTP server: on loopback, read-only, and closed to other web sites."""
 
 import asyncio
 import hashlib
@@ -48,7 +48,7 @@ def build_app(directories: Sequence[Path], on_request: Callable[[], None]) -> we
     }
 
     @web.middleware
-    async def guard(
+    async def check_host(
         request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
     ) -> web.StreamResponse:
         if not _OWN_HOST.fullmatch(request.headers.get("Host", "")):
@@ -56,7 +56,7 @@ def build_app(directories: Sequence[Path], on_request: Callable[[], None]) -> we
         on_request()
         return await handler(request)
 
-    async def protect(request: web.Request, response: web.StreamResponse) -> None:
+    async def add_security_headers(request: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(_HEADERS)
 
     async def static(request: web.Request) -> web.Response:
@@ -65,26 +65,26 @@ def build_app(directories: Sequence[Path], on_request: Callable[[], None]) -> we
         return web.Response(body=found[0], content_type=found[1], charset="utf-8")
 
     async def answer(request: web.Request) -> web.Response:
-        if (question := api.answers.get(request.match_info["question"])) is None:
+        if (handler := api.handlers.get(request.match_info["name"])) is None:
             raise web.HTTPNotFound
-        status, body = await asyncio.to_thread(_ask, question, request.query)
+        status, body = await asyncio.to_thread(_call_handler, handler, request.query)
         tag = f'"{hashlib.blake2b(body, digest_size=12).hexdigest()}"'
         if status == 200 and request.headers.get("If-None-Match") == tag:
             return web.Response(status=304, headers={"ETag": tag})
         return web.Response(status=status, body=body, content_type="application/json", headers={"ETag": tag})
 
-    app = web.Application(middlewares=[guard])
-    app.on_response_prepare.append(protect)
-    app.router.add_get("/api/{question}", answer)
+    app = web.Application(middlewares=[check_host])
+    app.on_response_prepare.append(add_security_headers)
+    app.router.add_get("/api/{name}", answer)
     app.router.add_get("/static/{file:.+}", static)
     for page in ("/", "/compare", "/run/{rest:.+}"):
         app.router.add_get(page, static)
     return app
 
 
-def _ask(question: Callable[[Query], object], query: Query) -> tuple[int, bytes]:
+def _call_handler(handler: Callable[[Query], object], query: Query) -> tuple[int, bytes]:
     try:
-        return 200, dumps(question(query))
+        return 200, dumps(handler(query))
     except NotReady as waiting:
         return 202, dumps({"doing": str(waiting), "progress": waiting.progress})
     except NotFound as error:
@@ -97,7 +97,7 @@ def _ask(question: Callable[[Query], object], query: Query) -> tuple[int, bytes]
 
 
 async def serve(listener: socket.socket, directories: Sequence[Path], idle: IdleTimer) -> None:
-    """Returns once the dashboard has been idle for long enough."""
+    """Serve the dashboard until the idle timer runs out."""
     app = build_app(directories, idle.touch)
     # A task's key is part of a URL, and a browser sends localhost the cookies of every other local service.
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5, max_line_size=1 << 16, max_field_size=1 << 16)

@@ -1,4 +1,4 @@
-"""Whether two sets of results really differ: paired statistics over the tasks that they share. Pure.
+"""Whether two sets of results really differ: paired statistics over the tasks that they share.
 
 docs/results.md gives the reasons.
 """
@@ -15,7 +15,7 @@ from evalstream.results.tally import EpisodeSummary, SourceTally, Tally
 
 ALPHA = 0.05
 FEW_MOVED = 6
-"""Below this, even all of them moving one way is likelier than ALPHA by chance."""
+"""With fewer changed tasks than this, even all of them changing one way is likelier than ALPHA by chance."""
 _ROUNDING = 1e-12
 
 Verdict = Literal["better", "worse", "no clear difference", "too few tasks"]
@@ -46,7 +46,7 @@ class Comparison(Difference, kw_only=True):
     mean_b: float | None
     """Over the paired tasks alone."""
     verdict: Verdict
-    """Of B, against A."""
+    """How B did against A."""
     only_a: int
     only_b: int
     changed: int
@@ -87,8 +87,8 @@ def paired_test(clusters: Sequence[Sequence[float]], span: float = 1.0) -> Diffe
     if stderr > noise:
         half = stats.t_quantile(1 - ALPHA / 2, count - 1) * stderr
         return Difference(mean, stderr, (mean - half, mean + half), stats.t_tail(mean / stderr, count - 1))
-    # Without spread, Student's test would claim certainty from two tasks. The exact sign test stands in, and
-    # the interval allows for the share of tasks that could behave otherwise without one having been drawn.
+    # Without spread, Student's test would claim certainty from two tasks. Use the exact sign test instead,
+    # and widen the interval by the largest share of differing tasks that a sample of this size could have missed.
     unseen = 1 - (ALPHA / 2) ** (1 / count)
     if abs(mean) <= noise:
         return Difference(0.0, 0.0, (-unseen * span, unseen * span), 1.0)
@@ -96,7 +96,8 @@ def paired_test(clusters: Sequence[Sequence[float]], span: float = 1.0) -> Diffe
     return Difference(mean, 0.0, (max(-span, mean - half), min(span, mean + half)), 0.5 ** (count - 1))
 
 
-def compare_sheets(a: SourceTally, b: SourceTally) -> Comparison:
+def compare_sources(a: SourceTally, b: SourceTally) -> Comparison:
+    """Pair the tasks that both sides scored, and test B against A."""
     clusters: dict[str, list[float]] = defaultdict(list)
     pairs: list[Flip] = []
     moved: set[str] = set()
@@ -141,7 +142,7 @@ def compare_sheets(a: SourceTally, b: SourceTally) -> Comparison:
     return comparison
 
 
-def config_differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+def _config_differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
     """The keys at which two sources' identities (`Tally.identity[name]`) differ, with both values."""
     return {key: (a.get(key), b.get(key)) for key in {**a, **b} if a.get(key) != b.get(key)}
 
@@ -149,7 +150,7 @@ def config_differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, 
 def compare_settings(a: Tally, ours: str, b: Tally, theirs: str) -> Settings:
     sides = {"A": (a, ours), "B": (b, theirs)}
     unknown = [side for side, (tally, name) in sides.items() if name not in tally.identity]
-    config = {} if unknown else config_differences(a.identity[ours], b.identity[theirs])
+    config = {} if unknown else _config_differences(a.identity[ours], b.identity[theirs])
     # A server that reports no root, or was not asked, says nothing either way.
     config = {key: values for key, values in config.items() if "(the root" not in key or None not in values}
     seats = (seat for tally, name in sides.values() for seat in tally.plan.sources[name].seats.items())
@@ -157,7 +158,7 @@ def compare_settings(a: Tally, ours: str, b: Tally, theirs: str) -> Settings:
     judges = [key for key in config if key.startswith(prefixes)]
     notes = [f"The record of {side}'s settings cannot be read, so the configs may differ." for side in unknown]
     for side, (tally, _) in sides.items():
-        if any(attempt.changes for attempt in tally.attempts):
+        if tally.changes:
             notes.append(f"{side} mixes results from before and after --allow-changes.")
     if judges:
         notes.append("The judges differ, so the difference may be theirs and not the model's.")
@@ -165,14 +166,14 @@ def compare_settings(a: Tally, ours: str, b: Tally, theirs: str) -> Settings:
 
 
 def is_regression(comparison: Difference, tolerance: float) -> bool:
-    """The drop is significant, and its estimate is larger than the tolerance."""
+    """Whether the drop is significant, and its estimate is larger than the tolerance."""
     if comparison.difference is None or comparison.p_value is None:
         return False
     return comparison.p_value < ALPHA and comparison.difference < -tolerance * (1 + _ROUNDING)
 
 
-def _mean(row: Sequence[EpisodeSummary | None]) -> float | None:
-    rewards = [cell.reward for cell in row if cell and cell.reward is not None]
+def _mean(rollouts: Sequence[EpisodeSummary | None]) -> float | None:
+    rewards = [episode.reward for episode in rollouts if episode and episode.reward is not None]
     return math.fsum(rewards) / len(rewards) if rewards else None
 
 
@@ -188,10 +189,10 @@ def _notes(found: Comparison, a: SourceTally, b: SourceTally, moved: int) -> lis
         notes.append(f"The task sets differ: {found.only_a:,} only in A and {found.only_b:,} only in B are left out.")
     if found.changed:
         notes.append(f"Tasks left out as their contents differ under the same key: {found.changed:,}.")
-    for side, source_tally in (("A", a), ("B", b)):
-        if source_tally.owed:
+    for side, source in (("A", a), ("B", b)):
+        if source.owed:
             notes.append(
-                f"{side} is incomplete: {source_tally.owed:,} of {source_tally.plan.episodes:,} episodes have no "
+                f"{side} is incomplete: {source.owed:,} of {source.plan.episodes:,} episodes have no "
                 "score, and they may be the hard ones."
             )
     if found.unscored:

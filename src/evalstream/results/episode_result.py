@@ -24,7 +24,7 @@ def episode_id(key: EpisodeKey) -> str:
 
 @dataclass(kw_only=True)
 class EpisodeResult:
-    """The outcome is at hand. `messages`, `conversations` and `calls` are read from the stream on first use."""
+    """An episode's outcome. Its `messages`, `conversations` and `calls` are read from the stream on first use."""
 
     id: str
     """`source/task/rollout`, and `@step` in an online run."""
@@ -66,15 +66,15 @@ class EpisodeResult:
                 "seconds": call.seconds,
                 "rejected": call.rejected,
             }
-            for call in self._calls
+            for call in self._transcript.calls
             if call.reply is not None
         ]
 
     @functools.cached_property
     def conversations(self) -> list[Conversation]:
-        """Each line of talk once, in full. A reply that the taskset rejected is in none."""
+        """Every conversation in full, one for each branch. Replies that the taskset rejected are left out."""
         roles = {name: seat.role for name, seat in self._plan.seats.items()}
-        return _conversations(self._calls, roles)
+        return _conversations(self._transcript.calls, roles)
 
     @property
     def messages(self) -> list[Message]:
@@ -85,16 +85,12 @@ class EpisodeResult:
     def turns(self) -> int:
         """How many replies the model under test gave."""
         policy = {name for name, seat in self._plan.seats.items() if seat.role == "policy"}
-        return sum(call.seat in policy and call.reply is not None for call in self._calls)
+        return sum(call.seat in policy and call.reply is not None for call in self._transcript.calls)
 
     def to_dict(self, *, conversations: bool = True) -> dict[str, Any]:
         """A row of `evalstream export`."""
         row = {name: getattr(self, name) for name in self.__dataclass_fields__ if not name.startswith("_")}
         return row | {"turns": self.turns, "conversations": self.conversations} if conversations else row
-
-    @property
-    def _calls(self) -> list[Call]:
-        return self._transcript.calls
 
     @functools.cached_property
     def _transcript(self) -> Transcript:
@@ -102,7 +98,7 @@ class EpisodeResult:
 
 
 def is_damaged(episode: EpisodeResult) -> bool:
-    """For our own commands: whether some of its calls could not be read."""
+    """Whether some of the episode's calls could not be read. Not public API."""
     return episode._transcript.damaged
 
 
@@ -134,13 +130,13 @@ def _conversations(calls: Sequence[Call], roles: Mapping[str, str]) -> list[Conv
         if call.reply.reasoning and "reasoning_content" not in reply:
             reply = {key: value for key, value in reply.items() if key != "reasoning"}
             reply |= {"content": call.reply.text, "reasoning_content": call.reply.reasoning}
-        line = ending_with.get(call.parent.id) if call.parent else None
-        if call.parent and line and line["seat"] == call.seat and call.kept == len(line["messages"]):
+        current = ending_with.get(call.parent.id) if call.parent else None
+        if call.parent and current and current["seat"] == call.seat and call.kept == len(current["messages"]):
             del ending_with[call.parent.id]
-            line["messages"] += [*call.new, reply]
+            current["messages"] += [*call.new, reply]
         else:
-            line = {"seat": call.seat, "role": roles.get(call.seat), "messages": [*call.prompt(), reply]}
-            found.append(line)
-        line["tools"] = call.tools
-        ending_with[call.id] = line
+            current = {"seat": call.seat, "role": roles.get(call.seat), "messages": [*call.prompt(), reply]}
+            found.append(current)
+        current["tools"] = call.tools
+        ending_with[call.id] = current
     return found

@@ -1,4 +1,4 @@
-"""The one reader of a run folder. It follows a live run, and each refresh reads only what is new."""
+"""Indexes a run folder for `open_run`, the commands and the dashboard. A refresh reads only what is new."""
 
 import os
 from collections import defaultdict
@@ -22,7 +22,7 @@ _HEAD_BYTES = 64  # the first record's time stamp lies within these
 
 
 class Size(Struct, gc=False):
-    """What a table shows of an outcome, beyond its `Cell`."""
+    """An episode's length and end time, which the dashboard shows and `EpisodeSummary` does not hold."""
 
     turns: int
     tokens: int | None
@@ -40,7 +40,7 @@ class RunIndex:
             raise ConfigError(f"{folder.path} is not a run folder: it has no traces.jsonl")
         self.folder = folder
         self.generation = 0
-        """Goes up whenever the stream is read again from the top, which voids all that was derived from it."""
+        """Goes up whenever the stream is read again from the top, after which cached results are out of date."""
         self.behind = 0
         """How many bytes the latest refresh left unread because of its limit."""
         self._restart()
@@ -68,12 +68,8 @@ class RunIndex:
     def status(self) -> Status:
         if is_held(self.folder.lock):
             return "running"
-        source_tallies, end = self.tally.source_tallies.values(), self.tally.end
-        if self.tally.plan.online:
-            return "complete" if end is not None and end.reason is None else status_short_of_complete(end)
-        return (
-            status_short_of_complete(end) if any(source_tally.owed for source_tally in source_tallies) else "complete"
-        )
+        owed = any(source.owed for source in self.tally.source_tallies.values())
+        return ended_status(self.tally.end, online=self.tally.plan.online, owed=owed)
 
     def playing(self) -> dict[EpisodeKey, str]:
         """The episodes in flight at this moment, each with its phase."""
@@ -84,9 +80,8 @@ class RunIndex:
 
     def records(self, key: EpisodeKey, skip: int = 0) -> list[OfEpisode]:
         """An episode's records, over all attempts, after the first `skip`."""
-        if not (offsets := self.offsets.get(key, [])[skip:]):
-            return []
-        return [record for record in read_at(self.folder.traces, offsets) if isinstance(record, OfEpisode)]
+        offsets = self.offsets.get(key, [])[skip:]
+        return list(read_at(self.folder.traces, offsets)) if offsets else []
 
     def transcript(self, key: EpisodeKey) -> Transcript:
         return build_transcript(key, self.records(key))
@@ -114,7 +109,7 @@ class RunIndex:
                 return
 
     def _restart(self) -> None:
-        """A resume may change the plan, and with it what every record counts for."""
+        """Forget all that was read, since the stream was replaced or a resume changed the plan."""
         stamp = self._plan_stamp()
         with no_collection():
             self.tally = Tally(Plan.load(self.folder.plan))
@@ -124,7 +119,7 @@ class RunIndex:
         self.reader = StreamReader(self.folder.traces)
         self.offsets: dict[EpisodeKey, list[int]] = defaultdict(list)
         self.sizes: dict[int, Size] = {}
-        """By the offset of the outcome, which its `Cell` has."""
+        """By the offset of the outcome, as in `EpisodeSummary.offset`."""
         self.unfinished: dict[EpisodeKey, str] = {}
         """The episodes that the latest attempt has started and not ended, each with its phase."""
 
@@ -136,6 +131,13 @@ class RunIndex:
         return found.st_ino, found.st_mtime_ns
 
 
-def status_short_of_complete(end: End | None) -> Status:
-    """Whether a run that owes episodes was cut short from outside, or ended by itself, as after errors."""
+def ended_status(end: End | None, *, online: bool, owed: bool) -> Status:
+    """The status of a run that is not live. `end` is its last attempt's end record, if it wrote one."""
+    # An online run may skip steps on purpose, so it is judged by how it ended and not by what it owes.
+    if (end is not None and end.reason is None) if online else not owed:
+        return "complete"
     return "interrupted" if end is None or end.came_from_outside else "incomplete"
+
+
+def status_short_of_complete(end: End | None) -> Status:
+    return ended_status(end, online=False, owed=True)

@@ -34,8 +34,8 @@ def find_folder(path: str | os.PathLike[str]) -> RunFolder:
         inside = [str(given / folder.path.name) for folder in find_runs(given)]
         hint = f"; the runs in it are {', '.join(inside[:8])}{', ...' if len(inside) > 8 else ''}" if inside else ""
         raise ConfigError(f"{given} is not a run folder: it has no traces.jsonl{hint}")
-    beside = [folder.path.name for folder in find_runs(given.parent if given.parent != Path() else _OUTPUTS)]
-    raise ConfigError(f"there is no run at {given}" + (f"; {nearest(given.name, beside)}" if beside else ""))
+    siblings = [folder.path.name for folder in find_runs(given.parent if given.parent != Path() else _OUTPUTS)]
+    raise ConfigError(f"there is no run at {given}" + (f"; {nearest(given.name, siblings)}" if siblings else ""))
 
 
 class Run:
@@ -50,11 +50,8 @@ class Run:
             raise ConfigError(f"cannot read {folder.path}: {error.strerror}") from None
 
     def __repr__(self) -> str:
-        source_tallies = self._index.tally.at_step(self._latest_step())
-        scores = (
-            f"{name} {source_tally.scored}/{source_tally.plan.episodes} scored"
-            for name, source_tally in source_tallies.items()
-        )
+        sources = self._index.tally.at_step(self._latest_step())
+        scores = (f"{name} {source.scored}/{source.plan.episodes} scored" for name, source in sources.items())
         return f"<Run {self.name}: {', '.join([self.status, *scores])}>"
 
     @property
@@ -78,11 +75,11 @@ class Run:
     @property
     def steps(self) -> list[int]:
         """The training steps that an online run has evaluated."""
-        return sorted({step for _, step in self._index.tally.source_tallies if step is not None})
+        return self._index.tally.steps
 
     @property
     def summary(self) -> Summary:
-        """In the shape of `summary.json`, computed from the stream. Of an online run, its latest step."""
+        """The scores in the shape of `summary.json`, computed from the stream. For an online run, the latest step's."""
         return summarize(self._index.tally, self._latest_step())
 
     def summary_at(self, step: int) -> Summary:
@@ -97,55 +94,55 @@ class Run:
         self, source: str | None = None, step: int | None = None, *, unfinished: bool = False
     ) -> Iterator[EpisodeResult]:
         """Yield the scored and the failed episodes in the plan's order, and with `unfinished` the rest too."""
-        source_tallies = select_tallies(self, source, step)
+        tallies = select_tallies(self, source, step)
         return (
-            self._result((name, at, task.key, rollout), source_tally, task)
-            for (name, at), source_tally in source_tallies.items()
-            for task in source_tally.plan.tasks
-            for rollout, cell in enumerate(source_tally.episodes[task.key])
-            if unfinished or cell is not None
+            self._result((name, at, task.key, rollout), tally, task)
+            for (name, at), tally in tallies.items()
+            for task in tally.plan.tasks
+            for rollout, ended in enumerate(tally.episodes[task.key])
+            if unfinished or ended is not None
         )
 
     def episode(self, id: str) -> EpisodeResult:
-        """By its id, or by as much of it as tells it from the others, such as `task/rollout` or `task`."""
+        """Find one episode by its id, or by any unique part of it, such as `task/rollout` or `task`."""
         key = find_episode(self, id)
-        source_tally = self._index.tally.source_tallies[key[:2]]
-        return self._result(key, source_tally, next(task for task in source_tally.plan.tasks if task.key == key[2]))
+        tally = self._index.tally.source_tallies[key[:2]]
+        return self._result(key, tally, next(task for task in tally.plan.tasks if task.key == key[2]))
 
-    def _result(self, key: EpisodeKey, source_tally: SourceTally, task: PlannedTask) -> EpisodeResult:
-        cell = source_tally.episodes[task.key][key[3]]
-        outcome = next(read_at(self._index.folder.traces, [cell.offset])) if cell else None
+    def _result(self, key: EpisodeKey, tally: SourceTally, task: PlannedTask) -> EpisodeResult:
+        ended = tally.episodes[task.key][key[3]]
+        outcome = next(read_at(self._index.folder.traces, [ended.offset])) if ended else None
         assert outcome is None or isinstance(outcome, Outcome)
-        return build_result(key, outcome, source_tally.plan, task.tags, functools.partial(self._index.transcript, key))
+        return build_result(key, outcome, tally.plan, task.tags, functools.partial(self._index.transcript, key))
 
     def _latest_step(self) -> int | None:
         return max(self.steps, default=None)
 
 
 def index_of(run: Run) -> RunIndex:
-    """For our own commands, which need more than the public surface."""
+    """The run's index, for evalstream's own commands, which need more than the public API."""
     return run._index
 
 
 def select_tallies(run: Run, source: str | None, step: int | None) -> dict[tuple[str, int | None], SourceTally]:
-    """Raises ConfigError if the run has no such source or step."""
+    """The tallies of a source and step, where None means all. Raises ConfigError if the run has no such one."""
     if source is not None and source not in run.sources:
         raise ConfigError(f"{run.name} has no source {source!r}; {nearest(source, run.sources)}")
     if step is not None and step not in run.steps:
         known = f"its steps are {', '.join(map(str, run.steps))}" if run.steps else "it has no steps"
         raise ConfigError(f"{run.name} has no step {step}; {known}")
-    source_tallies = index_of(run).tally.source_tallies
-    keys = sorted(source_tallies, key=lambda key: (key[1] or 0, run.sources.index(key[0])))
-    return {key: source_tallies[key] for key in keys if source in (None, key[0]) and step in (None, key[1])}
+    tallies = index_of(run).tally.source_tallies
+    keys = sorted(tallies, key=lambda key: (key[1] or 0, run.sources.index(key[0])))
+    return {key: tallies[key] for key in keys if source in (None, key[0]) and step in (None, key[1])}
 
 
 def find_episode(run: Run, wanted: str, in_source: str | None = None, at_step: int | None = None) -> EpisodeKey:
     exact: list[EpisodeKey] = []
     partial: list[EpisodeKey] = []
-    for (source, step), source_tally in select_tallies(run, in_source, at_step).items():
+    for (source, step), tally in select_tallies(run, in_source, at_step).items():
         text = wanted if step is None else wanted.removesuffix(f"@{step}")
-        for task in source_tally.episodes:
-            for rollout in range(source_tally.plan.group_size):
+        for task in tally.episodes:
+            for rollout in range(tally.plan.group_size):
                 key = source, step, task, rollout
                 if episode_id(key) == wanted:
                     return key

@@ -49,9 +49,9 @@ def estimate(clusters: Sequence[Sequence[float]], episodes: int, *, unit: bool) 
 
 
 def wilson(rate: float, size: float) -> tuple[float, float]:
-    pull = Z95**2 / size
-    centre = (rate + pull / 2) / (1 + pull)
-    half = Z95 * math.sqrt(max(0.0, rate * (1 - rate)) / size + pull / (4 * size)) / (1 + pull)
+    weight = Z95**2 / size
+    centre = (rate + weight / 2) / (1 + weight)
+    half = Z95 * math.sqrt(max(0.0, rate * (1 - rate)) / size + weight / (4 * size)) / (1 + weight)
     return (0.0 if rate <= 0 else max(0.0, centre - half)), (1.0 if rate >= 1 else min(1.0, centre + half))
 
 

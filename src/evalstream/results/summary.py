@@ -16,8 +16,8 @@ Summary = dict[str, Any]
 
 
 def summarize(tally: Tally, step: int | None = None) -> Summary:
-    source_tallies = tally.at_step(step)
-    complete = bool(source_tallies) and not any(source_tally.owed for source_tally in source_tallies.values())
+    sources = tally.at_step(step)
+    complete = bool(sources) and not any(source.owed for source in sources.values())
     epoch = None if step is None else tally.epochs.get(step)
     ending = epoch or tally.end
     return {
@@ -27,17 +27,17 @@ def summarize(tally: Tally, step: int | None = None) -> Summary:
         **({"epoch": {"status": epoch.status, "weights": epoch.weights}} if epoch else {}),
         "attempts": len(tally.attempts),
         "stopped": ending.reason if ending and not complete else None,
-        "changes": [change for attempt in tally.attempts for change in attempt.changes],
-        "usage": _spent(tally.spend),
-        "sources": {name: summarize_source(source_tally) for name, source_tally in source_tallies.items()},
+        "changes": tally.changes,
+        "usage": _spend_fields(tally.spend),
+        "sources": {name: summarize_source(source) for name, source in sources.items()},
     }
 
 
-def summarize_source(source_tally: SourceTally) -> Summary:
-    plan = source_tally.plan
-    cells = [cell for row in source_tally.episodes.values() for cell in row if cell]
-    scored = [cell for cell in cells if cell.reward is not None]
-    policy = [source_tally.seats[name] for name, seat in plan.seats.items() if seat.role == "policy"]
+def summarize_source(source: SourceTally) -> Summary:
+    plan = source.plan
+    ended = [episode for rollouts in source.episodes.values() for episode in rollouts if episode]
+    scored = [episode for episode in ended if episode.reward is not None]
+    policy = [source.seats[name] for name, seat in plan.seats.items() if seat.role == "policy"]
     by_tag: dict[str, list[PlannedTask]] = defaultdict(list)
     for task in plan.tasks:
         for tag in task.tags:
@@ -45,42 +45,42 @@ def summarize_source(source_tally: SourceTally) -> Summary:
     return {
         "taskset": plan.taskset,
         "group_size": plan.group_size,
-        **_scores(source_tally, plan.tasks),
-        "diverged": sum(cell.diverged for cell in scored),
-        "mended": source_tally.mended,
-        "stops": dict(Counter(cell.stop for cell in scored)),
-        "error_types": dict(Counter(cell.error for cell in cells if cell.error)),
-        "metrics": _metrics(source_tally, scored),
+        **_scores(source, plan.tasks),
+        "diverged": sum(episode.diverged for episode in scored),
+        "mended": source.mended,
+        "stops": dict(Counter(episode.stop for episode in scored)),
+        "error_types": dict(Counter(episode.error for episode in ended if episode.error)),
+        "metrics": _metrics(source, scored),
         "usage": _usage(policy),
         "timing": {
-            "seconds": round(source_tally.seconds, 3),
-            "episode": stats.percentiles(cell.seconds for cell in scored),
+            "seconds": round(source.seconds, 3),
+            "episode": stats.percentiles(episode.seconds for episode in scored),
             "latency": stats.percentiles(itertools.chain.from_iterable(seat.latencies for seat in policy)),
         },
-        "seats": {name: _seat(source_tally, name, scored) for name in plan.seats},
-        "tags": {tag: _scores(source_tally, by_tag[tag]) for tag in sorted(by_tag)},
+        "seats": {name: _seat(source, name, scored) for name in plan.seats},
+        "tags": {tag: _scores(source, by_tag[tag]) for tag in sorted(by_tag)},
     }
 
 
-def _scores(source_tally: SourceTally, tasks: Sequence[PlannedTask]) -> Summary:
-    size = source_tally.plan.group_size
+def _scores(source: SourceTally, tasks: Sequence[PlannedTask]) -> Summary:
+    size = source.plan.group_size
     scored: list[EpisodeSummary] = []
     groups: dict[tuple[int, int], int] = defaultdict(int)  # how many tasks have so many rollouts, and so many passes
     errors = 0
     for task in tasks:
         before, passes = len(scored), 0
-        for cell in source_tally.episodes[task.key]:
-            if cell and cell.reward is not None:
-                scored.append(cell)
-                passes += cell.passed
-            elif cell:
+        for episode in source.episodes[task.key]:
+            if episode and episode.reward is not None:
+                scored.append(episode)
+                passes += episode.passed
+            elif episode:
                 errors += 1
         groups[len(scored) - before, passes] += 1
     planned = len(tasks) * size
-    reward = _estimate(source_tally, tasks, lambda cell: cell.reward, source_tally.plan.reward_range)
+    reward = _estimate(source, tasks, lambda episode: episode.reward, source.plan.reward_range)
     if len(scored) < planned:
-        rewards = [cell.reward or 0.0 for cell in scored]
-        possible = [*source_tally.plan.reward_range, *rewards]
+        rewards = [episode.reward or 0.0 for episode in scored]
+        possible = [*source.plan.reward_range, *rewards]
         extremes = min(possible), max(possible)
         reward["bounds"] = [(sum(rewards) + (planned - len(scored)) * end) / planned for end in extremes]
     ks = [k for k in range(1, size + 1) if k <= 16 or k == size or k.bit_count() == 1]
@@ -90,16 +90,16 @@ def _scores(source_tally: SourceTally, tasks: Sequence[PlannedTask]) -> Summary:
         "scored": len(scored),
         "errors": errors,
         "owed": planned - len(scored),
-        "truncated": sum(cell.stop != "done" for cell in scored),
-        "unparsed": sum(cell.unparsed for cell in scored),
+        "truncated": sum(episode.stop != "done" for episode in scored),
+        "unparsed": sum(episode.unparsed for episode in scored),
         "reward": reward,
-        "pass@k": {str(k): _passes(groups, k, stats.pass_at) for k in ks},
-        "pass^k": {str(k): _passes(groups, k, stats.pass_all) for k in ks},
+        "pass@k": {str(k): _pass_rate(groups, k, stats.pass_at) for k in ks},
+        "pass^k": {str(k): _pass_rate(groups, k, stats.pass_all) for k in ks},
     }
 
 
 def _estimate(
-    source_tally: SourceTally,
+    source: SourceTally,
     tasks: Iterable[PlannedTask],
     value_of: Callable[[EpisodeSummary], float | None],
     declared: tuple[float, float] = (0.0, 1.0),
@@ -107,7 +107,9 @@ def _estimate(
     clusters: dict[str, list[float]] = defaultdict(list)
     episodes, unit = 0, declared[0] >= 0 and declared[1] <= 1
     for task in tasks:
-        values = [value for cell in source_tally.episodes[task.key] if cell and (value := value_of(cell)) is not None]
+        values = [
+            value for episode in source.episodes[task.key] if episode and (value := value_of(episode)) is not None
+        ]
         if values:
             clusters[task.chain or task.key].append(sum(values) / len(values))
             episodes += len(values)
@@ -116,30 +118,30 @@ def _estimate(
     return {"mean": found.mean, "stderr": found.stderr, "ci95": found.ci95 and list(found.ci95)}
 
 
-def _passes(groups: dict[tuple[int, int], int], k: int, chance: Callable[[int, int, int], float]) -> float | None:
+def _pass_rate(groups: dict[tuple[int, int], int], k: int, chance: Callable[[int, int, int], float]) -> float | None:
     enough = {group: tasks for group, tasks in groups.items() if group[0] >= k}
     if not enough:
         return None
     return sum(chance(*group, k) * tasks for group, tasks in enough.items()) / sum(enough.values())
 
 
-def _metrics(source_tally: SourceTally, scored: Sequence[EpisodeSummary]) -> dict[str, float]:
-    if not any(cell.metrics for cell in scored):
+def _metrics(source: SourceTally, scored: Sequence[EpisodeSummary]) -> dict[str, float]:
+    if not any(episode.metrics for episode in scored):
         return {}
     task_means: dict[str, list[float]] = defaultdict(list)
-    for row in source_tally.episodes.values():
-        reported = [cell.metrics for cell in row if cell and cell.metrics]
+    for rollouts in source.episodes.values():
+        reported = [episode.metrics for episode in rollouts if episode and episode.metrics]
         for name in set().union(*reported):
             values = [metrics[name] for metrics in reported if name in metrics]
             task_means[name].append(sum(values) / len(values))
     return {name: sum(means) / len(means) for name, means in sorted(task_means.items())}
 
 
-def _seat(source_tally: SourceTally, name: str, scored: Sequence[EpisodeSummary]) -> Summary:
-    planned, seat = source_tally.plan.seats[name], source_tally.seats[name]
+def _seat(source: SourceTally, name: str, scored: Sequence[EpisodeSummary]) -> Summary:
+    planned, seat = source.plan.seats[name], source.seats[name]
     reward = None
-    if any(cell.seats and name in cell.seats for cell in scored):
-        reward = _estimate(source_tally, source_tally.plan.tasks, lambda cell: (cell.seats or {}).get(name))
+    if any(episode.seats and name in episode.seats for episode in scored):
+        reward = _estimate(source, source.plan.tasks, lambda episode: (episode.seats or {}).get(name))
     return {
         **msgspec.structs.asdict(planned),
         "reward": reward,
@@ -151,7 +153,7 @@ def _seat(source_tally: SourceTally, name: str, scored: Sequence[EpisodeSummary]
 def _usage(seats: Sequence[SeatTally]) -> Summary:
     failures = sum((seat.failures for seat in seats), Counter[str]())
     return {
-        **_spent(Spend.sum(seat.spend for seat in seats)),
+        **_spend_fields(Spend.sum(seat.spend for seat in seats)),
         "failed_calls": failures.total() - failures["deadline"],
         "timed_out_calls": failures["timeout"],
         "abandoned_calls": failures["deadline"],
@@ -159,5 +161,5 @@ def _usage(seats: Sequence[SeatTally]) -> Summary:
     }
 
 
-def _spent(spend: Spend) -> Summary:
+def _spend_fields(spend: Spend) -> Summary:
     return {"calls": spend.calls, **msgspec.structs.asdict(spend.total), "calls_without_usage": spend.unmetered}

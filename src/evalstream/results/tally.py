@@ -1,4 +1,7 @@
-"""What a stream adds up to under a plan. Pure: the live run and every reader feed it the same records."""
+"""Running totals of a run's records: scores, errors and usage for each planned source.
+
+It does no I/O. The live run and every reader feed it the same records, so all report the same figures.
+"""
 
 import math
 from array import array
@@ -10,11 +13,11 @@ from msgspec import Struct
 
 from evalstream.messages import Usage
 from evalstream.store.plan import Plan, SourcePlan
-from evalstream.store.records import AnyRecord, Attempt, End, Epoch, Failure, OfEpisode, Outcome, Turn
+from evalstream.store.records import Attempt, End, Epoch, Failure, OfEpisode, Outcome, Record, Turn
 
 
 class EpisodeSummary(Struct, gc=False):
-    """What is kept in memory of an episode's standing outcome; the rest is in the stream at `offset`."""
+    """What is kept in memory of an episode's latest outcome; the rest is in the stream at `offset`."""
 
     offset: int
     reward: float | None
@@ -34,6 +37,7 @@ class Spend:
     def __init__(self) -> None:
         self.calls = 0
         self.unmetered = 0
+        """How many of the calls reported no completion tokens."""
         self.total = Usage()
 
     @classmethod
@@ -74,7 +78,7 @@ class SeatTally:
 
 
 class SourceTally:
-    """One source at one step."""
+    """The totals of one source, at one training step if the run is online."""
 
     def __init__(self, plan: SourcePlan, weights: str | None = None) -> None:
         self.plan = plan
@@ -88,7 +92,7 @@ class SourceTally:
         self.errors = 0
         self.mended = 0
         self.touched = False
-        """Some record belongs to this sheet, so there may be something to replay."""
+        """Some record belongs to this source and step, so there may be something to replay."""
         self.stale: set[tuple[str, int]] = set()
         """Episodes whose last outcome is for another version of their task."""
         self.last_error: str | None = None
@@ -102,17 +106,17 @@ class SourceTally:
         return self.plan.episodes - self.scored
 
     def feed(self, offset: int, record: OfEpisode) -> bool:
-        """Returns whether the record counted here."""
+        """Add a record to the totals, and return whether it counted: one that is outside the plan does not."""
         self.touched = True
-        row = self.episodes.get(record.task)
-        if row is None or not 0 <= record.rollout < len(row):
+        rollouts = self.episodes.get(record.task)
+        if rollouts is None or not 0 <= record.rollout < len(rollouts):
             return False
         at, before = record.at, self.last_seen
         self.last_seen = at
         if at > before:
             self.seconds += at - before
         if type(record) is Outcome:
-            self._land(offset, record, row)
+            self._record_outcome(offset, record, rollouts)
         elif type(record) is Turn:
             if (seat := self.seats.get(record.seat)) is None:
                 return False
@@ -124,19 +128,19 @@ class SourceTally:
             seat.failures[record.cause] += 1
         return True
 
-    def _land(self, offset: int, outcome: Outcome, row: list[EpisodeSummary | None]) -> None:
+    def _record_outcome(self, offset: int, outcome: Outcome, rollouts: list[EpisodeSummary | None]) -> None:
         if outcome.weights != self.weights:
             return
-        if (before := row[outcome.rollout]) is not None:
+        if (before := rollouts[outcome.rollout]) is not None:
             self._count(before, -1)
         if outcome.digest != self.digests[outcome.task]:
-            row[outcome.rollout] = None
+            rollouts[outcome.rollout] = None
             self.stale.add((outcome.task, outcome.rollout))
             return
         if self.stale:
             self.stale.discard((outcome.task, outcome.rollout))
         error = outcome.error
-        cell = row[outcome.rollout] = EpisodeSummary(
+        episode = rollouts[outcome.rollout] = EpisodeSummary(
             offset,
             outcome.reward,
             bool(outcome.passed),
@@ -148,24 +152,26 @@ class SourceTally:
             outcome.seats or None,
             error.type if error else None,
         )
-        self._count(cell, +1)
+        self._count(episode, +1)
         if error:
             self.last_error = f"{error.type}: {error.message}"
         elif before is not None and before.reward is None:
             self.mended += 1
 
-    def _count(self, cell: EpisodeSummary, sign: int) -> None:
-        if cell.reward is None:
+    def _count(self, episode: EpisodeSummary, sign: int) -> None:
+        if episode.reward is None:
             self.errors += sign
             return
         self.scored += sign
-        self.reward_sum += sign * cell.reward
-        for name, value in cell.metrics.items() if cell.metrics else ():
+        self.reward_sum += sign * episode.reward
+        for name, value in episode.metrics.items() if episode.metrics else ():
             total, count = self.metric_sums.get(name, (0.0, 0))
             self.metric_sums[name] = total + sign * value, count + sign
 
 
 class Tally:
+    """The totals of a whole run."""
+
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.source_tallies: dict[tuple[str, int | None], SourceTally] = {}
@@ -187,18 +193,25 @@ class Tally:
     @property
     def spend(self) -> Spend:
         """Every call that was paid for, in the plan or not."""
-        return Spend.sum(
-            [
-                self._unplanned,
-                *(seat.spend for source_tally in self.source_tallies.values() for seat in source_tally.seats.values()),
-            ]
-        )
+        planned = (seat.spend for source in self.source_tallies.values() for seat in source.seats.values())
+        return Spend.sum([self._unplanned, *planned])
 
-    def feed(self, offset: int, record: AnyRecord) -> None:
+    @property
+    def steps(self) -> list[int]:
+        """The training steps that an online run has begun to evaluate."""
+        return sorted({step for _, step in self.source_tallies if step is not None})
+
+    @property
+    def changes(self) -> list[str]:
+        """What `--allow-changes` let through, over all attempts."""
+        return [change for attempt in self.attempts for change in attempt.changes]
+
+    def feed(self, offset: int, record: Record) -> None:
+        """Add the record at `offset` in the stream. A kind that has no bearing on the totals is skipped."""
         self.updated = record.at
         if isinstance(record, OfEpisode):
-            source_tally = self.source_tallies.get((record.source, record.step))
-            if not (source_tally is not None and source_tally.feed(offset, record)) and type(record) is Turn:
+            source = self.source_tallies.get((record.source, record.step))
+            if not (source is not None and source.feed(offset, record)) and type(record) is Turn:
                 self._unplanned.add(record.usage)
             if record.source not in self.graded:
                 if type(record) is Turn:
@@ -209,19 +222,17 @@ class Tally:
             self.attempts.append(record)
             self.identity.update(record.identity)
             self.end = None
-            for source_tally in self.source_tallies.values():
-                source_tally.last_seen = math.inf
+            for source in self.source_tallies.values():
+                source.last_seen = math.inf
         elif isinstance(record, End):
             self.end = record
-        else:
-            self._begin_epoch(record)
+        elif isinstance(record, Epoch):
+            self._record_epoch(record)
 
     def at_step(self, step: int | None) -> dict[str, SourceTally]:
-        return {
-            name: self.source_tallies[name, step] for name in self.plan.sources if (name, step) in self.source_tallies
-        }
+        return {name: found for name in self.plan.sources if (found := self.source_tallies.get((name, step)))}
 
-    def _begin_epoch(self, epoch: Epoch) -> None:
+    def _record_epoch(self, epoch: Epoch) -> None:
         before = self.epochs.get(epoch.step)
         self.epochs[epoch.step] = epoch
         if before is not None and before.weights != epoch.weights:

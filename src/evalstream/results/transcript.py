@@ -1,4 +1,4 @@
-"""From an episode's records back to its conversations. Pure."""
+"""Rebuilds an episode's model calls from its records."""
 
 import re
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ _TOOL_RESULT = re.compile(r"tool:(.+):([0-9]+)")
 
 @dataclass
 class Call:
+    """One model call as it was recorded. Its prompt is stored as a change to its parent's."""
+
     id: str
     seat: str
     trace: int
@@ -36,11 +38,11 @@ class Call:
 
     def prompt(self) -> list[Message]:
         """Every message that the model was sent."""
-        line: list[Call] = [self]
-        while line[-1].parent is not None:
-            line.append(line[-1].parent)
+        ancestry: list[Call] = [self]
+        while ancestry[-1].parent is not None:
+            ancestry.append(ancestry[-1].parent)
         messages: list[Message] = []
-        for call in reversed(line):
+        for call in reversed(ancestry):
             if call.parent is not None and call.parent.reply is not None:
                 messages.append(call.parent.reply.as_message())
             messages[call.kept :] = call.new
@@ -53,19 +55,12 @@ class Transcript:
     outcome: Outcome | None
     """None while the episode is unfinished, or being played again."""
     calls: list[Call]
-    """Those that the outcome rests on; without one, all so far."""
+    """The calls that the outcome used; without an outcome, all so far."""
     failures: list[Failure]
     unanswered: list[Call] = field(default_factory=list)
     """Requests that were still waiting when the outcome came, such as the one that an error is about."""
     damaged: bool = False
     """A call's line could not be read, so a conversation is missing or lacks its start."""
-
-    def traces(self) -> list[list[Call]]:
-        """The calls, grouped by conversation."""
-        grouped: dict[tuple[str, int], list[Call]] = {}
-        for call in self.calls:
-            grouped.setdefault((call.seat, call.trace), []).append(call)
-        return list(grouped.values())
 
 
 def build_transcript(key: EpisodeKey, records: Sequence[OfEpisode]) -> Transcript:
@@ -107,7 +102,7 @@ def read_reply(turn: Turn) -> Reply:
 
 
 def read_messages(record: Turn | Pending) -> list[Message]:
-    """Those that are new in this call."""
+    """The messages that this call added to its parent's."""
     return [_read(message) for message in record.messages]
 
 

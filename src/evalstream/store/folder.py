@@ -1,4 +1,4 @@
-"""Where things lie in a run folder."""
+"""The paths of the files in a run folder."""
 
 from dataclasses import dataclass
 from pathlib import Path

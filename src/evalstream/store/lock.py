@@ -20,7 +20,7 @@ from evalstream.errors import ConfigError
 
 BEAT_SECONDS = 2.0
 EXPIRY_SECONDS = 30.0
-CLOCK_SKEW_SECONDS = 600.0  # a heartbeat older than this is dead whatever the two clocks say
+CLOCK_SKEW_SECONDS = 600.0  # no two hosts' clocks differ by more, so an older heartbeat has surely expired
 
 
 class Holder(msgspec.Struct):
@@ -60,26 +60,26 @@ class RunLock:
         self._confirmed = 0.0
         self._lost = False
         self._released = threading.Event()
-        self._beating = threading.Lock()
+        self._write_lock = threading.Lock()
 
     async def acquire(self, on_wait: Callable[[str], None] = lambda message: None) -> None:
-        """Raises ConfigError if a live run holds the lock. Waits while another host's lock expires."""
+        """Take the lock, first waiting for another host's to expire. Raises ConfigError if a live run holds it."""
         holder = read_holder(self.path)
         foreign = holder is not None and holder.host != socket.gethostname()
         if holder is not None and foreign:
-            await self._outwait(holder, on_wait)
+            await self._wait_for_expiry(holder, on_wait)
             self.path.unlink(missing_ok=True)  # the lost node's flock may outlive it
-        self._take()
+        self._flock()
         self._write()
         if foreign:
-            time.sleep(1)  # of two who saw it expire together, only the later one finds its own token
+            time.sleep(1)  # if two hosts took the expired lock together, only the later writer now finds its token
         if not self._confirm():
             os.close(self._fd)
-            raise self._refusal()
-        threading.Thread(target=self._beat, name="run-lock", daemon=True).start()
+            raise self._in_use_error()
+        threading.Thread(target=self._send_heartbeats, name="run-lock", daemon=True).start()
 
     def is_mine(self) -> bool:
-        """Checked before each write, since a process that was frozen for long may have been replaced."""
+        """Whether we still hold the lock. Ask before each write: a process that was frozen may have lost it."""
         if not self._lost and time.time() - self._confirmed > EXPIRY_SECONDS / 3:
             self._confirm()
         return not self._lost
@@ -88,26 +88,26 @@ class RunLock:
         self._released.set()
         if self._confirm():
             self.path.unlink(missing_ok=True)
-        with self._beating:
+        with self._write_lock:
             self._lost = True
             os.close(self._fd)
 
-    def _take(self) -> None:
+    def _flock(self) -> None:
         self._fd = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o644)
         try:
             fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             os.close(self._fd)
-            raise self._refusal() from None
-        except OSError:  # a file system without flock, where the heartbeat must do
+            raise self._in_use_error() from None
+        except OSError:  # a file system without flock, where only the heartbeat tells
             if is_held(self.path):
                 os.close(self._fd)
-                raise self._refusal() from None
+                raise self._in_use_error() from None
         if not os.fstat(self._fd).st_nlink:  # its last holder removed it between our open and our flock
             os.close(self._fd)
-            self._take()
+            self._flock()
 
-    async def _outwait(self, holder: Holder, on_wait: Callable[[str], None]) -> None:
+    async def _wait_for_expiry(self, holder: Holder, on_wait: Callable[[str], None]) -> None:
         age = max(0.0, time.time() - holder.heartbeat)
         if age > CLOCK_SKEW_SECONDS:
             return
@@ -117,20 +117,20 @@ class RunLock:
         while time.monotonic() < deadline:
             await asyncio.sleep(0.2)
             if read_holder(self.path) not in (holder, None):
-                raise self._refusal()
+                raise self._in_use_error()
 
-    def _refusal(self) -> ConfigError:
+    def _in_use_error(self) -> ConfigError:
         holder = read_holder(self.path)
         who = f" (pid {holder.pid} on {holder.host})" if holder else ""
         return ConfigError(f"{self.path.parent} is in use by a live run{who}; let it end, or stop it first")
 
     def _write(self) -> None:
         holder = Holder(socket.gethostname(), os.getpid(), self._token, round(time.time(), 3))
-        # In place and of a fixed size: the flock belongs to this inode, and a full disk must not stop the beat.
+        # In place and of a fixed size: the flock belongs to this inode, and a full disk must not fail the write.
         os.pwrite(self._fd, msgspec.json.encode(holder).ljust(511) + b"\n", 0)
 
     def _confirm(self) -> bool:
-        with self._beating:
+        with self._write_lock:
             holder = read_holder(self.path)
             if holder is not None and holder.token != self._token:
                 self._lost = True
@@ -140,7 +140,7 @@ class RunLock:
                     self._confirmed = time.time()
             return not self._lost
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         while not self._released.wait(BEAT_SECONDS) and self._confirm():
             with contextlib.suppress(OSError):
                 os.fsync(self._fd)  # NFS shows a write to other hosts only once it is flushed

@@ -49,12 +49,12 @@ class End(Record, tag="end"):
 
     @property
     def came_from_outside(self) -> bool:
-        """A signal or a caller stopped it, and not a fault or a budget."""
+        """Whether a signal or a caller stopped it, and not a fault or a budget."""
         return (self.reason or "").startswith(("interrupted", "cancelled"))
 
 
 class Epoch(Record, tag="epoch"):
-    """What became of the online eval of one checkpoint. The last record for a step stands."""
+    """What became of the online eval of one checkpoint. A later record for the step replaces it."""
 
     step: int
     weights: str
@@ -87,7 +87,10 @@ class Phase(OfEpisode, tag="phase"):
 
 
 class Pending(OfEpisode, tag="pending"):
-    """A call that has been waiting for a while, for those who watch. Its turn will have the same id."""
+    """A call that has been waiting for a while, so that the dashboard and `show` can display it.
+
+    Its turn will have the same id.
+    """
 
     id: str
     trace: int
@@ -158,7 +161,7 @@ class EpisodeTiming(Struct, gc=False):
 
 
 class Outcome(OfEpisode, tag="episode"):
-    """How an episode ended. For one source, step, task and rollout the last record stands."""
+    """How an episode ended. A later record for the same source, step, task and rollout replaces it."""
 
     status: Literal["scored", "error"]
     reward: float | None

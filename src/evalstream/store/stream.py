@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from evalstream.errors import ConfigError
-from evalstream.store.records import FORMAT_VERSION, AnyRecord, Attempt
+from evalstream.store.records import FORMAT_VERSION, AnyRecord, Attempt, OfEpisode
 
 _decode = msgspec.json.Decoder(AnyRecord).decode
 _KINDS = {kind.__struct_config__.tag for kind in typing.get_args(AnyRecord)}
@@ -30,9 +30,9 @@ def parse_line(line: bytes) -> AnyRecord | None:
         return record
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         # A crash can leave a hole of NUL bytes in front of a whole record, and an editor a BOM.
-        tidy = line.rpartition(b"\0")[2].removeprefix(codecs.BOM_UTF8)
-        if tidy != line and tidy.strip():
-            return parse_line(tidy)
+        repaired = line.rpartition(b"\0")[2].removeprefix(codecs.BOM_UTF8)
+        if repaired != line and repaired.strip():
+            return parse_line(repaired)
         if not line.strip() or _is_of_unknown_kind(line):
             return None
         raise ValueError(str(error)) from None
@@ -78,10 +78,10 @@ class StreamReader:
                     yield offset, record
 
 
-def read_at(path: Path, offsets: Iterable[int]) -> Iterator[AnyRecord]:
-    """The records at offsets that a `StreamReader` gave."""
+def read_at(path: Path, offsets: Iterable[int]) -> Iterator[OfEpisode]:
+    """Yield the episode records at offsets that a `StreamReader` gave."""
     with path.open("rb") as file:
         for offset in offsets:
             file.seek(offset)
-            if (record := parse_line(file.readline())) is not None:
+            if isinstance(record := parse_line(file.readline()), OfEpisode):
                 yield record

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from evalstream.errors import ConfigError
-from evalstream.results.comparison import Comparison, Settings, compare_settings, compare_sheets
+from evalstream.results.comparison import Comparison, Settings, compare_settings, compare_sources
 from evalstream.results.run import Run, index_of, select_tallies
 from evalstream.results.tally import SourceTally
 from launcher.results.selection import read_run
@@ -88,6 +88,6 @@ def refusals(a: Side, b: Side, pairs: dict[str, Pair], least_overlap: float) -> 
 def _pair(a: Side, ours: str, b: Side, theirs: str) -> Pair:
     first, second = a.tallies[ours], b.tallies[theirs]
     settings = compare_settings(index_of(a.run).tally, ours, index_of(b.run).tally, theirs)
-    comparison = compare_sheets(first, second)
+    comparison = compare_sources(first, second)
     comparison.notes += settings.notes
     return Pair(comparison, settings, {"A": first.owed, "B": second.owed})

@@ -1,4 +1,4 @@
-"""From the `/metrics` pages of vLLM, SGLang and llama.cpp to one endpoint's load. Pure."""
+"""Reads an endpoint's load from the `/metrics` pages of vLLM, SGLang and llama.cpp."""
 
 import math
 from collections import defaultdict
@@ -25,8 +25,8 @@ _SIGNALS = {
 }
 _NAMES = tuple(_SIGNALS)
 
-# A replica may be too busy to answer, which must not pass for room. Silent for this long, it is more likely gone,
-# and its episodes have moved to those that do report.
+# A replica may be too busy to answer, so its silence stops the cap from rising. After this long it is more likely
+# gone, and its episodes have moved to those that do report.
 _MISSED_SECONDS = 30.0
 
 
@@ -38,11 +38,11 @@ class Page:
     waiting: float
     kv: float | None
     preemptions: float
-    """Since the server started."""
+    """The count since the server started."""
 
 
 def read_page(body: bytes) -> Page | None:
-    """None unless it says both what is running and what is waiting."""
+    """Parse a `/metrics` page. Returns None unless it has both the running and the waiting count."""
     found: dict[str, list[float]] = defaultdict(list)
     for line in body.decode("utf-8-sig", "replace").split("\n"):
         # Line by line: most of a page is histograms, which are slow to parse, and one bad line must not hide the rest.
@@ -72,7 +72,7 @@ class Fleet:
         return bool(self._last)
 
     def load(self, now: float, pages: Mapping[int, Page]) -> Load | None:
-        """`pages` holds the replicas that answered, by number."""
+        """Add up the pages of the replicas that answered, given by replica number. Returns None if none did."""
         # A counter that fell belongs to a server that restarted.
         preempted = sum(
             max(0, page.preemptions - self._last[replica][1].preemptions)

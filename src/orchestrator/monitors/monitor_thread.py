@@ -37,7 +37,7 @@ class MonitorThread:
         self._plan = plan
         self._redact = redact
         self._stream = RunFolder(run.path).traces
-        self._earlier = self._stream.stat().st_size
+        self._attempt_offset = self._stream.stat().st_size
         """Where this attempt's records begin."""
         self._reader = StreamReader(self._stream) if type(monitor).episode is not Monitor.episode else None
         self._offsets: dict[EpisodeKey, list[int]] = defaultdict(list)
@@ -46,8 +46,8 @@ class MonitorThread:
         self._progress: deque[dict[str, Any]] = deque(maxlen=1)
         self._ending: tuple[EndStatus, str | None] | None = None
         self._wake = threading.Event()
-        self._hurried = False
-        self._last_word = threading.Lock()
+        self._skipping = False
+        self._end_once = threading.Lock()
         self._failures = self._dropped = 0
 
     def begin(self) -> None:
@@ -70,10 +70,10 @@ class MonitorThread:
         self._ending = status, reason
         self._wake.set()
 
-    def hurry(self) -> None:
-        """Give up on what the monitor has not heard, so that its remote run can still be closed."""
-        self._hurried = True
-        self._spawn(self._conclude)
+    def skip_to_end(self) -> None:
+        """Drop the monitor's backlog and call its `end` from a new thread, so that its remote run is still closed."""
+        self._skipping = True
+        self._spawn(self._call_end)
 
     def _spawn(self, work: Callable[[], None]) -> None:
         threading.Thread(target=copy_context().run, args=(work,), name=f"monitor-{self.name}", daemon=True).start()
@@ -85,41 +85,41 @@ class MonitorThread:
             self.started.set_exception(error)
             self.ended.set()
             return
-        over = False
-        while not over and not self._hurried:
+        ending = False
+        while not ending and not self._skipping:
             self._wake.wait()
             self._wake.clear()
-            over = self._ending is not None
+            ending = self._ending is not None
             self._catch_up()
-        self._conclude()
+        self._call_end()
 
     def _catch_up(self) -> None:
         while self._events and self._events[0][0] == "plan":
             self._call(*self._events.popleft())
         summaries = len(self._events)  # counted first, so that each comes after the episodes that it sums up
         try:
-            self._follow()
+            self._send_episodes()
         except OSError as error:
             self._warn("episode", error)
         for _ in range(len(self._reports)):
-            if not self._hurried:
+            if not self._skipping:
                 self._call("report", *self._reports.popleft())
-        if self._progress and not self._hurried:
+        if self._progress and not self._skipping:
             self._call("progress", self._progress.pop())
-        self._hand_over(0 if self._hurried else summaries)
+        self._send_events(0 if self._skipping else summaries)
 
-    def _follow(self) -> None:
-        end = self._stream.stat().st_size  # a monitor slower than the run must still hear of other things
+    def _send_episodes(self) -> None:
+        end = self._stream.stat().st_size  # a monitor slower than the run must still get its other events
         for offset, record in self._reader.read() if self._reader else ():
             if isinstance(record, OfEpisode) and record.source in self._plan.sources:
                 self._offsets[record.key].append(offset)
-                if type(record) is Outcome and offset >= self._earlier:
-                    self._deliver(record)
-            if self._hurried or offset >= end:
+                if type(record) is Outcome and offset >= self._attempt_offset:
+                    self._send_episode(record)
+            if self._skipping or offset >= end:
                 self._wake.set()
                 return
 
-    def _deliver(self, outcome: Outcome) -> None:
+    def _send_episode(self, outcome: Outcome) -> None:
         key = outcome.key
         # After an error the episode may be played again, on the turns that it already has.
         offsets = [*self._offsets[key]] if outcome.error else self._offsets.pop(key)
@@ -132,18 +132,18 @@ class MonitorThread:
         sources = self._plan.sources.items()
         return {(name, task.key): task.tags for name, source in sources for task in source.tasks if task.tags}
 
-    def _hand_over(self, count: int) -> None:
+    def _send_events(self, count: int) -> None:
         for _ in range(count):
             try:
                 hook, value = self._events.popleft()
-            except IndexError:  # the thread that `hurry` started has taken it
+            except IndexError:  # the thread that `skip_to_end` started has taken it
                 return
             self._call(hook, value)
 
-    def _conclude(self) -> None:
-        if self._ending is None or not self.started.done() or not self._last_word.acquire(blocking=False):
+    def _call_end(self) -> None:
+        if self._ending is None or not self.started.done() or not self._end_once.acquire(blocking=False):
             return
-        self._hand_over(len(self._events))
+        self._send_events(len(self._events))
         self._call("end", *self._ending)
         if self._failures > 1:
             log.warning("The %s monitor failed %d times in all", self.name, self._failures)
@@ -165,4 +165,4 @@ class MonitorThread:
 
 
 def _transcript(stream: Path, key: EpisodeKey, offsets: Sequence[int]) -> Transcript:
-    return build_transcript(key, [record for record in read_at(stream, offsets) if isinstance(record, OfEpisode)])
+    return build_transcript(key, list(read_at(stream, offsets)))

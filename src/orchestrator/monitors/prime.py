@@ -17,11 +17,11 @@ from evalstream.results.run import open_run
 from evalstream.store.folder import RunFolder
 from evalstream.store.metrics import read_metrics
 from evalstream.store.plan import Plan
-from orchestrator.monitors.prime_documents import Placing, as_episode, as_metrics, as_sample
+from orchestrator.monitors.prime_documents import EvaluationIds, as_episode, as_metrics, as_sample
 from orchestrator.monitors.rows import append_row
 
 _BATCH = 200
-_REST_SECONDS = 30.0  # after a failed upload; what is passed over meanwhile is sent at the end
+_RETRY_SECONDS = 30.0  # the pause after a failed upload; episodes that end meanwhile are sent at the end
 
 
 class PrimeMonitor(Monitor):
@@ -35,12 +35,12 @@ class PrimeMonitor(Monitor):
             raise ConfigError("it needs a key; set $PRIME_API_KEY, or run `prime login`", "monitors.prime")
         self._evaluation: dict[str, Any] | None = None
         self._sent: set[str] = set()
-        self._closed_with: Any = None
+        self._finalized_metrics: Any = None
         self._uploading = threading.RLock()
         """Past the deadline, `summary` and `end` may come while an upload is still stuck."""
         self._waiting: dict[str, EpisodeResult] = {}
-        self._resting_until = 0.0
-        self._behind = False
+        self._paused_until = 0.0
+        self._has_skipped = False
         self._metrics: dict[str, Any] | None = None
 
     def start(self, run: RunInfo) -> str | None:
@@ -54,12 +54,12 @@ class PrimeMonitor(Monitor):
         self._samples = sdk.sinks.EvalSamplesSink(client)
         if settings.traces_opt_out:
             self._traces.opt_out()
-        self._memory = run.path / "monitors" / "prime.jsonl"
-        self._recall()
+        self._state_file = run.path / "monitors" / "prime.jsonl"
+        self._load_state()
         if self._evaluation is None:
             handle = self._backend.create(self._spec(team))
             self._evaluation = {"kind": "evaluation", "id": handle.id, "url": handle.url}
-            append_row(self._memory, self._evaluation)
+            append_row(self._state_file, self._evaluation)
         context = {"source": "prime-runs", "run_type": "eval", "framework": "evalstream", "model": run.model}
         for sink in (self._traces, self._samples):
             sink.start(self._evaluation["id"], context)
@@ -67,16 +67,16 @@ class PrimeMonitor(Monitor):
         return url
 
     def plan(self, plan: dict[str, Any]) -> None:
-        self._placing = Placing(Plan.load(RunFolder(self._info.path).plan), self._id)
+        self._ids = EvaluationIds(Plan.load(RunFolder(self._info.path).plan), self._id)
         if self._info.attempt > 1:
             self._send_what_is_missing()
 
     def episode(self, episode: EpisodeResult) -> None:
         # An error is owed, and will be played again. The platform would count it as a zero, and then twice.
-        if episode.status != "scored" or (id := self._placing.id(episode)) in self._sent:
+        if episode.status != "scored" or (id := self._ids.id(episode)) in self._sent:
             return
-        if time.monotonic() < self._resting_until:
-            self._behind = True
+        if time.monotonic() < self._paused_until:
+            self._has_skipped = True
             return
         self._waiting[id] = episode
         if len(self._waiting) >= _BATCH:
@@ -92,7 +92,7 @@ class PrimeMonitor(Monitor):
                 self._upload()
             finally:
                 self._uploading.release()
-                if self._behind:
+                if self._has_skipped:
                     self._send_what_is_missing()
 
     def end(self, status: EndStatus, reason: str | None) -> None:
@@ -100,10 +100,10 @@ class PrimeMonitor(Monitor):
         if status != "complete" and not (status == "incomplete" and self._errors_are_accepted()):
             state = states.CANCELLED if status == "cancelled" else states.FAILED
             self._backend.finalize(self._id, status=state, summary=self._metrics, error=reason or "episodes are owed")
-        elif self._closed_with != self._metrics:  # finalizing is not safe to repeat
+        elif self._finalized_metrics != self._metrics:  # finalizing is not safe to repeat
             self._backend.update(self._id, config=self._info.config, summary=self._metrics)
             self._backend.finalize(self._id, status=states.COMPLETED, summary=self._metrics)
-            append_row(self._memory, {"kind": "finalized", "metrics": self._metrics})
+            append_row(self._state_file, {"kind": "finalized", "metrics": self._metrics})
         if self._uploading.acquire(blocking=False):
             self._traces.close()
             self._backend.close()
@@ -131,18 +131,18 @@ class PrimeMonitor(Monitor):
             config=run.config,
         )
 
-    def _recall(self) -> None:
-        for row in read_metrics(self._memory)[0]:
+    def _load_state(self) -> None:
+        for row in read_metrics(self._state_file)[0]:
             if row["kind"] == "evaluation":
                 self._evaluation = row
             elif row["kind"] == "sent":
                 self._sent.update(row["ids"])
             elif row["kind"] == "unsent":
                 self._sent.difference_update(row["ids"])
-            self._closed_with = row.get("metrics")
+            self._finalized_metrics = row.get("metrics")
 
     def _send_what_is_missing(self) -> None:
-        self._resting_until, self._behind = 0.0, False
+        self._paused_until, self._has_skipped = 0.0, False
         with self._uploading:
             for episode in open_run(self._info.path).episodes():
                 self.episode(episode)
@@ -156,30 +156,30 @@ class PrimeMonitor(Monitor):
             with self._uploading:
                 self._write(batch)
         except Exception:
-            self._resting_until, self._behind = time.monotonic() + _REST_SECONDS, True
+            self._paused_until, self._has_skipped = time.monotonic() + _RETRY_SECONDS, True
             raise
 
     def _write(self, batch: dict[str, EpisodeResult]) -> None:
         if not self._traces.service_not_enabled:
             # Each trace has a fixed id, so one that is sent again after a crash is the same trace.
-            self._traces.enabled = True  # the sink retires itself on a 403, and would then drop batches unseen
-            self._traces.write([as_episode(episode, self._placing) for episode in batch.values()])
+            self._traces.enabled = True  # the sink disables itself on a 403, and would then drop batches unseen
+            self._traces.write([as_episode(episode, self._ids) for episode in batch.values()])
             if not self._traces.service_not_enabled:
-                self._note("sent", list(batch))
+                self._record("sent", list(batch))
                 return
         # The older sample table appends, so there a batch counts as sent unless it was surely refused.
-        samples = [as_sample(episode, self._placing) for episode in batch.values()]
+        samples = [as_sample(episode, self._ids) for episode in batch.values()]
         for part in self._sdk.projection.batch_samples(samples):
             ids = [sample["sample_id"] for sample in part]
-            self._note("sent", ids)
+            self._record("sent", ids)
             try:
                 self._samples.write(part)
             except Exception as error:
                 if 400 <= (getattr(error.__cause__, "status_code", None) or 0) < 500:
-                    self._note("unsent", ids)
+                    self._record("unsent", ids)
                 raise
 
-    def _note(self, kind: str, ids: list[str]) -> None:
-        append_row(self._memory, {"kind": kind, "ids": ids})
+    def _record(self, kind: str, ids: list[str]) -> None:
+        append_row(self._state_file, {"kind": kind, "ids": ids})
         (self._sent.update if kind == "sent" else self._sent.difference_update)(ids)
-        self._closed_with = None
+        self._finalized_metrics = None

@@ -1,4 +1,4 @@
-"""Episodes and summaries in the shapes that the Prime platform reads. Pure.
+"""Episodes and summaries in the shapes that the Prime platform reads.
 
 Prime Traces takes the episode record of verifiers v1. The older sample table takes flat rows.
 """
@@ -16,8 +16,8 @@ from evalstream.system.json_values import digest
 Document = dict[str, Any]
 
 
-class Placing:
-    """Where episodes stand in one evaluation."""
+class EvaluationIds:
+    """Gives episodes and tasks their ids and positions within one evaluation."""
 
     def __init__(self, plan: Plan, evaluation: str) -> None:
         self.plan = plan
@@ -26,7 +26,7 @@ class Placing:
         self._tasks = {(name, task.key): (number, task.digest) for number, (name, task) in enumerate(tasks)}
 
     def id(self, episode: EpisodeResult, part: int | None = None) -> str:
-        """The same in every attempt."""
+        """An id for the episode, or for its conversation number `part`, that is the same in every attempt."""
         known_by = [self._evaluation, episode.id, self._tasks[episode.source, episode.task][1], part]
         return digest(known_by) + digest([known_by])
 
@@ -36,24 +36,24 @@ class Placing:
         return {"type": episode.source, "data": data, "key": episode.task, "hash": contents}
 
 
-def as_episode(episode: EpisodeResult, placing: Placing) -> Document:
-    plan = placing.plan.sources[episode.source]
+def as_episode(episode: EpisodeResult, ids: EvaluationIds) -> Document:
+    plan = ids.plan.sources[episode.source]
     return {
-        "id": placing.id(episode),
+        "id": ids.id(episode),
         "env": {"id": plan.taskset.rpartition("/")[2], "name": episode.source},
-        "task": placing.task(episode),
+        "task": ids.task(episode),
         "group": {"id": f"{episode.source}/{episode.task}"},
         "ok": True,
-        "traces": [_trace(episode, talk, part, placing) for part, talk in enumerate(_talks(episode, placing))],
+        "traces": [_trace(episode, chat, part, ids) for part, chat in enumerate(_conversations(episode, ids))],
     }
 
 
-def as_sample(episode: EpisodeResult, placing: Placing) -> Document:
-    talks, task = _talks(episode, placing), placing.task(episode)["data"]
-    messages = talks[0]["messages"]
+def as_sample(episode: EpisodeResult, ids: EvaluationIds) -> Document:
+    chats, task = _conversations(episode, ids), ids.task(episode)["data"]
+    messages = chats[0]["messages"]
     first_reply = next((at for at, message in enumerate(messages) if message["role"] == "assistant"), len(messages))
     return {
-        "sample_id": placing.id(episode),
+        "sample_id": ids.id(episode),
         "example_id": task["idx"],
         "rollout_number": episode.rollout + 1,
         "task": task,
@@ -64,7 +64,7 @@ def as_sample(episode: EpisodeResult, placing: Placing) -> Document:
         "is_completed": True,
         "is_truncated": episode.stop != "done",
         "stop_condition": episode.stop,
-        "trajectory": [{"messages": talk["messages"]} for talk in talks],
+        "trajectory": [{"messages": chat["messages"]} for chat in chats],
         "info": {**episode.info, "episode": episode.id},
     }
 
@@ -90,34 +90,34 @@ def as_metrics(summary: Mapping[str, Any]) -> Document:
     return metrics
 
 
-def _talks(episode: EpisodeResult, placing: Placing) -> list[Conversation]:
-    """The policy's come first, and there is one even where it never spoke."""
-    talks = sorted(episode.conversations, key=lambda talk: talk["role"] != "policy")
-    if talks and talks[0]["role"] == "policy":
-        return talks
-    seats = placing.plan.sources[episode.source].seats
+def _conversations(episode: EpisodeResult, ids: EvaluationIds) -> list[Conversation]:
+    """The episode's conversations, the policy's first. If the policy made no call, it gets an empty one."""
+    chats = sorted(episode.conversations, key=lambda chat: chat["role"] != "policy")
+    if chats and chats[0]["role"] == "policy":
+        return chats
+    seats = ids.plan.sources[episode.source].seats
     seat = next(name for name, seat in seats.items() if seat.role == "policy")
-    return [{"seat": seat, "role": "policy", "messages": [], "tools": []}, *talks]
+    return [{"seat": seat, "role": "policy", "messages": [], "tools": []}, *chats]
 
 
-def _trace(episode: EpisodeResult, talk: Conversation, part: int, placing: Placing) -> Document:
-    seat = placing.plan.sources[episode.source].seats.get(talk["seat"])
+def _trace(episode: EpisodeResult, chat: Conversation, part: int, ids: EvaluationIds) -> Document:
+    seat = ids.plan.sources[episode.source].seats.get(chat["seat"])
     # The platform averages over the trainable traces, so each episode has exactly one.
-    leads = part == 0
+    is_first = part == 0
     nodes = [
         {"parent": at - 1 if at else None, "message": _message(message), "sampled": message["role"] == "assistant"}
-        for at, message in enumerate(talk["messages"])
+        for at, message in enumerate(chat["messages"])
     ]
     return {
         "version": 1,
-        "id": placing.id(episode, part),
-        "task": placing.task(episode),
-        "agent": {"name": talk["seat"], "trainable": leads, "config": {"model": seat.model if seat else None}},
-        "tools": [tool["function"] for tool in talk["tools"] if "function" in tool],
+        "id": ids.id(episode, part),
+        "task": ids.task(episode),
+        "agent": {"name": chat["seat"], "trainable": is_first, "config": {"model": seat.model if seat else None}},
+        "tools": [tool["function"] for tool in chat["tools"] if "function" in tool],
         "nodes": nodes,
-        "rewards": {"reward": {"score": episode.reward, "weight": 1.0}} if leads else {},
-        "metrics": episode.metrics if leads else {},
-        "info": {**episode.info, "episode": episode.id, "usage": episode.usage} if leads else {},
+        "rewards": {"reward": {"score": episode.reward, "weight": 1.0}} if is_first else {},
+        "metrics": episode.metrics if is_first else {},
+        "info": {**episode.info, "episode": episode.id, "usage": episode.usage} if is_first else {},
         "is_completed": True,
         "ok": True,
         "stop_condition": episode.stop,

@@ -10,7 +10,7 @@ _LONGEST_TAIL = 1 << 24
 
 
 def append_row(path: Path, row: dict[str, Any]) -> None:
-    """A last line that a crash or a full disk tore is first finished or removed, so that every line parses."""
+    """Append one row. A last line left incomplete by a crash or a full disk is first finished or removed."""
     path.parent.mkdir(exist_ok=True)
     with path.open("a+b") as file:
         end = file.seek(0, os.SEEK_END)

@@ -32,8 +32,8 @@ class WandbMonitor(Monitor):
 
     def start(self, run: RunInfo) -> str | None:
         config, self._info = self._config, run
-        self._memory = run.path / "monitors" / "wandb.jsonl"
-        rows = read_metrics(self._memory)[0]
+        self._state_file = run.path / "monitors" / "wandb.jsonl"
+        rows = read_metrics(self._state_file)[0]
         self._logged = {row["mark"] for row in rows if row["kind"] == "logged"}
         earlier: dict[str, Any] = next((row for row in reversed(rows) if row["kind"] == "run"), {})
         label = ONLINE_LABEL if run.online else "eval"
@@ -65,7 +65,7 @@ class WandbMonitor(Monitor):
             settings=settings,
         )
         where = {"id": self._run.id, "project": self._run.project, "entity": self._run.entity or None}
-        append_row(self._memory, {"kind": "run", **where})
+        append_row(self._state_file, {"kind": "run", **where})
         if run.online:
             # W&B's own step only rises, while evals lag behind training and may finish in any order.
             self._run.define_metric("step")
@@ -109,7 +109,7 @@ class WandbMonitor(Monitor):
             return False
         self._run.log(row)
         self._logged.add(mark)
-        append_row(self._memory, {"kind": "logged", "mark": mark})
+        append_row(self._state_file, {"kind": "logged", "mark": mark})
         return True
 
     def _samples(self, source: str, step: int | None) -> Any:

@@ -14,7 +14,7 @@ _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", 
 def ask(tmp_path):
     """Puts a question to one dashboard of tmp_path, without HTTP."""
     api = Api([tmp_path])
-    return lambda question, **query: loads(dumps(api.answers[question]({k: str(v) for k, v in query.items()})))
+    return lambda question, **query: loads(dumps(api.handlers[question]({k: str(v) for k, v in query.items()})))
 
 
 @pytest.fixture

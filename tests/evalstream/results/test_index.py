@@ -126,3 +126,14 @@ def test_an_error_keeps_its_request_and_a_retry_drops_both(tmp_path):
     index.refresh()
     transcript = index.transcript(T0)
     assert (transcript.outcome, transcript.calls, transcript.unanswered) == (None, [], [])
+
+
+def test_a_tally_skips_a_kind_of_record_that_it_does_not_handle(tmp_path):
+    class Note(records.Record, tag="note"):
+        step: int
+
+    stream = Stream(tmp_path)
+    stream.play(0)
+    index = RunIndex(stream.folder)
+    index.tally.feed(0, Note(at=1.0, step=3))
+    assert (index.tally.epochs, scored(index)) == ({}, 1)

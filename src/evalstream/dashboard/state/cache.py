@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_REST = 4  # times its own cost that a slow result is left to age, so that it takes a fifth of a core at most
+# A slow result is kept for this many times its CPU cost even if outdated, so it takes a fifth of a core at most.
+_KEEP_FACTOR = 4
 _SLOW_SECONDS = 0.1
 
 
@@ -23,7 +24,7 @@ class Cache:
             began = time.thread_time()
             value = make()
             cost = time.thread_time() - began
-            entry = stamp, time.monotonic() + (cost * _REST if cost > _SLOW_SECONDS else 0), value
+            entry = stamp, time.monotonic() + (cost * _KEEP_FACTOR if cost > _SLOW_SECONDS else 0), value
         self._kept[key] = entry
         if len(self._kept) > self._size:
             del self._kept[next(iter(self._kept))]

@@ -7,11 +7,13 @@ from collections.abc import Hashable, Iterator
 
 from evalstream.dashboard.state.cache import Cache
 from evalstream.dashboard.state.run_directory import NotFound, RunDirectory
+from evalstream.dashboard.views.episode_row import EpisodeRow
 from evalstream.dashboard.views.series import Series
 from evalstream.results.index import RunIndex
 from evalstream.results.summary import Summary, summarize_source
 from evalstream.results.tally import SourceTally
 from evalstream.store.folder import RunFolder
+from evalstream.store.records import EpisodeKey
 from evalstream.system.processes import no_collection
 
 SLICE_BYTES = 64 << 20
@@ -29,12 +31,13 @@ class NotReady(Exception):
         self.progress = progress
 
 
-def tally_stamp(source_tally: SourceTally) -> Hashable:
-    return id(source_tally), source_tally.scored, source_tally.errors, source_tally.last_seen
+def tally_stamp(tally: SourceTally) -> Hashable:
+    """A cache stamp that changes whenever the source's figures may have."""
+    return id(tally), tally.scored, tally.errors, tally.last_seen
 
 
 class OpenRun:
-    """Use it only within `Watches.open`."""
+    """One run's index and caches. Use it only within `OpenRuns.open`, which holds its lock."""
 
     index: RunIndex
 
@@ -54,29 +57,29 @@ class OpenRun:
             self.index = RunIndex(self.folder, limit=SLICE_BYTES)
         if self._generation != self.index.generation:
             self._generation = self.index.generation
-            self.figures, self.tables, self.glances, self.episodes = Cache(10_000), Cache(8), Cache(2000), Cache(4)
+            self.figures, self.tables, self._rows, self.episodes = Cache(10_000), Cache(8), Cache(2000), Cache(4)
             self.series = Series(self.folder.metrics)
         if behind := self.index.behind:
             raise NotReady("Reading the run", 1 - behind / (behind + self.index.reader.offset))
 
     def source_tally(self, source: str, step: int | None) -> SourceTally:
-        if (source_tally := self.index.tally.source_tallies.get((source, step))) is None:
+        if (tally := self.index.tally.source_tallies.get((source, step))) is None:
             raise NotFound(f"{self.id} has no source {source!r}{'' if step is None else f' at step {step}'}.")
-        return source_tally
+        return tally
 
-    def steps(self) -> list[int]:
-        """Those of an online run at which something was played."""
-        return sorted({step for _, step in self.index.tally.source_tallies if step is not None})
+    def row(self, key: EpisodeKey) -> EpisodeRow:
+        """The episode's line in a table, brought up to date."""
+        row = self._rows.get(key, None, lambda: EpisodeRow(self.source_tally(*key[:2]).plan.seats))
+        row.feed(self.index.records(key, row.records))
+        return row
 
     def summary(self, source: str, step: int | None) -> Summary:
-        source_tally = self.source_tally(source, step)
-        return self.figures.get(
-            ("summary", source, step), tally_stamp(source_tally), lambda: summarize_source(source_tally)
-        )
+        tally = self.source_tally(source, step)
+        return self.figures.get(("summary", source, step), tally_stamp(tally), lambda: summarize_source(tally))
 
 
 def is_starting(folder: RunFolder) -> bool:
-    """A launch makes the stream, reaches its models, and only then writes the plan."""
+    """Whether the stream is still empty. A launch creates it, reaches its models, and only then writes the plan."""
     with contextlib.suppress(OSError):
         return not folder.traces.stat().st_size
     return False
@@ -98,18 +101,18 @@ class OpenRuns:
     @contextlib.contextmanager
     def open(self, *ids: str) -> Iterator[list[OpenRun]]:
         """Hold these runs, caught up with their streams. Raises NotFound, NotReady or ConfigError."""
-        watches = [self._take(id) for id in ids]
+        runs = [self._get(id) for id in ids]
         with contextlib.ExitStack() as stack, no_collection():
-            for watch in sorted(set(watches), key=lambda watch: watch.id):  # in one order, against deadlock
-                stack.enter_context(watch.lock)
-                watch.catch_up()
-            yield watches
+            for run in sorted(set(runs), key=lambda run: run.id):  # in one order, against deadlock
+                stack.enter_context(run.lock)
+                run.catch_up()
+            yield runs
 
-    def _take(self, id: str) -> OpenRun:
+    def _get(self, id: str) -> OpenRun:
         folder = self.run_directory.find(id)
         with self._lock:
-            watch = self._open.pop(id, None) or OpenRun(id, folder)
-            watch.used = time.monotonic()
-            recent = [item for item in self._open.items() if watch.used - item[1].used < _FORGET_SECONDS]
-            self._open = dict([*recent[1 - _MOST_OPEN :], (id, watch)])
-        return watch
+            run = self._open.pop(id, None) or OpenRun(id, folder)
+            run.used = time.monotonic()
+            recent = [item for item in self._open.items() if run.used - item[1].used < _FORGET_SECONDS]
+            self._open = dict([*recent[1 - _MOST_OPEN :], (id, run)])
+        return run

@@ -18,15 +18,15 @@ class Search:
         self.offset = 0
         self._stream = stream
         self._text = text.lower()
-        self._clue = max(_VERBATIM.findall(self._text), key=len, default="").encode()
-        """Most lines lack it, and so need not be decoded."""
+        self._prefilter = max(_VERBATIM.findall(self._text), key=len, default="").encode()
+        """The longest part of the text that a matching line holds verbatim. Lines without it are not decoded."""
 
     def advance(self, until: int) -> None:
         with self._stream.open("rb", buffering=1 << 18) as file:
             file.seek(self.offset)
             while self.offset < until and (line := file.readline()):
                 self.offset += len(line)
-                if self._clue in line.lower():
+                if self._prefilter in line.lower():
                     self._examine(line)
 
     def _examine(self, line: bytes) -> None:

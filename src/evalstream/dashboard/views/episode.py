@@ -6,6 +6,7 @@ import msgspec
 
 from evalstream.dashboard.state.open_runs import OpenRun
 from evalstream.dashboard.state.run_directory import NotFound
+from evalstream.dashboard.views.episode_row import outcome_state
 from evalstream.dashboard.views.overview import heading
 from evalstream.results.tally import EpisodeSummary
 from evalstream.results.transcript import Call, build_transcript
@@ -16,35 +17,35 @@ _SIBLINGS = 32  # rollouts on either side of this one
 _FAILURES = 100
 
 
-def episode(watch: OpenRun, key: EpisodeKey) -> dict[str, Any]:
+def episode(run: OpenRun, key: EpisodeKey) -> dict[str, Any]:
     source, step, task, rollout = key
-    source_tally = watch.source_tally(source, step)
-    cells = source_tally.episodes.get(task, [])
-    if not 0 <= rollout < len(cells):
+    tally = run.source_tally(source, step)
+    rollouts = tally.episodes.get(task, [])
+    if not 0 <= rollout < len(rollouts):
         raise NotFound(f"The plan of {source} has no rollout {rollout} of task {task!r}.")
-    records: list[OfEpisode] = watch.episodes.get(key, None, list)
-    records += watch.index.records(key, len(records))
-    playing, tasks = watch.index.playing(), source_tally.plan.tasks
+    records: list[OfEpisode] = run.episodes.get(key, None, list)
+    records += run.index.records(key, len(records))
+    playing, tasks = run.index.playing(), tally.plan.tasks
     position = next(number for number, planned in enumerate(tasks) if planned.key == task)
 
-    def state(rollout: int, cell: EpisodeSummary | None) -> str:
+    def state(rollout: int, ended: EpisodeSummary | None) -> str:
         if (source, step, task, rollout) in playing:
             return "live"
-        if cell is None:
-            return "unfinished" if (source, step, task, rollout) in watch.index.offsets else "queued"
-        return "error" if cell.reward is None else "passed" if cell.passed else "failed"
+        if ended is None:
+            return "unfinished" if (source, step, task, rollout) in run.index.offsets else "queued"
+        return outcome_state(ended)
 
-    near = range(max(0, rollout - _SIBLINGS), min(len(cells), rollout + _SIBLINGS + 1))
+    near = range(max(0, rollout - _SIBLINGS), min(len(rollouts), rollout + _SIBLINGS + 1))
     return {
-        "run": heading(watch),
-        "state": state(rollout, cells[rollout]),
+        "run": heading(run),
+        "state": state(rollout, rollouts[rollout]),
         "phase": playing.get(key),
-        "seats": source_tally.plan.seats,
+        "seats": tally.plan.seats,
         "tags": tasks[position].tags,
         "previous": tasks[position - 1].key if position else None,
         "next": tasks[position + 1].key if position + 1 < len(tasks) else None,
-        "rollouts": [{"rollout": number, "state": state(number, cells[number])} for number in near],
-        **watch.episodes.get(("shown", key), len(records), lambda: _transcript(key, records)),
+        "rollouts": [{"rollout": number, "state": state(number, rollouts[number])} for number in near],
+        **run.episodes.get(("shown", key), len(records), lambda: _transcript(key, records)),
     }
 
 
@@ -68,11 +69,11 @@ def _outcome(outcome: Outcome) -> dict[str, Any]:
 def _call(call: Call) -> dict[str, Any]:
     parent, reply = call.parent, call.reply
     # A tool's result is shown beside its call, and not again as the message that carried it.
-    told = [] if parent is None else [(use["id"], use["result"].get("content")) for use in _tool_uses(parent)]
+    results = [] if parent is None else [(use["id"], use["result"].get("content")) for use in _tool_uses(parent)]
     messages = [
         message
         for message in call.new
-        if message.get("role") != "tool" or (message.get("tool_call_id"), message.get("content")) not in told
+        if message.get("role") != "tool" or (message.get("tool_call_id"), message.get("content")) not in results
     ]
     follows = parent is None or call.kept == parent.kept + len(parent.new) + 1
     return {

@@ -1,8 +1,9 @@
-"""An episode in one line of a table. Pure: it is fed each record once, however long the episode grows."""
+"""An episode's line in a table. It is fed each record once, so a poll costs the same however long the episode is."""
 
 from collections.abc import Mapping, Sequence
 
 from evalstream.messages import text_of
+from evalstream.results.tally import EpisodeSummary
 from evalstream.results.transcript import read_messages, read_reply
 from evalstream.store.plan import PlannedSeat
 from evalstream.store.records import OfEpisode, Outcome, Pending, Start, Turn
@@ -13,7 +14,7 @@ _LENGTH = 200
 class EpisodeRow:
     prompt: str
     reply: str
-    """The policy's latest."""
+    """The policy's latest reply."""
     turns: int
     tokens: int | None
     _stale: bool
@@ -55,6 +56,10 @@ class EpisodeRow:
 
     def _clear(self) -> None:
         self.prompt, self.reply, self.turns, self.tokens, self._stale = "", "", 0, None, False
+
+
+def outcome_state(episode: EpisodeSummary) -> str:
+    return "error" if episode.reward is None else "passed" if episode.passed else "failed"
 
 
 def _line(text: str) -> str:

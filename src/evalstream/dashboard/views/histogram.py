@@ -1,4 +1,4 @@
-"""Binning values so that each bar is exactly what the episode table finds for it. Pure."""
+"""Histograms whose bars match the episode table's range filters, so a click on a bar lists exactly its episodes."""
 
 import math
 from bisect import bisect_left, bisect_right

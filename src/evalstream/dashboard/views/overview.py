@@ -12,78 +12,82 @@ from evalstream.results.index import RunIndex
 from evalstream.results.tally import SourceTally
 
 
-def heading(watch: OpenRun) -> dict[str, Any]:
-    index, tally = watch.index, watch.index.tally
-    watch.series.refresh()
+def heading(run: OpenRun) -> dict[str, Any]:
+    """What every page of a run shows at its top."""
+    index, tally = run.index, run.index.tally
+    run.series.refresh()
     status = index.status
     falls_short = status in ("interrupted", "incomplete")
     return {
-        "id": watch.id,
+        "id": run.id,
         "status": status,
         "online": tally.plan.online,
         "models": policy_models(tally.plan),
         "sources": list(tally.plan.sources),
-        "steps": watch.steps(),
+        "steps": tally.steps,
         "started": tally.attempts[0].at if tally.attempts else None,
         "attempts": len(tally.attempts),
         "stopped": tally.end.reason if tally.end and falls_short else None,
-        "resume": _resume_command(watch) if falls_short and not tally.plan.online else None,
-        "changes": [change for attempt in tally.attempts for change in attempt.changes],
+        "resume": _resume_command(run) if falls_short and not tally.plan.online else None,
+        "changes": tally.changes,
         "damaged": {"count": len(index.reader.damaged), "lines": index.reader.damaged[:20]},
-        "links": watch.series.links(),
+        "links": run.series.links(),
     }
 
 
-def _resume_command(watch: OpenRun) -> str:
-    return shlex.join(["evalstream", "eval", "--resume", str(watch.folder.path)])
+def _resume_command(run: OpenRun) -> str:
+    return shlex.join(["evalstream", "eval", "--resume", str(run.folder.path)])
 
 
-def overview(watch: OpenRun, step: int | None) -> dict[str, Any]:
-    tally, run = watch.index.tally, heading(watch)
+def overview(run: OpenRun, step: int | None) -> dict[str, Any]:
+    tally, head = run.index.tally, heading(run)
     if step is None and tally.plan.online:
-        step = max(watch.steps(), default=None)
-    live = Counter(key[:2] for key in watch.index.playing())
+        step = max(tally.steps, default=None)
+    live = Counter(key[:2] for key in run.index.playing())
     sources = [
         {
             "name": name,
             "live": live[name, step],
-            "range": source_tally.plan.reward_range,
-            "last_error": source_tally.last_error[:1000] if source_tally.errors and source_tally.last_error else None,
-            "summary": watch.summary(name, step),
-            "plots": watch.figures.get(
-                ("plots", name, step), tally_stamp(source_tally), partial(_plots, watch.index, source_tally)
-            ),
+            "range": source.plan.reward_range,
+            "last_error": source.last_error[:1000] if source.errors and source.last_error else None,
+            "summary": run.summary(name, step),
+            "plots": run.figures.get(("plots", name, step), tally_stamp(source), partial(_plots, run.index, source)),
         }
-        for name, source_tally in tally.at_step(step).items()
+        for name, source in tally.at_step(step).items()
     ]
     return {
-        "run": run,
+        "run": head,
         "step": step,
         "sources": sources,
-        "epochs": [_epoch(watch, at, run["status"] == "running") for at in sorted(tally.epochs)],
-        "loss": watch.series.loss(),
-        "concurrency": watch.series.concurrency(),
+        "epochs": [_epoch(run, at, head["status"] == "running") for at in sorted(tally.epochs)],
+        "loss": run.series.loss(),
+        "concurrency": run.series.concurrency(),
         "until": tally.updated,
     }
 
 
-def _plots(index: RunIndex, source_tally: SourceTally) -> dict[str, list[Bar]]:
-    """Of the scored episodes."""
-    scored = [cell for row in source_tally.episodes.values() for cell in row if cell and cell.reward is not None]
-    cells = [cell for cell in scored if cell.passed], [cell for cell in scored if not cell.passed]
-    sizes = [[index.sizes[cell.offset] for cell in group] for group in cells]
+def _plots(index: RunIndex, source: SourceTally) -> dict[str, list[Bar]]:
+    """Histograms of the scored episodes, with those that passed counted apart."""
+    scored = [
+        episode
+        for rollouts in source.episodes.values()
+        for episode in rollouts
+        if episode and episode.reward is not None
+    ]
+    groups = [episode for episode in scored if episode.passed], [episode for episode in scored if not episode.passed]
+    sizes = [[index.sizes[episode.offset] for episode in group] for group in groups]
     return {
-        "reward": histogram(*([cell.reward or 0.0 for cell in group] for group in cells), discrete=True),
+        "reward": histogram(*([episode.reward or 0.0 for episode in group] for group in groups), discrete=True),
         "tokens": histogram(*([size.tokens for size in group if size.tokens is not None] for group in sizes)),
         "turns": histogram(*([size.turns for size in group] for group in sizes)),
-        "seconds": histogram(*([cell.seconds for cell in group] for group in cells)),
+        "seconds": histogram(*([episode.seconds for episode in group] for group in groups)),
     }
 
 
-def _epoch(watch: OpenRun, step: int, running: bool) -> dict[str, Any]:
-    epoch = watch.index.tally.epochs[step]
+def _epoch(run: OpenRun, step: int, running: bool) -> dict[str, Any]:
+    epoch = run.index.tally.epochs[step]
     status = ("running" if running else "interrupted") if epoch.status == "started" else epoch.status
-    summaries = {name: watch.summary(name, step) for name in watch.index.tally.at_step(step)}
+    summaries = {name: run.summary(name, step) for name in run.index.tally.at_step(step)}
     shown = ("reward", "scored", "planned", "errors")
     sources = [{"name": name, **{key: summary[key] for key in shown}} for name, summary in summaries.items()]
     return {"step": step, "status": status, "reason": epoch.reason, "sources": sources}

@@ -24,7 +24,7 @@ class Series:
         for row in rows:
             kind = row.get("kind")
             if kind == "train" and _is_number(step := row.get("step")) and "loss" in row:
-                self._loss[step] = row["loss"] if _is_number(row["loss"]) else None  # the last row stands
+                self._loss[step] = row["loss"] if _is_number(row["loss"]) else None  # a later row replaces it
             elif kind == "concurrency" and _is_number(row.get("cap")) and _is_number(row.get("at")):
                 changes = self._caps.setdefault(str(row.get("endpoint") or ""), [])
                 changes.append((row["at"], row["cap"], str(row.get("reason") or "")))
@@ -35,7 +35,7 @@ class Series:
         return [{"monitor": monitor, "url": url} for monitor, url in self._links.items()]
 
     def loss(self) -> list[tuple[float, float]]:
-        """By step. A long curve is thinned to the lowest and highest of each stretch, so that spikes stay."""
+        """The loss by step. A long curve is thinned to the lowest and highest of each stretch, so that spikes stay."""
         points = sorted((step, loss) for step, loss in self._loss.items() if loss is not None)
         if len(points) <= _MOST_POINTS:
             return points

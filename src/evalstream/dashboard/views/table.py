@@ -1,23 +1,24 @@
-"""The episode table: filtered, searched, sorted and cut into pages on this side, so that its size does not matter."""
+"""The episode table. The server filters, searches, sorts and pages it, so the browser never gets all of a large run."""
 
 import math
 from collections.abc import Callable, Iterator
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from evalstream.dashboard.state.open_runs import SLICE_BYTES, NotReady, OpenRun
 from evalstream.dashboard.state.search import Search
-from evalstream.dashboard.views.episode_row import EpisodeRow
+from evalstream.dashboard.views.episode_row import outcome_state
 from evalstream.dashboard.views.overview import heading
 from evalstream.errors import ConfigError, nearest
-from evalstream.results.tally import EpisodeSummary, SourceTally
+from evalstream.results.tally import EpisodeSummary
 from evalstream.store.records import EpisodeKey
 
 PAGE = 50
 
+_STATES = ("live", "unfinished", "error", "passed", "failed")
 _MEASURES = ("reward", "tokens", "turns", "seconds")
 _SORTS = ("at", "source", "step", "task", "rollout", "state", *_MEASURES)
 
@@ -27,8 +28,9 @@ class Row(Struct, gc=False):
     step: int | None
     task: str
     rollout: int
-    state: Literal["live", "unfinished", "error", "passed", "failed"]
-    cell: EpisodeSummary | None = None
+    state: str
+    """One of `_STATES`."""
+    ended: EpisodeSummary | None = None
     reward: float | None = None
     tokens: int | None = None
     turns: int | None = None
@@ -40,21 +42,17 @@ class Row(Struct, gc=False):
         return self.source, self.step, self.task, self.rollout
 
 
-_SHOWS: dict[str, Callable[[Row], object]] = {
-    "live": lambda row: row.state == "live",
-    "unfinished": lambda row: row.state == "unfinished",
-    "error": lambda row: row.state == "error",
-    "passed": lambda row: row.state == "passed",
-    "failed": lambda row: row.state == "failed",
+_SHOWS: dict[str, Callable[..., object]] = {
+    **{state: lambda row, state=state: row.state == state for state in _STATES},
     "scored": lambda row: row.reward is not None,
-    "truncated": lambda row: row.cell and row.reward is not None and row.cell.stop != "done",
-    "unparsed": lambda row: row.cell and row.cell.unparsed,
-    "diverged": lambda row: row.cell and row.cell.diverged,
+    "truncated": lambda row: row.ended and row.reward is not None and row.ended.stop != "done",
+    "unparsed": lambda row: row.ended and row.ended.unparsed,
+    "diverged": lambda row: row.ended and row.ended.diverged,
 }
 
 
 class Filters(Struct, frozen=True):
-    """As the page's URL gives them. A measure is one value, or LOW..HIGH without HIGH itself."""
+    """The filters in the page's URL. A measure is one value, or LOW..HIGH without HIGH itself."""
 
     source: str | None = None
     step: int | None = None
@@ -69,33 +67,33 @@ class Filters(Struct, frozen=True):
     sort: str = "-at"
 
 
-def table(watch: OpenRun, filters: Filters, page: int) -> dict[str, Any]:
-    index = watch.index
+def table(run: OpenRun, filters: Filters, page: int) -> dict[str, Any]:
+    index = run.index
     playing = index.playing()
-    found = _search(watch, filters.q) if filters.q else set()
+    found = _search(run, filters.q) if filters.q else set()
     stamp = index.reader.offset, bool(playing)
-    rows = watch.tables.get(filters, stamp, lambda: _sorted(_select(watch, filters, playing, found), filters.sort))
+    rows = run.tables.get(filters, stamp, lambda: _sorted(_select(run, filters, playing, found), filters.sort))
     pages = max(1, math.ceil(len(rows) / PAGE))
     page = min(max(1, page), pages)
-    shown = [_describe(watch, row, playing) for row in rows[(page - 1) * PAGE : page * PAGE]]
-    return {"run": heading(watch), "total": len(rows), "page": page, "pages": pages, "size": PAGE, "rows": shown}
+    shown = [_describe(run, row, playing) for row in rows[(page - 1) * PAGE : page * PAGE]]
+    return {"run": heading(run), "total": len(rows), "page": page, "pages": pages, "size": PAGE, "rows": shown}
 
 
-def _search(watch: OpenRun, text: str) -> set[EpisodeKey]:
-    search = watch.tables.get(("search", text), None, lambda: Search(watch.folder.traces, text))
-    end = watch.index.reader.offset
+def _search(run: OpenRun, text: str) -> set[EpisodeKey]:
+    search = run.tables.get(("search", text), None, lambda: Search(run.folder.traces, text))
+    end = run.index.reader.offset
     search.advance(min(end, search.offset + SLICE_BYTES))
     if search.offset < end:
         raise NotReady("Searching", search.offset / end)
     return search.found
 
 
-def _select(watch: OpenRun, filters: Filters, playing: dict[EpisodeKey, str], found: set[EpisodeKey]) -> list[Row]:
+def _select(run: OpenRun, filters: Filters, playing: dict[EpisodeKey, str], found: set[EpisodeKey]) -> list[Row]:
     rows = [
         row
-        for (source, step), source_tally in watch.index.tally.source_tallies.items()
+        for source, step in run.index.tally.source_tallies
         if filters.source in (None, source) and filters.step in (None, step)
-        for row in _rows(watch, source, step, source_tally, filters, playing)
+        for row in _rows(run, source, step, filters, playing)
     ]
     if filters.show is not None:
         if filters.show not in _SHOWS:
@@ -111,26 +109,20 @@ def _select(watch: OpenRun, filters: Filters, playing: dict[EpisodeKey, str], fo
 
 
 def _rows(
-    watch: OpenRun,
-    source: str,
-    step: int | None,
-    source_tally: SourceTally,
-    filters: Filters,
-    playing: dict[EpisodeKey, str],
+    run: OpenRun, source: str, step: int | None, filters: Filters, playing: dict[EpisodeKey, str]
 ) -> Iterator[Row]:
     """Every planned episode that has begun."""
-    sizes, offsets = watch.index.sizes, watch.index.offsets
-    for task in source_tally.plan.tasks:
+    tally, sizes, offsets = run.source_tally(source, step), run.index.sizes, run.index.offsets
+    for task in tally.plan.tasks:
         if filters.task not in (None, task.key) or (filters.tag is not None and filters.tag not in task.tags):
             continue
-        for rollout, cell in enumerate(source_tally.episodes[task.key]):
+        for rollout, ended in enumerate(tally.episodes[task.key]):
             key = source, step, task.key, rollout
             if playing and key in playing:
                 yield Row(*key, "live")
-            elif cell is not None:
-                size = sizes[cell.offset]
-                state: Any = "error" if cell.reward is None else "passed" if cell.passed else "failed"
-                yield Row(*key, state, cell, cell.reward, size.tokens, size.turns, cell.seconds, size.at)
+            elif ended is not None:
+                size, state = sizes[ended.offset], outcome_state(ended)
+                yield Row(*key, state, ended, ended.reward, size.tokens, size.turns, ended.seconds, size.at)
             elif key in offsets:
                 yield Row(*key, "unfinished")
 
@@ -156,17 +148,10 @@ def _sorted(rows: list[Row], sort: str) -> list[Row]:
     return [*sorted(unknown, key=attrgetter("state")), *known] if sort == "-at" else [*known, *unknown]
 
 
-def _describe(watch: OpenRun, row: Row, playing: dict[EpisodeKey, str]) -> dict[str, Any]:
-    seats = watch.source_tally(row.source, row.step).plan.seats
-    glance = watch.glances.get(row.key, None, lambda: EpisodeRow(seats))
-    glance.feed(watch.index.records(row.key, glance.records))
-    shown = msgspec.structs.asdict(row) | {"prompt": glance.prompt, "reply": glance.reply}
-    del shown["cell"]
-    if cell := row.cell:
-        return shown | {"stop": cell.stop, "unparsed": cell.unparsed, "diverged": cell.diverged, "error": glance.error}
-    return shown | {
-        "turns": glance.turns,
-        "tokens": glance.tokens,
-        "phase": playing.get(row.key),
-        "since": glance.since,
-    }
+def _describe(run: OpenRun, row: Row, playing: dict[EpisodeKey, str]) -> dict[str, Any]:
+    line = run.row(row.key)
+    shown = msgspec.structs.asdict(row) | {"prompt": line.prompt, "reply": line.reply}
+    del shown["ended"]
+    if ended := row.ended:
+        return shown | {"stop": ended.stop, "unparsed": ended.unparsed, "diverged": ended.diverged, "error": line.error}
+    return shown | {"turns": line.turns, "tokens": line.tokens, "phase": playing.get(row.key), "since": line.since}
