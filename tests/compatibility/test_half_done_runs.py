@@ -31,6 +31,11 @@ def test_a_file_taskset_a_judged_dataset_and_a_bash_agent_resume(ws, sandbox_hos
     assert (outputs[0], outputs[2]) == (process_id, "kept\nedited")
     assert results(ws) == {"file": (2, 1, 0), "judged": (2, 1, 0), "bash": (1, 1, 0)}
 
+    # A resume replays no scored episode, so only a rescore shows that the old judge's turn still matches.
+    ws.model.requests.clear()
+    ws.command("rescore", "run", "--run.name", "again")
+    assert ws.model.requests == []
+
 
 @pytest.mark.parametrize("how", ["from its folder", "by evaluate"])
 def test_a_notebook_class_resumes(ws, how):

@@ -73,8 +73,7 @@ class EpisodeResult:
     @functools.cached_property
     def conversations(self) -> list[Conversation]:
         """Every conversation in full, one for each branch. Replies that the taskset rejected are left out."""
-        roles = {name: seat.role for name, seat in self._plan.seats.items()}
-        return _conversations(self._transcript.calls, roles)
+        return _conversations(self._transcript.calls, {name: seat.role for name, seat in self._plan.seats.items()})
 
     @property
     def messages(self) -> list[Message]:
@@ -84,7 +83,7 @@ class EpisodeResult:
     @property
     def turns(self) -> int:
         """How many replies the model under test gave."""
-        policy = {name for name, seat in self._plan.seats.items() if seat.role == "policy"}
+        policy = self._plan.policy_seats
         return sum(call.seat in policy and call.reply is not None for call in self._transcript.calls)
 
     def to_dict(self, *, conversations: bool = True) -> dict[str, Any]:

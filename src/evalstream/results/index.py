@@ -137,7 +137,3 @@ def ended_status(end: End | None, *, online: bool, owed: bool) -> Status:
     if (end is not None and end.reason is None) if online else not owed:
         return "complete"
     return "interrupted" if end is None or end.came_from_outside else "incomplete"
-
-
-def status_short_of_complete(end: End | None) -> Status:
-    return ended_status(end, online=False, owed=True)

@@ -37,7 +37,7 @@ def summarize_source(source: SourceTally) -> Summary:
     plan = source.plan
     ended = [episode for rollouts in source.episodes.values() for episode in rollouts if episode]
     scored = [episode for episode in ended if episode.reward is not None]
-    policy = [source.seats[name] for name, seat in plan.seats.items() if seat.role == "policy"]
+    policy = [source.seats[name] for name in plan.policy_seats]
     by_tag: dict[str, list[PlannedTask]] = defaultdict(list)
     for task in plan.tasks:
         for tag in task.tags:
@@ -107,9 +107,7 @@ def _estimate(
     clusters: dict[str, list[float]] = defaultdict(list)
     episodes, unit = 0, declared[0] >= 0 and declared[1] <= 1
     for task in tasks:
-        values = [
-            value for episode in source.episodes[task.key] if episode and (value := value_of(episode)) is not None
-        ]
+        values = [value for one in source.episodes[task.key] if one and (value := value_of(one)) is not None]
         if values:
             clusters[task.chain or task.key].append(sum(values) / len(values))
             episodes += len(values)

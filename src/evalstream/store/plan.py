@@ -22,7 +22,7 @@ class PlannedSeat(msgspec.Struct, omit_defaults=True):
     role: str
     model: str
     demo: bool = False
-    """The model is the one that stands in when none is chosen."""
+    """Whether the model is the embedded demo model, used because none was chosen."""
 
 
 class SourcePlan(msgspec.Struct):
@@ -36,15 +36,19 @@ class SourcePlan(msgspec.Struct):
     def episodes(self) -> int:
         return len(self.tasks) * self.group_size
 
+    @property
+    def policy_seats(self) -> dict[str, PlannedSeat]:
+        return {name: seat for name, seat in self.seats.items() if seat.role == "policy"}
+
     def examples(self) -> list[list[PlannedTask]]:
-        """The tasks, each alone or with the rest of its chain."""
+        """The tasks in the units that `-n` counts: a whole chain, or a single task."""
         return [list(group) for _, group in itertools.groupby(self.tasks, lambda task: task.chain or task.key)]
 
 
 class Plan(msgspec.Struct):
     sources: dict[str, SourcePlan]
     online: bool = False
-    """The sources are played once for each epoch, and not once in all."""
+    """Whether this is an `sft` run, which evaluates the sources again at each epoch."""
     version: int = FORMAT_VERSION
 
     def save(self, path: Path) -> None:

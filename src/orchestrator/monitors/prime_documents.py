@@ -95,8 +95,7 @@ def _conversations(episode: EpisodeResult, ids: EvaluationIds) -> list[Conversat
     chats = sorted(episode.conversations, key=lambda chat: chat["role"] != "policy")
     if chats and chats[0]["role"] == "policy":
         return chats
-    seats = ids.plan.sources[episode.source].seats
-    seat = next(name for name, seat in seats.items() if seat.role == "policy")
+    seat = next(iter(ids.plan.sources[episode.source].policy_seats))
     return [{"seat": seat, "role": "policy", "messages": [], "tools": []}, *chats]
 
 

@@ -69,7 +69,7 @@ class OpenRun:
 
     def row(self, key: EpisodeKey) -> EpisodeRow:
         """The episode's line in a table, brought up to date."""
-        row = self._rows.get(key, None, lambda: EpisodeRow(self.source_tally(*key[:2]).plan.seats))
+        row = self._rows.get(key, None, lambda: EpisodeRow(self.source_tally(*key[:2]).plan.policy_seats))
         row.feed(self.index.records(key, row.records))
         return row
 

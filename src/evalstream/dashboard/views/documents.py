@@ -19,7 +19,7 @@ _FIRST = {"sft.toml": 0, "eval.toml": 1, "eval.log": 1}
 
 
 def documents(folder: RunFolder, kind: Kind, name: str | None, end: int | None) -> dict[str, Any]:
-    """The listing, and of one file the lines before `end`, by default its last."""
+    """List the run's files of one kind, and return the lines of one before byte `end`, by default its last lines."""
     files = _listing(folder, kind)
     if name is not None and name not in files:
         raise NotFound(f"This run has no file {name!r} among its {kind}.")
@@ -31,7 +31,7 @@ def documents(folder: RunFolder, kind: Kind, name: str | None, end: int | None) 
 
 
 def _listing(folder: RunFolder, kind: Kind) -> dict[str, Path]:
-    """The newest attempt comes first, and in it the file that most people want."""
+    """The files by name. The newest attempt's come first, and among them its main config or log."""
     top = folder.path.resolve() / kind
     paths = [Path(parent, name) for parent, _, names in os.walk(top) for name in names if not name.startswith(".")]
     # A run folder may come from someone else, with a link in it to one of this user's own files.
@@ -46,7 +46,7 @@ def _listing(folder: RunFolder, kind: Kind) -> dict[str, Path]:
 
 @functools.lru_cache(maxsize=8)
 def _window(path: Path, end: int | None, size: int, modified: int) -> dict[str, Any]:
-    """`modified` is there for the cache: a poll reads a file again only once it has changed."""
+    """Read up to `WINDOW` bytes before `end`. `modified` is only a cache key, so a poll rereads no unchanged file."""
     end = size if end is None else min(max(0, end), size)
     with path.open("rb") as file:
         start = file.seek(max(0, end - WINDOW))

@@ -1,11 +1,10 @@
 """An episode's line in a table. It is fed each record once, so a poll costs the same however long the episode is."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Sequence
 
 from evalstream.messages import text_of
 from evalstream.results.tally import EpisodeSummary
 from evalstream.results.transcript import read_messages, read_reply
-from evalstream.store.plan import PlannedSeat
 from evalstream.store.records import OfEpisode, Outcome, Pending, Start, Turn
 
 _LENGTH = 200
@@ -19,12 +18,12 @@ class EpisodeRow:
     tokens: int | None
     _stale: bool
 
-    def __init__(self, seats: Mapping[str, PlannedSeat]) -> None:
+    def __init__(self, policy_seats: Container[str]) -> None:
         self.records = 0
         self.error: str | None = None
         self.since: float | None = None
         """When it was last dispatched."""
-        self._policy = {name for name, seat in seats.items() if seat.role == "policy"}
+        self._policy = policy_seats
         self._version: tuple[str, str | None] | None = None
         self._clear()
 

@@ -11,7 +11,7 @@ from evalstream.dashboard.state.cache import Cache
 from evalstream.dashboard.state.open_runs import NotReady, OpenRuns, is_starting
 from evalstream.dashboard.state.run_directory import NotFound
 from evalstream.errors import ConfigError
-from evalstream.results.index import status_short_of_complete
+from evalstream.results.index import ended_status
 from evalstream.results.summary import Summary
 from evalstream.store.folder import RunFolder
 from evalstream.store.lock import is_held
@@ -22,25 +22,25 @@ from evalstream.system.json_values import loads
 
 T = TypeVar("T")
 
-_YOUNG_BYTES = 1 << 20  # a live run has no summary; one that is met this early is followed from then on
+_YOUNG_BYTES = 1 << 20  # a live run has no summary yet, so its stream is indexed instead if it is no larger than this
 _TAIL_BYTES = 1 << 14
 
 
 def policy_models(plan: Plan) -> list[dict[str, Any]]:
-    seats = (seat for source in plan.sources.values() for seat in source.seats.values() if seat.role == "policy")
+    seats = (seat for source in plan.sources.values() for seat in source.policy_seats.values())
     return list({seat.model: {"name": seat.model, "demo": seat.demo} for seat in seats}.values())
 
 
 class Listing:
-    def __init__(self, watches: OpenRuns) -> None:
-        self._watches = watches
+    def __init__(self, open_runs: OpenRuns) -> None:
+        self._open_runs = open_runs
         self._files = Cache(20_000)
         self._lock = threading.Lock()
 
     def runs(self) -> list[dict[str, Any]]:
         rows = []
         with self._lock:
-            for id, folder in self._watches.run_directory.scan().items():
+            for id, folder in self._open_runs.run_directory.scan().items():
                 with contextlib.suppress(OSError, NotFound):  # it was deleted meanwhile
                     rows.append(self._row(id, folder))
         return sorted(rows, key=lambda row: (row["status"] != "running", -row["order"], row["id"]))
@@ -58,16 +58,15 @@ class Listing:
         figures: dict[str, Summary] = {}
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
             step, figures = self._read(folder.summary(), _read_summary)
-        young = running and stream.st_size <= _YOUNG_BYTES and self._watches.has_room
-        if not planned["online"] and (young or (self._watches.has(id) and (running or not figures))):
-            with contextlib.suppress(NotReady, ConfigError), self._watches.open(id) as [watch]:
-                figures = {name: _figures(watch.summary(name, None)) for name in watch.index.tally.plan.sources}
+        young = running and stream.st_size <= _YOUNG_BYTES and self._open_runs.has_room
+        if not planned["online"] and (young or (self._open_runs.has(id) and (running or not figures))):
+            with contextlib.suppress(NotReady, ConfigError), self._open_runs.open(id) as [run]:
+                figures = {name: _figures(run.summary(name, None)) for name in run.index.tally.plan.sources}
         sources = [source | figures.get(source["name"], {}) for source in planned["sources"]]
         if not running:
             all_scored = all(source.get("scored") == source["planned"] for source in sources)
             end = None if all_scored and not planned["online"] else _last_end(folder.traces)
-            complete = end is not None and end.reason is None if planned["online"] else all_scored
-            row["status"] = "complete" if complete else status_short_of_complete(end)
+            row["status"] = ended_status(end, online=planned["online"], owed=not all_scored)
         return row | planned | {"step": step, "sources": sources}
 
     def _read(self, path: Path, read: Callable[[Path], T]) -> T:
