@@ -3,12 +3,15 @@
 import asyncio
 import re
 import signal
-import time
 from pathlib import Path
 
 import psutil
 import pytest
+import zmq
 
+from evalstream.wire import messages as wire
+from evalstream.wire.keys import KEY_VAR
+from evalstream.wire.sockets import open_socket
 from rig.model import tool_call
 from rig.servers import free_address, prompts
 from rig.tasksets import DIALOGUE, QUIZ, playing
@@ -19,6 +22,16 @@ def outcomes(ws):
     return {
         e["task"]: e["error"]["type"] if e["status"] == "error" else (e["reward"], e["stop"]) for e in ws.episodes()
     }
+
+
+def wait_for_ping(address, secret):
+    """Connect as a second client, until the server has pinged all of its clients."""
+    with zmq.Context() as context, open_socket(context, zmq.DEALER, secret) as socket:
+        socket.rcvtimeo = 60_000
+        socket.connect(address)
+        socket.send(next(wire.frames([wire.Hello(0, wire.PROTOCOL)])))
+        while wire.Ping(0) not in wire.read_to_client(socket.recv()):
+            pass
 
 
 def test_kills_while_starting_and_in_mid_run_repeat_no_call(ws):
@@ -56,10 +69,14 @@ once("b", os.getppid())
 def test_a_task_that_always_kills_its_process_is_alone_in_failing(ws):
     body = """
         def crash():
-            time.sleep(0.1)
+            pathlib.Path("crashing").touch()
+            while not os.path.exists("lingering"):
+                time.sleep(0.02)
             os._exit(1)
-        def linger():  # starts later, so that the newest thread is an innocent's
-            time.sleep(0.3)
+        def linger():  # starts later, so that the newest thread is an innocent's when the process first dies
+            if not os.path.exists("lingering"):
+                pathlib.Path("lingering").touch()
+                __import__("threading").Event().wait()
             return "fine"
         with open("pids", "a") as file:
             print(os.getpid(), file=file)
@@ -69,8 +86,15 @@ def test_a_task_that_always_kills_its_process_is_alone_in_failing(ws):
         return reply == "ok"
     """
     tools = {"1": tool_call("crash", "{}"), "2": tool_call("linger", "{}")}
-    ws.model.script = lambda request: "ok" if request.turn else tools.get(request.first, "ok")
-    ws.eval(ws.taskset(playing(body, size=6)), "--serve.pool.max_workers", 1, status=1)
+    awaited = {"0": "lingering", "2": "crashing"}
+
+    async def script(request):
+        while request.first in awaited and not (ws.path / awaited[request.first]).exists():
+            await asyncio.sleep(0.02)
+        return "ok" if request.turn else tools.get(request.first, "ok")
+
+    ws.model.script = script
+    ws.eval(ws.taskset(playing(body, size=6)), "-c6", "--serve.pool.max_workers", 1, status=1)
 
     assert outcomes(ws) == {"t0": "WorkerCrash", "t1": "WorkerCrash"} | {f"t{i}": (1, "done") for i in range(2, 6)}
     assert len(ws.model.requests) == 7
@@ -118,16 +142,21 @@ def test_a_hang_in_any_phase_is_cut_off_at_its_deadline(ws):
 
 
 def test_a_grader_that_blocks_is_not_taken_for_dead_and_holds_up_no_other_source(ws):
+    # Task 1 hangs later, on the other worker. Once it is cut off, task 0 has blocked for longer than a hang may.
     body = """
-        reply = await episode.chat().say("slow")
+        reply = await episode.chat().say(["slow", "hung"][task["i"]])
+        if task["i"]:
+            episode.phase("rollout", timeout=0.01)
+            time.sleep(600)
         pathlib.Path("blocking").touch()
         while not os.path.exists("release"):
             time.sleep(0.05)
         return reply == "ok"
     """
-    ws.taskset(playing(body), "slow.py")
+    ws.taskset(playing(body, size=2), "slow.py")
     ws.taskset(DIALOGUE, "quick.py")
-    ws.write("eval.toml", '[[source]]\nenv.taskset.id = "slow.py"\n[[source]]\nenv.taskset.id = "quick.py"\n')
+    slow = '[[source]]\nenv.taskset.id = "slow.py"\nserve.pool.num_workers = 2\n'
+    ws.write("eval.toml", slow + '[[source]]\nenv.taskset.id = "quick.py"\n')
 
     async def script(request):
         while request.last != "slow" and not (ws.path / "blocking").exists():
@@ -136,11 +165,10 @@ def test_a_grader_that_blocks_is_not_taken_for_dead_and_holds_up_no_other_source
 
     ws.model.script = script
     run = ws.start("@", "eval.toml")
-    wait_until(lambda: len(ws.episodes()) == 3)
-    time.sleep(3)  # twice the grace that a step gets beyond its deadline
+    wait_until(lambda: len(ws.episodes()) == 3 + 1)
     (ws.path / "release").touch()
     run.wait(0)
-    assert [start["source"] for start in ws.records("start")].count("slow") == 1
+    assert sorted(start["task"] for start in ws.records("start") if start["source"] == "slow") == ["t0", "t1"]
 
 
 @pytest.mark.parametrize(
@@ -196,13 +224,13 @@ def test_thousands_of_messages_that_wait_for_a_stopped_launcher_land_once_each(w
             pathlib.Path("all-sent").touch()
         return await episode.chat().say(str(task["i"])) == "ok"
     """
-    run = ws.start(ws.taskset(playing(body, size=500)), "-c500", "--serve.pool.max_workers", 1)
+    run = ws.start(ws.taskset(playing(body, size=500)), "-c500", "--serve.pool.max_workers", 1, env={KEY_VAR: "a key"})
     wait_until((ws.path / "all-here").exists)
     run.signal(signal.SIGSTOP)
     wait_until(lambda: psutil.Process(run.process.pid).status() == psutil.STATUS_STOPPED)
     (ws.path / "go").touch()
     wait_until((ws.path / "all-sent").exists)
-    time.sleep(1.5)  # past a ping
+    wait_for_ping(next(ws.folder().rglob("own.address")).read_text(), "a key")
     run.signal(signal.SIGCONT)
     run.wait(0)
 
