@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from evalstream.dialects.chat import message_for
+from evalstream.dialects.base import message_for
 from evalstream.limits import TOOL_OUTPUT_BYTES
 from evalstream.messages import Reply
 from evalstream.system.json_values import digest, dumps, loads

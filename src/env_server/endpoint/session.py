@@ -13,9 +13,10 @@ from aiohttp import web
 from env_server.endpoint import listener
 from env_server.endpoint.deadlock import EndpointBlocked
 from env_server.endpoint.history import History
+from env_server.endpoint.request import ROUTES, read_request
 from env_server.episode.abandoned_calls import SLACK_SECONDS, GaveUp, blame_for_wait
 from env_server.episode.model_calls import UNWANTED, TooLarge, Trace
-from evalstream.dialects.chat import UnsupportedRequest, event, read_request, write_error, write_reply
+from evalstream.dialects.base import Dialect, UnsupportedRequest
 from evalstream.limits import REQUEST_BYTES, too_large
 from evalstream.system.json_values import dumps
 
@@ -100,20 +101,21 @@ class EndpointSession:
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         """Runs outside any episode's account, so it only moves bytes."""
         route = request.method, request.path.rstrip("/")
-        if route == ("POST", "/v1/chat/completions"):
-            return await self._chat(request)
+        if dialect := ROUTES.get(route):
+            return await self._chat(request, dialect)
         card = {"id": self._seat, "object": "model", "created": 0, "owned_by": "evalstream"}
         pages = {"/v1/models": {"object": "list", "data": [card]}, f"/v1/models/{self._seat}": card}
         if request.method == "GET" and route[1] in pages:
             return web.Response(body=dumps(pages[route[1]]), content_type="application/json")
-        message = f"the endpoint serves POST /v1/chat/completions and GET /v1/models, not {' '.join(route):.200}"
+        served = ", ".join(map(" ".join, ROUTES))
+        message = f"the endpoint serves {served} and GET /v1/models, not {' '.join(route):.200}"
         if request.method == "POST" and route[1].endswith("/embeddings"):  # no chat call can stand in for that
             self._end(UnsupportedRequest(message))
         elif request.method == "POST" and (route[1].endswith(_INSTEAD_OF_CHAT) or not self._calls):
             self._unserved = message  # it may be a probe, if a chat call follows
         return listener.refusal(404, message)
 
-    async def _chat(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def _chat(self, request: web.BaseRequest, dialect: Dialect) -> web.StreamResponse:
         body = bytearray()
         async for piece in request.content.iter_any():
             body += piece
@@ -123,7 +125,7 @@ class EndpointSession:
         if self.ending is not None or self._closed.is_set():
             return listener.refusal(400, await self._why_not())
         self._unserved = None
-        call = self._claim(bytes(body), is_retry=request.headers.get("x-stainless-retry-count", "0") != "0")
+        call = self._claim(dialect, bytes(body), is_retry=request.headers.get("x-stainless-retry-count", "0") != "0")
         response = web.StreamResponse()
         try:
             while True:
@@ -137,7 +139,7 @@ class EndpointSession:
                 error = await self._why_not()
                 if not response.prepared:
                     return listener.refusal(400, error)
-                reply = event(write_error(error)) if call.stream else write_error(error)
+                reply = dialect.write_error(error, stream=call.stream)
             await response.prepare(request)
             await response.write_eof(reply)
             if not self._closed.is_set():
@@ -150,22 +152,22 @@ class EndpointSession:
                 raise
         return response
 
-    def _claim(self, body: bytes, is_retry: bool) -> _Call:
+    def _claim(self, dialect: Dialect, body: bytes, is_retry: bool) -> _Call:
         """The same request again is a new sample, unless nobody got the earlier one's reply."""
         alike = self._alike.setdefault(hashlib.blake2b(body).digest(), [])
         call = next((call for call in alike if not call.claimed), alike[-1] if alike and is_retry else None)
         if call is None:
             alike.append(call := _Call())
             self._calls.append(call)
-            call.task = self._episode.account.start(self._make(call, body, len(self._calls)))
+            call.task = self._episode.account.start(self._make(call, dialect, body, len(self._calls)))
         call.claimed, call.waited = True, None
         return call
 
-    async def _make(self, call: _Call, body: bytes, number: int) -> None:
+    async def _make(self, call: _Call, dialect: Dialect, body: bytes, number: int) -> None:
         try:
-            request = read_request(body)
+            request = read_request(dialect, body)
             call.stream = request.stream
-            _report(request.ignored, self._seat)
+            _report(frozenset(request.options), self._seat)
             messages = self._history.steady(request.messages)
             reply = await self._episode.complete(messages, seat=self._seat, tools=request.tools)
             self._answered.append(Trace(0, self._seat, self._episode.last_completed))
@@ -173,7 +175,8 @@ class EndpointSession:
             call.seconds = self._seat_seconds - before
             call.delay = time.monotonic() - call.began - call.seconds
             self._history.note(reply)
-            call.reply = write_reply(request, reply, self._seat, number)
+            # Nothing in it differs on a replay, so a client may copy any of it into a prompt.
+            call.reply = dialect.reply_writer(request, self._seat, str(number)).whole(reply)
         except Exception as error:
             self._end(error)
 

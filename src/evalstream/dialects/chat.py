@@ -1,114 +1,227 @@
-"""The chat-completions protocol from the server's side: reading a request, and writing a reply. Pure."""
+"""OpenAI's Chat Completions API. `base.Dialect` says what each public name here is for."""
 
-from dataclasses import dataclass
-from typing import Any
+import math
+from typing import TYPE_CHECKING, Any
 
-from evalstream.errors import EpisodeError, LimitReached
-from evalstream.messages import CUT_OFF, Reply, Usage, text_of
+from evalstream.dialects.base import Completion, IncomingRequest, OutgoingRequest, UnsupportedRequest, message_for
+from evalstream.dialects.sse import write_event
+from evalstream.errors import LimitReached
+from evalstream.messages import CUT_OFF, Reply, Usage
 from evalstream.system.json_values import dumps, loads
 
-_READ = {"model", "messages", "tools", "tool_choice", "stream", "stream_options", "stop", "n", "response_format"}
-# A strict client, such as verifiers, refuses a reply with any reason but OpenAI's.
+if TYPE_CHECKING:
+    from evalstream.config.client import Sampling
+
+PATH = "chat/completions"
+# Some servers silently ignore the name that they do not know, so both are sent until one is refused.
+CAP_FIELDS: tuple[str, ...] = ("max_tokens", "max_completion_tokens")
+
+_ABORTED = ("error", "abort", "aborted", "insufficient_system_resource")
+_REPEATED_FIELDS = {"role", "id", "type", "format"}  # whole in each chunk, whereas other strings come in pieces
+# A strict client, such as verifiers, refuses a reply with any finish reason but OpenAI's.
 _FINISH = {name: name for name in ("stop", "tool_calls", "content_filter")} | dict.fromkeys(CUT_OFF, "length")
 
 
-class UnsupportedRequest(EpisodeError):
-    """The endpoint cannot do what was asked, and answering otherwise would measure a different agent."""
+# The client side.
 
 
-@dataclass(frozen=True)
-class ChatRequest:
-    messages: list[dict[str, Any]]
-    tools: list[dict[str, Any]]
-    stop: list[str]
-    stream: bool
-    wants_usage: bool
-    ignored: frozenset[str]
-    """Its fields that the seat's config decides instead."""
+def headers(key: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
 
 
-def read_request(data: bytes) -> ChatRequest:
-    try:
-        body = loads(data)
-    except ValueError as error:
-        raise UnsupportedRequest(f"the request to the endpoint is not JSON: {error}") from None
-    fields = {name: value for name, value in body.items() if value is not None} if isinstance(body, dict) else {}
-    messages, tools, stop = fields.get("messages"), fields.get("tools", []), fields.get("stop", [])
-    stop = [stop] if isinstance(stop, str) else stop
-    if not (messages and _is_list(messages, dict) and all("role" in message for message in messages)):
-        raise UnsupportedRequest("a request to the endpoint needs `messages`, a list of objects that each have a role")
-    if not _is_list(tools, dict) or not _is_list(stop, str):
-        raise UnsupportedRequest("in a request to the endpoint, `tools` is a list of objects and `stop` is text")
-    served: dict[str, list[Any]] = {
-        "n": [1],
-        "tool_choice": ["auto", "none"],
-        "response_format": [{"type": "text"}],
-        "functions": [[]],
-    }
-    for name, values in served.items():
-        if name in fields and fields[name] not in values:
-            raise UnsupportedRequest(f"the endpoint cannot serve a request with {name} = {fields[name]!r:.200}")
-    options = fields.get("stream_options")
-    return ChatRequest(
-        messages,
-        [] if fields.get("tool_choice") == "none" else tools,
-        [text for text in stop if text],
-        fields.get("stream") is True,
-        isinstance(options, dict) and bool(options.get("include_usage")),
-        frozenset(fields.keys() - _READ),
+def sampling_fields(sampling: "Sampling") -> dict[str, Any]:
+    fields = sampling.model_dump(exclude_none=True, exclude={"max_completion_tokens", "seed", "extra_body"})
+    return fields | sampling.extra_body
+
+
+def optional_fields(*, capped: bool, stream: bool) -> list[str]:
+    return [*(CAP_FIELDS if capped else ()), *(["stream_options"] if stream else ())]
+
+
+def write_request(request: OutgoingRequest) -> bytes:
+    fields: dict[str, Any] = {"model": request.model, **request.sampling}
+    for name in request.optional:
+        fields[name] = request.max_tokens if name in CAP_FIELDS else {"include_usage": True}
+    if request.seed is not None:
+        fields["seed"] = request.seed
+    if request.stream:
+        fields["stream"] = True
+    tools = b"" if request.tools == b"[]" else b',"tools":' + request.tools
+    return b"".join((dumps(fields)[:-1], tools, b',"messages":[', b",".join(request.messages), b"]}"))
+
+
+def read_reply(body: Any) -> Completion | None:
+    choices = body.get("choices") if isinstance(body, dict) else None
+    choice = choices[0] if isinstance(choices, list) and choices else None
+    if not isinstance(choice, dict) or not isinstance(choice.get("message"), dict):
+        return None
+    finish = choice.get("finish_reason")
+    # An aborted generation is the server's failure, and must not be scored as the model's answer.
+    if body.get("error") or choice.get("error") or finish in _ABORTED:
+        return None
+    if finish is None and all(value is None for key, value in choice["message"].items() if key != "role"):
+        return None
+    finish = None if finish is None else str(finish)
+    reply = Reply(choice["message"], finish, choice.get("logprobs"), choice.get("token_ids"))
+    ids = body.get("prompt_token_ids") or choice.get("prompt_token_ids")
+    return Completion(reply, _read_usage(body.get("usage")), ids if isinstance(ids, list) else None)
+
+
+def _read_usage(given: Any) -> Usage:
+    if not isinstance(given, dict):
+        return Usage()
+    cost = given.get("cost")
+    return Usage(
+        _count(given, "prompt_tokens"),
+        _count(given, "completion_tokens"),
+        _count(given.get("completion_tokens_details"), "reasoning_tokens"),
+        _count(given.get("prompt_tokens_details"), "cached_tokens"),
+        float(cost) if isinstance(cost, int | float) and 0 <= cost < math.inf else None,
     )
 
 
-def message_for(reply: Reply) -> dict[str, Any]:
-    """The reply as it was received, with what a strict client needs filled in."""
-    message = {**reply.message, "role": "assistant"}
-    content = message.get("content")
-    message["content"] = None if content is None else text_of(content)
-    message.pop("tool_calls", None)
-    if calls := reply.tool_calls:
-        message["tool_calls"] = [
-            {**resent, "function": {**resent["function"], "arguments": call.arguments}}
-            for resent, call in zip(reply.as_message()["tool_calls"], calls, strict=True)
-        ]
-    return message
+def _count(table: Any, key: str) -> int | None:
+    value = table.get(key) if isinstance(table, dict) else None
+    return int(value) if isinstance(value, int | float) and 0 <= value < 1e15 else None
 
 
-def write_reply(request: ChatRequest, reply: Reply, model: str, number: int) -> bytes:
-    """Nothing in it differs on a replay, so a client may copy any of it into a prompt."""
-    message = message_for(reply)
-    finish = _FINISH.get(reply.finish_reason or "") or ("tool_calls" if reply.tool_calls else "stop")
-    if cuts := [at for text in request.stop if (at := (message["content"] or "").find(text)) >= 0]:
-        message, finish = {"role": "assistant", "content": message["content"][: min(cuts)]}, "stop"
-    head = {"id": f"chatcmpl-{number}", "created": 0, "model": model}
-    usage = _usage(reply.usage or Usage())
-    choice = {"index": 0, "logprobs": reply.logprobs}
-    if not request.stream:
-        choices = [{**choice, "message": message, "finish_reason": finish}]
-        return dumps({**head, "object": "chat.completion", "choices": choices, "usage": usage})
-    if calls := message.get("tool_calls"):
-        message["tool_calls"] = [{**call, "index": index} for index, call in enumerate(calls)]
-    chunks: list[dict[str, Any]] = [
-        {"choices": [{"index": 0, "delta": {"role": message.pop("role")}, "finish_reason": None}]},
-        {"choices": [{**choice, "delta": message, "finish_reason": None}]},
-        {"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]},
-        *([{"choices": [], "usage": usage}] if request.wants_usage else []),
-    ]
-    events = [dumps({**head, "object": "chat.completion.chunk", **chunk}) for chunk in chunks]
-    return b"".join(map(event, [*events, b"[DONE]"]))
+class _StreamReader:
+    def __init__(self) -> None:
+        self._body: dict[str, Any] = {}
+        self._choice: dict[str, Any] = {}
+        self.ended = False
+
+    def add(self, name: bytes, data: bytes) -> bool:
+        if name == b"error":
+            self._body["error"] = data.decode(errors="replace") or "an error event"
+        elif data == b"[DONE]":
+            self.ended = True
+        elif data and isinstance(chunk := loads(data), dict):
+            return self._add_chunk({"error": chunk} if chunk.get("object") == "error" else chunk)
+        return False
+
+    def body(self) -> dict[str, Any] | None:
+        if "error" in self._body:
+            return {"error": self._body["error"]}
+        if not self.ended and self._choice.get("finish_reason") is None:
+            return None
+        if not self._choice:
+            return self._body
+        message = {"role": "assistant", "content": None, **self._choice.pop("delta", {})}
+        for call in message.get("tool_calls") or ():
+            call.pop("index", None)
+        return {**self._body, "choices": [{**self._choice, "message": message}]}
+
+    def _add_chunk(self, chunk: dict[str, Any]) -> bool:
+        self._body.update({key: value for key, value in chunk.items() if value and key != "choices"})
+        choices = chunk.get("choices")
+        if isinstance(choices, list) and choices and isinstance(choice := choices[0], dict):
+            for key, value in choice.items():
+                if key in ("delta", "logprobs", "token_ids"):
+                    _merge(self._choice, {key: value})
+                elif value is not None:
+                    self._choice[key] = value
+            delta = choice.get("delta")
+            return isinstance(delta, dict) and any(value for key, value in delta.items() if key != "role")
+        return False
 
 
-def event(data: bytes) -> bytes:
-    return b"data: " + data + b"\n\n"
+stream_reader = _StreamReader
 
 
-def write_error(error: BaseException | str) -> bytes:
-    code = None
-    if isinstance(error, LimitReached):
-        code = "context_length_exceeded" if error.stop == "context" else error.stop
-    return dumps({"error": {"message": str(error), "type": "invalid_request_error", "param": None, "code": code}})
+def _merge(whole: dict[str, Any], piece: dict[str, Any]) -> None:
+    """Add a chunk's piece to what has come so far: strings are joined, and lists and objects are merged."""
+    for key, value in piece.items():
+        old = whole.get(key)
+        if value is None:
+            continue
+        if isinstance(value, dict):
+            whole[key] = old if isinstance(old, dict) else {}
+            _merge(whole[key], value)
+        elif isinstance(value, list):
+            whole[key] = items = old if isinstance(old, list) else []
+            for item in value:
+                if (started := _continued_item(items, item)) is None:
+                    items.append(item)
+                else:
+                    _merge(started, item)
+        elif isinstance(value, str) and isinstance(old, str) and old:
+            if key not in _REPEATED_FIELDS and not (key == "name" and value == old):
+                whole[key] = old + value
+        else:
+            whole[key] = value
 
 
-def _usage(usage: Usage) -> dict[str, Any]:
+def _continued_item(items: list[Any], piece: Any) -> dict[str, Any] | None:
+    """The tool call or reasoning block that this piece continues."""
+    if not isinstance(piece, dict) or "index" not in piece:
+        return None
+    for item in reversed(items):
+        if isinstance(item, dict) and item.get("index") == piece["index"]:
+            differs = any(piece.get(key) and item.get(key) and piece[key] != item[key] for key in ("id", "type"))
+            return None if differs else item
+    return None
+
+
+# The server side.
+
+
+def read_request(body: Any) -> IncomingRequest:
+    fields = {name: value for name, value in body.items() if value is not None} if isinstance(body, dict) else {}
+    messages, tools, stop = fields.pop("messages", None), fields.pop("tools", []), fields.pop("stop", [])
+    stop = [stop] if isinstance(stop, str) else stop
+    if not (messages and _is_list(messages, dict) and all("role" in message for message in messages)):
+        raise UnsupportedRequest("a chat request needs `messages`, a list of objects that each have a role")
+    if not _is_list(tools, dict) or not _is_list(stop, str):
+        raise UnsupportedRequest("in a chat request, `tools` is a list of objects and `stop` is text")
+    model, stream, options = fields.pop("model", None), fields.pop("stream", None), fields.pop("stream_options", None)
+    wants_usage = isinstance(options, dict) and bool(options.get("include_usage"))
+    return IncomingRequest(model, messages, tools, list(filter(None, stop)), stream is True, wants_usage, fields)
+
+
+def _is_list(value: Any, kind: type) -> bool:
+    return isinstance(value, list) and all(isinstance(item, kind) for item in value)
+
+
+class _ReplyWriter:
+    def __init__(self, request: IncomingRequest, model: str, reply_id: str, created: int = 0) -> None:
+        self._request = request
+        self._head = {"id": f"chatcmpl-{reply_id}", "created": created, "model": model}
+
+    def whole(self, reply: Reply) -> bytes:
+        message, usage = message_for(reply), reply.usage or Usage()
+        finish = _FINISH.get(reply.finish_reason or "") or ("tool_calls" if reply.tool_calls else "stop")
+        if cuts := [at for text in self._request.stop if (at := (message["content"] or "").find(text)) >= 0]:
+            message, finish = {"role": "assistant", "content": message["content"][: min(cuts)]}, "stop"
+        if not self._request.stream:
+            choices = [{"index": 0, "logprobs": reply.logprobs, "message": message, "finish_reason": finish}]
+            return dumps({**self._head, "object": "chat.completion", "choices": choices, "usage": _write_usage(usage)})
+        del message["role"]
+        if calls := message.get("tool_calls"):
+            message["tool_calls"] = [{**call, "index": index} for index, call in enumerate(calls)]
+        return self.start() + self._delta(message, logprobs=reply.logprobs) + self.end(finish, usage)
+
+    def start(self) -> bytes:
+        return self._delta({"role": "assistant"})
+
+    def text(self, piece: str) -> bytes:
+        return self._delta({"content": piece})
+
+    def end(self, finish_reason: str | None, usage: Usage) -> bytes:
+        counts = self._chunk(choices=[], usage=_write_usage(usage)) if self._request.wants_usage else b""
+        return self._delta({}, finish_reason) + counts + write_event(b"[DONE]")
+
+    def _delta(self, delta: dict[str, Any], finish_reason: str | None = None, **more: Any) -> bytes:
+        return self._chunk(choices=[{"index": 0, **more, "delta": delta, "finish_reason": finish_reason}])
+
+    def _chunk(self, **fields: Any) -> bytes:
+        return write_event(dumps({**self._head, "object": "chat.completion.chunk", **fields}))
+
+
+reply_writer = _ReplyWriter
+
+
+def _write_usage(usage: Usage) -> dict[str, Any]:
     prompt, completion = usage.prompt_tokens or 0, usage.completion_tokens or 0
     counts: dict[str, Any] = {"prompt_tokens": prompt, "completion_tokens": completion}
     if usage.cached_tokens is not None:
@@ -118,5 +231,11 @@ def _usage(usage: Usage) -> dict[str, Any]:
     return counts | {"total_tokens": prompt + completion}
 
 
-def _is_list(value: Any, kind: type) -> bool:
-    return isinstance(value, list) and all(isinstance(item, kind) for item in value)
+def write_error(
+    error: BaseException | str, code: str | None = None, *, status: int = 400, stream: bool = False
+) -> bytes:
+    if isinstance(error, LimitReached):
+        code = "context_length_exceeded" if error.stop == "context" else error.stop
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    body = dumps({"error": {"message": str(error), "type": kind, "param": None, "code": code}})
+    return write_event(body) if stream else body

@@ -1,10 +1,11 @@
-"""Parses a chat request. An unsupported field that would change the reply is refused, never ignored."""
+"""Checks a request to the embedded model. An unsupported field that would change the reply is refused."""
 
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
+from evalstream.dialects.base import IncomingRequest
 from launcher.inference.batching import GenerationRequest, Sampler
 from launcher.inference.model import Model
 
@@ -14,9 +15,9 @@ _MIN_TEMPERATURE = 1e-4  # dividing by less overflows
 _MIN_TOP_P = 1e-6  # far less is 0 in single precision, which CTranslate2 refuses
 
 _IGNORED = {"user", "metadata", "store", "service_tier", "parallel_tool_calls", "prompt_cache_key", "safety_identifier"}
+# Unsupported fields, with the values at which they change nothing.
 _NEUTRAL: dict[str, list[Any]] = {
     "n": [1],
-    "tools": [[]],
     "tool_choice": ["none", "auto"],
     "logprobs": [False],
     "top_logprobs": [0],
@@ -59,25 +60,19 @@ class Message(msgspec.Struct):
         return {"role": role, "content": "\n".join(part.text for part in parts)}
 
 
-class StreamOptions(msgspec.Struct):
-    include_usage: bool = False
-
-
-class ChatRequest(msgspec.Struct):
-    messages: Annotated[list[Message], Meta(min_length=1)]
-    model: str | None = None
+class CheckedRequest(msgspec.Struct):
+    messages: list[Message]
+    stop: tuple[str, ...]
     max_tokens: Count | None = None
     max_completion_tokens: Count | None = None
     temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
     top_p: Annotated[float, Meta(gt=0, le=1)] | None = None
     top_k: Annotated[int, Meta(ge=-1)] | None = None
     seed: int | None = None
-    stop: str | list[str] = []
-    stream: bool = False
-    stream_options: StreamOptions = msgspec.field(default_factory=StreamOptions)
     chat_template_kwargs: dict[str, Any] = {}
 
     def prepare(self, model: Model) -> GenerationRequest:
+        """Render and tokenise the prompt, and choose the cap and the sampler. Raises Refusal."""
         messages = [message.plain() for message in self.messages]
         try:
             prompt = model.encode(model.template.render(messages, self.chat_template_kwargs))
@@ -92,10 +87,8 @@ class ChatRequest(msgspec.Struct):
                 f"{len(prompt) + (cap or 1)} ({len(prompt)} in the messages, {cap or 1} in the completion).",
                 "context_length_exceeded",
             )
-        stop = tuple(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop))
-        return GenerationRequest(
-            prompt, cap or min(DEFAULT_MAX_TOKENS, window - len(prompt)), self._sampler(model), stop
-        )
+        cap = cap or min(DEFAULT_MAX_TOKENS, window - len(prompt))
+        return GenerationRequest(prompt, cap, self._sampler(model), self.stop)
 
     def _sampler(self, model: Model) -> Sampler:
         given = {key: value for key in ("temperature", "top_p", "top_k") if (value := getattr(self, key)) is not None}
@@ -106,12 +99,13 @@ class ChatRequest(msgspec.Struct):
         return Sampler(chosen["temperature"], max(chosen["top_p"], _MIN_TOP_P), top_k, self.seed)
 
 
-def read_request(body: dict[str, Any]) -> ChatRequest:
-    given = {key: value for key, value in body.items() if value is not None and key not in _IGNORED}
+def check_request(request: IncomingRequest) -> CheckedRequest:
+    given = {key: value for key, value in request.options.items() if key not in _IGNORED}
+    given |= {"messages": request.messages, "stop": request.stop} | ({"tools": request.tools} if request.tools else {})
     for key, value in given.items():
-        if key not in ChatRequest.__struct_fields__ and value not in _NEUTRAL.get(key, ()):
+        if key not in CheckedRequest.__struct_fields__ and value not in _NEUTRAL.get(key, ()):
             raise Refusal(f"the embedded server does not support {key!r}", "unsupported_parameter")
     try:
-        return msgspec.convert(given, ChatRequest)
+        return msgspec.convert(given, CheckedRequest)
     except msgspec.ValidationError as error:
         raise Refusal(str(error)) from None

@@ -1,6 +1,7 @@
 """The embedded model's HTTP server: OpenAI's chat API, vLLM's metrics and SGLang's weight update."""
 
 import asyncio
+import contextlib
 import os
 import time
 from collections.abc import Callable
@@ -9,11 +10,14 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from evalstream.dialects import DEFAULT_DIALECT as DIALECT
+from evalstream.dialects.base import ReplyWriter, UnsupportedRequest
 from evalstream.errors import ConfigError
-from evalstream.system.json_values import dumps, loads
+from evalstream.messages import Reply, Usage
+from evalstream.system.json_values import loads
 from launcher.inference.engine import Engine, Generation, GenerationFailed
 from launcher.inference.model import Model
-from launcher.inference.request import ChatRequest, Refusal, read_request
+from launcher.inference.request import Refusal, check_request
 from launcher.inference.store import discard, open_folder, open_model
 
 _LARGEST_BODY = 4 << 20  # a hundred times what fits a window
@@ -30,7 +34,7 @@ class Server:
     async def listen(self, host: str, port: int) -> int:
         """Start listening, and return the port. Raises OSError."""
         app = web.Application(middlewares=[_errors_as_json], client_max_size=_LARGEST_BODY)
-        app.router.add_post("/v1/chat/completions", self._chat)
+        app.router.add_post(f"/v1/{DIALECT.PATH}", self._complete)
         app.router.add_get("/v1/models", self._models)
         app.router.add_get("/health", self._health)
         app.router.add_get("/metrics", self._metrics)
@@ -42,23 +46,18 @@ class Server:
         await web.TCPSite(runner, host, port, backlog=1024).start()
         return int(runner.addresses[0][1])
 
-    async def _chat(self, request: web.Request) -> web.StreamResponse:
-        chat = read_request(await _read_body(request))
-        if chat.model not in (None, self._name, self._alias):
-            raise Refusal(f"this server has the model {self._name!r}, not {chat.model!r}", "model_not_found", 404)
-        head = {
-            "id": f"chatcmpl-{os.urandom(12).hex()}",
-            "created": int(time.time()),
-            "model": chat.model or self._name,
-        }
-        async with self._engine.submit(chat.prepare) as generation:
-            if chat.stream:
-                return await _stream(request, chat, generation, head)
-            message = {"role": "assistant", "content": "".join([piece async for piece in generation.pieces()])}
-        choice = {"index": 0, "message": message, "finish_reason": generation.finish_reason}
-        return web.json_response(
-            {**head, "object": "chat.completion", "choices": [choice], "usage": _usage(generation)}
-        )
+    async def _complete(self, request: web.Request) -> web.StreamResponse:
+        asked = DIALECT.read_request(await _read_body(request))
+        checked = check_request(asked)
+        if asked.model not in (None, self._name, self._alias):
+            raise Refusal(f"this server has the model {self._name!r}, not {asked.model!r}", "model_not_found", 404)
+        writer = DIALECT.reply_writer(asked, asked.model or self._name, os.urandom(12).hex(), int(time.time()))
+        async with self._engine.submit(checked.prepare) as generation:
+            if asked.stream:
+                return await _stream(request, writer, generation)
+            message = {"content": "".join([piece async for piece in generation.pieces()])}
+        reply = Reply(message, generation.finish_reason, usage=_usage(generation))
+        return web.Response(body=writer.whole(reply), content_type="application/json")
 
     async def _models(self, request: web.Request) -> web.Response:
         info = self._engine.model.info
@@ -100,36 +99,23 @@ class Server:
         return web.json_response({"success": True, "message": f"now serving {path}"})
 
 
-async def _stream(
-    request: web.Request, chat: ChatRequest, generation: Generation, head: dict[str, Any]
-) -> web.StreamResponse:
-    async def send(**fields: Any) -> None:
-        await response.write(b"data: " + dumps({**head, "object": "chat.completion.chunk", **fields}) + b"\n\n")
-
-    async def send_delta(finish_reason: str | None = None, **delta: str) -> None:
-        await send(choices=[{"index": 0, "delta": delta, "finish_reason": finish_reason}])
-
+async def _stream(request: web.Request, writer: ReplyWriter, generation: Generation) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
-    try:
+    with contextlib.suppress(ConnectionError):  # the client has gone
         await response.prepare(request)
-        await send_delta(role="assistant", content="")
+        await response.write(writer.start() + writer.text(""))  # so that an empty reply is "" and not null
         try:
             async for piece in generation.pieces():
-                await send_delta(content=piece)
-            await send_delta(generation.finish_reason)
-            if chat.stream_options.include_usage:
-                await send(choices=[], usage=_usage(generation))
+                await response.write(writer.text(piece))
+            end = writer.end(generation.finish_reason, _usage(generation))
         except GenerationFailed as error:
-            await send(error={"message": str(error), "code": "server_error"})
-        await response.write_eof(b"data: [DONE]\n\n")
-    except ConnectionError:  # the client has gone
-        pass
+            end = DIALECT.write_error(error, "server_error", status=500, stream=True)
+        await response.write_eof(end)
     return response
 
 
-def _usage(generation: Generation) -> dict[str, int]:
-    prompt, completion = len(generation.request.prompt), len(generation.tokens)
-    return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+def _usage(generation: Generation) -> Usage:
+    return Usage(len(generation.request.prompt), len(generation.tokens))
 
 
 async def _read_body(request: web.Request) -> dict[str, Any]:
@@ -153,10 +139,11 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
         return await handler(request)
     except Refusal as error:
         refusal = error
+    except UnsupportedRequest as error:
+        refusal = Refusal(str(error))
     except GenerationFailed as error:
         refusal = Refusal(str(error), "server_error", 500)
     except web.HTTPException as error:
         refusal = Refusal(f"there is no {request.method} {request.path} here", "not_found", error.status)
-    kind = "server_error" if refusal.status >= 500 else "invalid_request_error"
-    body = {"error": {"message": str(refusal), "type": kind, "code": refusal.code}}
-    return web.json_response(body, status=refusal.status)
+    body = DIALECT.write_error(refusal, refusal.code, status=refusal.status)
+    return web.Response(status=refusal.status, body=body, content_type="application/json")

@@ -1,11 +1,11 @@
-"""What all calls to one model at one base URL share: its pace and its health."""
+"""The pacing and failure counts that all calls to one model at one base URL share."""
 
 from collections.abc import Callable
 
 from orchestrator.client.faults import Fault
 from orchestrator.client.pacing import Pacer
 
-# Calls in a row that ran out of retries. Fewer could be prompts that the server chokes on.
+# The endpoint is down once this many calls in a row have run out of retries. Fewer could be due to their prompts.
 _DOWN_AFTER = 16
 
 
@@ -15,7 +15,7 @@ class EndpointHealth:
         self.pacer = Pacer()
         self.successes = 0
         self.observers: list[Callable[[Fault | None], None]] = []
-        """Told of each try: its fault, or None for a reply."""
+        """Each is called after every try, with its fault or with None for a reply."""
         self._exhausted = 0
 
     def succeeded(self) -> None:
@@ -29,6 +29,6 @@ class EndpointHealth:
             observer(fault)
 
     def gave_up(self) -> bool:
-        """A call has run out of retries. Returns whether the endpoint should now be taken for down."""
+        """Count a call that has run out of retries, and return whether the endpoint now counts as down."""
         self._exhausted += 1
         return self._exhausted >= _DOWN_AFTER

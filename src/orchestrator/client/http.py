@@ -1,43 +1,65 @@
-"""Single HTTP exchanges with one base URL, whose credentials go nowhere else."""
+"""Single HTTP requests to one base URL, whose credentials are sent nowhere else."""
 
 import asyncio
-import functools
-import ipaddress
+import io
 import urllib.request
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import aiohttp
-from aiohttp.http import HttpProcessingError, RawResponseMessage
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
+from evalstream.dialects.base import StreamReader
+from evalstream.dialects.sse import EventParser
 from evalstream.limits import REPLY_BYTES, too_large
+from evalstream.system.hosts import is_loopback
 from evalstream.system.json_values import dumps, loads
 from orchestrator.client.faults import Fault
-from orchestrator.client.replies import EventStream
-from orchestrator.client.route import Handler, Route, release
 from orchestrator.client.secrets import basic_credentials, public_url
 
-_REDIRECTS = 3
+_MAX_REDIRECTS = 3
+_LARGE_BODY = 1 << 18  # a larger one is sent in pieces, so that the rest stays unsent if the call ends first
+_CHECK_SECONDS = 1.0
 
 
-def open_connector() -> aiohttp.TCPConnector:
-    # An idle connection is dropped before uvicorn's 5 s would drop it under a new request.
-    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=4)
-    connector._factory = functools.partial(Handler, loop=asyncio.get_running_loop())  # type: ignore[assignment]
-    return connector
+class _Connector(aiohttp.TCPConnector):
+    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+        """Skip a connection that received something while idle, which would be taken for the next call's reply."""
+        while True:
+            connection = await super().connect(*args, **kwargs)
+            if connection.protocol is None or not connection.protocol.should_close:
+                return connection
+            connection.close()
 
 
+def open_connector() -> aiohttp.ClientSession:
+    """The connection pool that all hosts share. It keeps no cookies, and leaves timing a call to the caller."""
+    # uvicorn drops an idle connection after 5 s, which would race with a new request on it.
+    connector = _Connector(limit=0, keepalive_timeout=4)
+    timeout = aiohttp.ClientTimeout(total=None, sock_connect=30.0)
+    return aiohttp.ClientSession(connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar())
+
+
+class Streaming(NamedTuple):
+    """How to read a response that comes as server-sent events."""
+
+    new_reader: Callable[[], StreamReader]
+    on_progress: Callable[[], None] | None
+    """Called whenever the reply grows."""
+
+
+@dataclass(slots=True)
 class Response:
-    __slots__ = ("body", "parsed", "retry_after", "status")
-
-    def __init__(self, status: int, retry_after: str | None, body: bytes, parsed: Any = None) -> None:
-        self.status = status
-        self.retry_after = retry_after
-        self.body = body
-        self.parsed = parsed
+    status: int
+    retry_after: str | None
+    body: bytes
+    parsed: Any = None
 
     def json(self) -> Any:
+        """The parsed body, or None if it is not JSON."""
         try:
             return loads(self.body) if self.parsed is None else self.parsed
         except ValueError:
@@ -45,34 +67,38 @@ class Response:
 
 
 class Host:
-    def __init__(self, connector: aiohttp.BaseConnector, base_url: str, headers: Mapping[str, str]) -> None:
+    def __init__(self, session: aiohttp.ClientSession, base_url: str, headers: Mapping[str, str]) -> None:
         self.name = public_url(base_url)
-        self._connector = connector
+        self._session = session
         self._base = URL(base_url).with_user(None)
         self._headers = {"Content-Type": "application/json", "User-Agent": "evalstream"}
         if credentials := basic_credentials(base_url):
             self._headers["Authorization"] = f"Basic {credentials}"
         self._headers |= {name.title(): value for name, value in headers.items()}
+        for framing in ("Content-Length", "Transfer-Encoding"):
+            self._headers.pop(framing, None)
         self._proxy = _proxy_for(self._base)
-        self._routes: dict[str, Route] = {}
+        self._urls: dict[str, URL] = {}
 
-    async def request(self, path: str, body: bytes | None = None, silence: "Silence | None" = None) -> Response:
-        """GET, or POST if there is a body. A path that starts with / is from the host's root. Raises Fault."""
+    async def request(self, path: str, body: bytes | None = None, streaming: Streaming | None = None) -> Response:
+        """GET a path, or POST if there is a body. A path that starts with / is from the host's root. Raises Fault."""
+        method = "GET" if body is None else "POST"
         try:
-            if (route := self._routes.get(path)) is None:
+            if (url := self._urls.get(path)) is None:
                 full = path if path.startswith("/") else f"{self._base.path.rstrip('/')}/{path}"
-                route = self._routes[path] = self._route_to(self._base.with_path(full).with_query(self._base.query))
-            for _ in range(_REDIRECTS):
-                connection, head, content = await route.send(body)
-                try:
-                    if not (300 <= head.code < 400 and "Location" in head.headers):
-                        return await _read(head, content, silence)
-                finally:
-                    release(connection)
-                url = route.url.join(URL(head.headers["Location"])).with_user(None)
+                url = self._urls[path] = self._base.with_path(full).with_query(self._base.query)
+            for _ in range(_MAX_REDIRECTS):
+                data = io.BytesIO(body) if body and len(body) > _LARGE_BODY else body
+                # aiohttp's own redirects would take a key in a custom header along to another host.
+                async with self._session.request(
+                    method, url, data=data, headers=self._headers, proxy=self._proxy, allow_redirects=False
+                ) as response:
+                    if not (300 <= response.status < 400 and "Location" in response.headers):
+                        _fail_if_disconnected(response, first=True)
+                        return await _read(response, streaming)
+                url = url.join(URL(response.headers["Location"])).with_user(None)
                 if url.origin() != self._base.origin():
                     break
-                route = self._route_to(url)
         except aiohttp.ClientSSLError as error:
             transient = not isinstance(error, aiohttp.ClientConnectorCertificateError)
             raise Fault("network" if transient else "fatal", f"TLS failed: {error}") from None
@@ -81,59 +107,50 @@ class Host:
         except TimeoutError:
             raise Fault("network", "cannot connect: it timed out") from None
         except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as error:
-            raise Fault("network", f"the connection failed: {type(error).__name__}: {error}") from None
+            # A response error's own text quotes the URL, which may hold a key or the proxy's password.
+            reason = f"{error.status}, {error.message}" if isinstance(error, aiohttp.ClientResponseError) else error
+            raise Fault("network", f"the connection failed: {type(error).__name__}: {reason}") from None
         raise Fault(
             "fatal",
             f"it redirects to {public_url(str(url))}, where its key was not configured to go; "
             "set client.base_url to the right place",
         )
 
-    def _route_to(self, url: URL) -> Route:
-        return Route(self._connector, url, self._headers, URL(self._proxy) if self._proxy else None)
+
+def _fail_if_disconnected(response: aiohttp.ClientResponse, first: bool = False) -> None:
+    """Keep checking until the body has come. On a malformed chunk aiohttp disconnects without waking the reader."""
+    if response.content.is_eof() or (connection := response.connection) is None:
+        return
+    if connection.closed and not first:
+        response.content.set_exception(aiohttp.ClientPayloadError("the reply broke off"))
+    else:
+        asyncio.get_running_loop().call_later(_CHECK_SECONDS, _fail_if_disconnected, response)
 
 
-class Silence:
-    """Pushes a timeout back whenever a streamed reply makes progress, but never beyond `latest`."""
-
-    def __init__(self, timeout: asyncio.Timeout, seconds: float, latest: float) -> None:
-        self._timeout = timeout
-        self._seconds = seconds
-        self._latest = latest
-
-    def broken(self) -> None:
-        if not self._timeout.expired():
-            self._timeout.reschedule(min(self._latest, asyncio.get_running_loop().time() + self._seconds))
-
-
-async def _read(head: RawResponseMessage, content: aiohttp.StreamReader, silence: Silence | None) -> Response:
-    streamed = head.code == 200 and "event-stream" in head.headers.get("Content-Type", "")
-    events = EventStream() if streamed else None
+async def _read(response: aiohttp.ClientResponse, streaming: Streaming | None) -> Response:
+    is_stream = response.status == 200 and "event-stream" in response.headers.get("Content-Type", "")
+    reader, parser = streaming.new_reader() if streaming and is_stream else None, EventParser()
     pieces, size = [], 0
-    while piece := await content.readany():
+    while not (reader and reader.ended) and (piece := await response.content.readany()):
         size += len(piece)
         if size > REPLY_BYTES:
             raise Fault("request", too_large("the reply", REPLY_BYTES))
-        if events is None:
+        if reader is None:
             pieces.append(piece)
-        elif events.feed(piece) and silence:
-            silence.broken()
-        if events is not None and events.ended:
-            break
-    if events is None:
-        return Response(head.code, head.headers.get("Retry-After"), b"".join(pieces))
-    if (body := events.body()) is None:
+        elif sum(reader.add(*event) for event in parser.feed(piece)) and streaming and streaming.on_progress:
+            streaming.on_progress()
+    if reader is None:
+        return Response(response.status, response.headers.get("Retry-After"), b"".join(pieces))
+    for event in parser.feed(b"\n"):  # the last line may lack its end
+        reader.add(*event)
+    if (body := reader.body()) is None:
         raise Fault("network", "the stream ended before the reply did")
-    return Response(200, None, dumps((body.get("error") and {"error": body["error"]}) or body), body)
+    return Response(200, None, dumps(body), body)
 
 
 def _proxy_for(url: URL) -> str | None:
-    """Looked up once: aiohttp's own `trust_env` does it on a thread for every request."""
-    host = url.host or ""
-    try:
-        loopback = ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        loopback = host == "localhost"
-    if loopback or urllib.request.proxy_bypass(f"{host}:{url.port}"):
+    """The proxy that the environment names. aiohttp's `trust_env` would look it up on a thread for every request."""
+    if is_loopback(url.host) or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
         return None
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")

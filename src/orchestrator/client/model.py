@@ -1,4 +1,4 @@
-"""One model at one endpoint: builds each request, and tries it until there is a reply or a final fault."""
+"""Calls one model at one endpoint, and retries each call until there is a reply or a final fault."""
 
 import asyncio
 import logging
@@ -8,23 +8,23 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from evalstream.config.client import ClientConfig, Sampling
-from evalstream.system.json_values import dumps
-from orchestrator.client.faults import KEY_ADVICE, PASSING, Fault, from_response, room_left, unwanted_field
+from evalstream.config.client import ClientConfig, Prices, Sampling
+from evalstream.dialects import DEFAULT_DIALECT
+from evalstream.dialects.base import Completion, Dialect, OutgoingRequest
+from evalstream.messages import Usage
+from orchestrator.client.faults import KEY_ADVICE, RETRYABLE, Fault, from_response, refused_field, room_left
 from orchestrator.client.health import EndpointHealth
-from orchestrator.client.http import Host, Silence
+from orchestrator.client.http import Host, Streaming
 from orchestrator.client.pacing import backoff
 from orchestrator.client.replicas import Replicas
-from orchestrator.client.replies import Completion, read_completion
 from orchestrator.client.secrets import Redactor
 
 log = logging.getLogger("evalstream")
 
-_CAPS = ["max_tokens", "max_completion_tokens"]
 _LONGEST_RETRY_AFTER = 900.0  # beyond this it is better to stop, and be resumed
-_LOWERINGS = 16
-_QUOTED = 1000
-_SILENT_SECONDS = 60.0
+_MAX_CAP_LOWERINGS = 16
+_QUOTED_CHARACTERS = 1000  # of a server's error message
+_SILENT_SECONDS = 60.0  # a server that has answered no call for this long may have hung
 
 
 class OutOfTime(Exception):
@@ -33,19 +33,21 @@ class OutOfTime(Exception):
 
 @dataclass(slots=True)
 class CompletionRequest:
+    """What an episode asks of a client for one model call."""
+
     messages: list[bytes]
     tools: bytes
     seed: int | None
     seconds_left: float
     may_lower_cap: bool
-    """If prompt and cap do not fit together, that is the config's doing and not the policy's."""
+    """If prompt and token cap do not fit the context together, retry with a lower cap instead of failing."""
     on_fault: Callable[[Fault], None]
     admit: Callable[[], None]
     """Called just before each try. It raises if no more calls may be made."""
     replicas: dict[str, int]
     """The replica of each endpoint that the episode last used."""
     sending: bool = False
-    """A request is at the server, and may already be paid for."""
+    """Set by the client while the call may already be paid for, so that a stop waits for it."""
 
 
 @dataclass(slots=True)
@@ -54,9 +56,10 @@ class _Learnt:
 
     replicas: Replicas
     optional: list[str]
-    last_heard: dict[Host, float]
+    """The dialect's optional fields that the server has not refused."""
+    last_reply_at: dict[Host, float]
     probes: dict[Host, asyncio.Task[bool]] = field(default_factory=dict)
-    proven: bool = False
+    has_replied: bool = False
     warned_of_cap: bool = False
 
 
@@ -70,6 +73,7 @@ class ModelClient:
         endpoint: EndpointHealth,
         redact: Redactor,
         *,
+        dialect: Dialect = DEFAULT_DIALECT,
         verify_weights: Callable[[], Awaitable[None]] | None = None,
         learnt: _Learnt | None = None,
     ) -> None:
@@ -82,11 +86,9 @@ class ModelClient:
         """Awaited after each reply. It raises if the reply may have come from the wrong weights."""
         self._sampling = sampling
         self._redact = redact
-        self._cap = sampling.max_completion_tokens
-        self._fields = sampling.model_dump(exclude_none=True, exclude={"max_completion_tokens", "seed", "extra_body"})
-        self._fields |= sampling.extra_body
-        # Some servers ignore the name that they do not know, so both are sent until one is objected to.
-        optional = (_CAPS if self._cap else []) + (["stream_options"] if config.stream else [])
+        self._dialect = dialect
+        self._fields = dialect.sampling_fields(sampling)
+        optional = dialect.optional_fields(capped=bool(sampling.max_completion_tokens), stream=config.stream)
         self._learnt = learnt or _Learnt(Replicas(len(hosts)), optional, dict.fromkeys(hosts, time.monotonic()))
 
     def derive(
@@ -105,136 +107,131 @@ class ModelClient:
             self.hosts,
             self.endpoint,
             self._redact,
+            dialect=self._dialect,
             verify_weights=verify_weights or self.verify_weights,
             learnt=self._learnt,
         )
 
     async def complete(self, call: CompletionRequest) -> Completion:
-        """Raises Fault or OutOfTime."""
-        cap, failures, moves, lowerings = self._cap, 0, 0, 0
-        endpoint, successes = self.endpoint, self.endpoint.successes
+        """Get one reply, retrying as the config allows. Raises Fault or OutOfTime."""
+        cap, failures, failovers, lowerings = self._sampling.max_completion_tokens, 0, 0, 0
+        endpoint, successes, replicas = self.endpoint, self.endpoint.successes, self._learnt.replicas
         while True:
             await endpoint.pacer.wait()
             call.admit()
             optional = self._learnt.optional
-            replica = call.replicas[endpoint.name] = self._learnt.replicas.choose(call.replicas.get(endpoint.name))
+            replica = call.replicas[endpoint.name] = replicas.choose(call.replicas.get(endpoint.name))
             try:
                 completion = await self._try(call, cap, replica)
             except Fault as fault:
-                if self._drop_unwanted(fault, optional):
+                if self._drop_refused_field(fault, optional):
                     continue
-                lower = (
-                    room_left(fault.message, cap) if fault.cause == "context" and call.may_lower_cap and cap else None
-                )
-                if lower and lowerings < _LOWERINGS:
+                may_lower = fault.cause == "context" and call.may_lower_cap and lowerings < _MAX_CAP_LOWERINGS
+                if may_lower and cap and (lower := room_left(fault.message, cap)):
                     cap, lowerings = lower, lowerings + 1
                     continue
                 self._report(call, fault, self.hosts[replica])
-                if (
-                    fault.cause != "rate_limit"
-                    and self._learnt.replicas.failed(replica)
-                    and moves < len(self.hosts) - 1
-                ):
-                    moves += 1
+                if fault.cause != "rate_limit" and replicas.failed(replica) and failovers < len(self.hosts) - 1:
+                    failovers += 1
                     continue
-                # A 429 while others get through is only queueing.
+                # A 429 does not use up a retry if other calls have succeeded meanwhile: this one is only queueing.
                 failures += fault.cause != "rate_limit" or successes == endpoint.successes
                 successes = endpoint.successes
                 await self._back_off(fault, failures)
                 continue
             if self.verify_weights is not None:
-                call.sending = True  # it is paid for, so a stop waits for it
+                call.sending = True
                 await self.verify_weights()
                 call.sending = False
-            self._learnt.replicas.succeeded(replica)
-            self._learnt.proven, self._learnt.last_heard[self.hosts[replica]] = True, time.monotonic()
+            replicas.succeeded(replica)
+            self._learnt.has_replied, self._learnt.last_reply_at[self.hosts[replica]] = True, time.monotonic()
             endpoint.succeeded()
             completion.lowered_cap = cap if lowerings else None
-            self._check_cap(completion, cap)
+            self._warn_if_cap_ignored(completion, cap)
             return completion
 
     async def _try(self, call: CompletionRequest, cap: int | None, replica: int) -> Completion:
-        host = self.hosts[replica]
-        now, started = asyncio.get_running_loop().time(), time.monotonic()  # uvloop's clock moves once a turn
-        latest = now + call.seconds_left
+        def extend_timeout() -> None:  # for a stream, client.timeout limits silence and not length
+            if not timeout.expired():
+                timeout.reschedule(min(deadline, loop.time() + self.config.timeout))
+
+        host, dialect, stream = self.hosts[replica], self._dialect, self.config.stream
+        request = OutgoingRequest(
+            self.model, call.messages, call.tools, self._fields, cap, self._learnt.optional, call.seed, stream
+        )
+        streaming = Streaming(dialect.stream_reader, extend_timeout if stream else None)
+        loop = asyncio.get_running_loop()
+        now, started = loop.time(), time.monotonic()  # uvloop's clock is too coarse to time the call
+        deadline = now + call.seconds_left
         call.sending = True
-        self._learnt.replicas.calls[replica] += 1
+        self._learnt.replicas.in_flight[replica] += 1
         try:
-            async with asyncio.timeout_at(min(latest, now + self.config.timeout)) as timeout:
-                silence = Silence(timeout, self.config.timeout, latest) if self.config.stream else None
-                response = await host.request("chat/completions", self._body(call, cap), silence)
+            async with asyncio.timeout_at(min(deadline, now + self.config.timeout)) as timeout:
+                response = await host.request(dialect.PATH, dialect.write_request(request), streaming)
         except TimeoutError:
-            if timeout.when() == latest:
-                raise await self._cut_off(call, host) from None
+            if timeout.when() == deadline:
+                raise await self._deadline_error(call, host) from None
             raise Fault("timeout", f"no reply within client.timeout ({self.config.timeout:g} s)") from None
         finally:
             call.sending = False
-            self._learnt.replicas.calls[replica] -= 1
-        completion = read_completion(response.json(), self.config.prices) if response.status == 200 else None
+            self._learnt.replicas.in_flight[replica] -= 1
+        completion = dialect.read_reply(response.json()) if response.status == 200 else None
         if completion is None:
-            raise from_response(response.status, response.body, response.retry_after, proven=self._learnt.proven)
+            raise from_response(response.status, response.body, response.retry_after, proven=self._learnt.has_replied)
         completion.seconds = time.monotonic() - started
+        if self.config.prices:
+            _set_cost(completion.usage, self.config.prices)
         return completion
 
-    async def _cut_off(self, call: CompletionRequest, host: Host) -> Exception:
-        """The policy answers for a slow reply, but not for a server that has stopped replying to anyone."""
-        if time.monotonic() - self._learnt.last_heard[host] > _SILENT_SECONDS:
-            if host not in self._learnt.probes or self._learnt.probes[host].done():
-                self._learnt.probes[host] = asyncio.create_task(self._probe(host))
-            if not await asyncio.shield(self._learnt.probes[host]):
-                others = (
-                    max(self._learnt.last_heard.values()) > self._learnt.last_heard[host]
-                )  # then the call can go there
+    async def _deadline_error(self, call: CompletionRequest, host: Host) -> Exception:
+        """The error for a call that passed the episode's deadline: OutOfTime, which is scored, unless the host hung."""
+        last_reply_at, probes = self._learnt.last_reply_at, self._learnt.probes
+        if time.monotonic() - last_reply_at[host] > _SILENT_SECONDS:
+            if host not in probes or probes[host].done():
+                probes[host] = asyncio.create_task(self._probe(host))
+            if not await asyncio.shield(probes[host]):
+                another_replica_works = max(last_reply_at.values()) > last_reply_at[host]
                 complaint = "it takes calls but answers none, so episodes would only run out of time"
-                return Fault("timeout" if others else "fatal", complaint)
+                return Fault("timeout" if another_replica_works else "fatal", complaint)
         call.on_fault(Fault("deadline", f"{host.name}: the episode's time ran out during the call"))
         return OutOfTime()
 
     async def _probe(self, host: Host) -> bool:
         """Whether the server can still produce one token."""
-        caps = {name: 1 for name in self._learnt.optional if name in _CAPS} or {"max_tokens": 1}
-        body = dumps({"model": self.model, "messages": [{"role": "user", "content": "Hello"}], **caps})
+        dialect = self._dialect
+        caps = [name for name in self._learnt.optional if name in dialect.CAP_FIELDS] or dialect.CAP_FIELDS[:1]
+        request = OutgoingRequest(self.model, [b'{"role":"user","content":"Hello"}'], b"[]", {}, 1, caps)
         try:
             async with asyncio.timeout(_SILENT_SECONDS):
-                alive = (await host.request("chat/completions", body)).status < 500
+                alive = (await host.request(dialect.PATH, dialect.write_request(request))).status < 500
         except (TimeoutError, Fault):
             alive = False
         if alive:
-            self._learnt.last_heard[host] = time.monotonic()
+            self._learnt.last_reply_at[host] = time.monotonic()
         return alive
 
-    def _body(self, call: CompletionRequest, cap: int | None) -> bytes:
-        fields: dict[str, Any] = {"model": self.model, **self._fields}
-        for name in self._learnt.optional:
-            fields[name] = cap if name in _CAPS else {"include_usage": True}
-        if call.seed is not None:
-            fields["seed"] = call.seed
-        if self.config.stream:
-            fields["stream"] = True
-        tools = b"" if call.tools == b"[]" else b',"tools":' + call.tools
-        return b"".join((dumps(fields)[:-1], tools, b',"messages":[', b",".join(call.messages), b"]}"))
-
-    def _drop_unwanted(self, fault: Fault, sent: list[str]) -> bool:
-        if (name := unwanted_field(fault, sent)) is None:
+    def _drop_refused_field(self, fault: Fault, sent: list[str]) -> bool:
+        """If the server refused an optional field, leave it out from now on. Returns whether to try again at once."""
+        if (name := refused_field(fault, sent)) is None:
             return False
-        if sent is not self._learnt.optional:  # another call has just learnt it
+        if sent is not self._learnt.optional:  # another call has dropped a field since this one was sent
             return True
-        if name in _CAPS and not all(cap in sent for cap in _CAPS):
+        if [other for other in sent if other in self._dialect.CAP_FIELDS] == [name]:
             return False  # the cap is never dropped altogether
         log.info("%s does not take %s for %s; leaving it out", self.endpoint.name, name, self.model)
         self._learnt.optional = [other for other in sent if other != name]
         return True
 
     def _report(self, call: CompletionRequest, fault: Fault, host: Host) -> None:
-        """Put a failed try on record, and raise unless another may do better."""
-        fault.message = f"{host.name}: {self._redact(fault.message)[:_QUOTED]}"
+        """Record a failed try, and raise its fault unless a retry may help."""
+        fault.message = f"{host.name}: {self._redact(fault.message)[:_QUOTED_CHARACTERS]}"
         if fault.cause == "context":
             raise fault
         self.endpoint.failed(fault)
         call.on_fault(fault)
         if fault.status in (401, 403) and fault.cause == "fatal":
             fault.message += f". {self._key_hint()}"
-        if fault.cause not in PASSING:
+        if fault.cause not in RETRYABLE:
             raise fault
 
     async def _back_off(self, fault: Fault, failures: int) -> None:
@@ -256,8 +253,16 @@ class ModelClient:
             return f"Check ${variable}." if os.environ.get(variable) else f"${variable} is not set."
         return KEY_ADVICE
 
-    def _check_cap(self, completion: Completion, cap: int | None) -> None:
+    def _warn_if_cap_ignored(self, completion: Completion, cap: int | None) -> None:
         used = completion.usage.completion_tokens
         if cap and used and used > cap + 1 and not self._learnt.warned_of_cap:
             self._learnt.warned_of_cap = True
             log.warning("%s ignores the token cap: it wrote %d tokens for a cap of %d", self.endpoint.name, used, cap)
+
+
+def _set_cost(usage: Usage, prices: Prices) -> None:
+    """Work out the cost from the configured prices, in place of any that the server gave."""
+    if usage.prompt_tokens is not None and usage.completion_tokens is not None:
+        cached = (usage.cached_tokens or 0) if prices.cached_input is not None else 0
+        prompt = (usage.prompt_tokens - cached) * prices.input + cached * (prices.cached_input or 0)
+        usage.cost = (prompt + usage.completion_tokens * prices.output) / 1e6

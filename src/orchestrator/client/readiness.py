@@ -1,4 +1,4 @@
-"""Before the first call: is the server up, and does it serve the model that was asked for?"""
+"""Checks before the first call that the server is up, and serves the model that was asked for."""
 
 import asyncio
 import logging
@@ -11,15 +11,15 @@ from orchestrator.client.http import Host
 
 log = logging.getLogger("evalstream")
 
-_ABSENT_SECONDS = 3.0
-_LOADING_SECONDS = 1800.0
+_ABSENT_SECONDS = 3.0  # how long to wait for a server that cannot be reached
+_LOADING_SECONDS = 1800.0  # and for one that answers 502, 503 or 504
 _LISTING_SECONDS = 15.0
 
 
-async def list_models(host: Host, patience: float | None, *, needed: bool = False) -> list[dict[str, Any]]:
-    """Wait for the server and return what it lists, which is nothing if it will not say. Raises Fault.
+async def list_models(host: Host, wait_seconds: float | None, *, needed: bool = False) -> list[dict[str, Any]]:
+    """Wait for the server and return the models that it lists. Raises Fault.
 
-    With `needed`, a server that will not say is a Fault too.
+    `wait_seconds` replaces the default waits. A server that refuses to list gives [], or with `needed` a Fault.
     """
     started, announced = time.monotonic(), False
     while True:
@@ -47,7 +47,7 @@ async def list_models(host: Host, patience: float | None, *, needed: bool = Fals
                 return [entry for entry in entries if isinstance(entry, dict) and isinstance(entry.get("id"), str)]
             state, allowed = f"it answers HTTP {response.status}", _LOADING_SECONDS
         waited = time.monotonic() - started
-        if waited >= (allowed if patience is None else patience):
+        if waited >= (allowed if wait_seconds is None else wait_seconds):
             raise Fault(
                 "fatal",
                 f"no model server is ready at {host.name} ({state}). Check client.base_url; if the server is "
@@ -60,7 +60,7 @@ async def list_models(host: Host, patience: float | None, *, needed: bool = Fals
 
 
 def find_model(model: str, listed: list[dict[str, Any]], host: Host) -> dict[str, Any]:
-    """The listing's entry for a model. Some servers answer to any name, which would mislabel the score."""
+    """The listing's entry for a model. Raises Fault, since a server that takes any name would mislabel the score."""
     for entry in listed:
         aliases = entry.get("aliases")
         names = {entry["id"], entry["id"].removeprefix("models/"), entry["id"].removesuffix(":latest")}

@@ -1,4 +1,4 @@
-"""Which parts of a client's config are secret, and keeping them out of all text that we store or show."""
+"""Finds the secrets in a client's config, and removes them from text that is stored or shown."""
 
 import base64
 import re
@@ -20,6 +20,7 @@ def is_secret(name: str) -> bool:
 
 
 def public_url(url: str) -> str:
+    """The URL with its user, password and secret query values redacted."""
     parts = urlsplit(url)
     host = f"{REDACTED}@{parts.netloc.rpartition('@')[2]}" if "@" in parts.netloc else parts.netloc
     query = [(name, REDACTED if is_secret(name) else value) for name, value in parse_qsl(parts.query)]
@@ -59,5 +60,5 @@ class Redactor:
         return self._pattern.sub(REDACTED, text) if self._pattern else text
 
     def is_key(self, text: str) -> bool:
-        """Whether an environment variable's value gives a secret away. A short one must be the whole value."""
+        """Whether an environment variable's value holds a secret. A short secret counts only as the whole value."""
         return text in self._secrets or any(len(secret) >= 16 and secret in text for secret in self._secrets)

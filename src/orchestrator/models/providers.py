@@ -5,6 +5,8 @@ from urllib.parse import urlsplit
 
 from evalstream.config.client import ClientConfig
 from evalstream.config.eval import EvalConfig
+from evalstream.dialects import DEFAULT_DIALECT
+from evalstream.dialects.base import Dialect
 from evalstream.errors import ConfigError
 from orchestrator.client.secrets import is_secret, url_secrets
 
@@ -16,6 +18,7 @@ OPENAI_URL = "https://api.openai.com/v1"
 
 
 def choose_endpoint(model: str | None, client: ClientConfig, environ: Mapping[str, str]) -> tuple[str, ClientConfig]:
+    """Fill in the model and base URL that the config leaves open, from the environment. Raises ConfigError."""
     if client.urls or (model or "").startswith(LOCAL):
         return model or "", client
     if model is None:
@@ -42,16 +45,19 @@ def choose_endpoint(model: str | None, client: ClientConfig, environ: Mapping[st
 
 
 def _usual_key_var(url: str, environ: Mapping[str, str]) -> str | None:
-    """A well-known variable's key is sent only to the service that it belongs to."""
+    """The well-known key variable of the service at `url`, if any. Such a key is sent to no other service."""
     origin = urlsplit(url)[:2]
     if origin == urlsplit(PRIME_URL)[:2]:
         return "PRIME_API_KEY"
     return "OPENAI_API_KEY" if origin == urlsplit(environ.get("OPENAI_BASE_URL") or OPENAI_URL)[:2] else None
 
 
-def request_headers(client: ClientConfig, url: str, environ: Mapping[str, str]) -> dict[str, str]:
+def request_headers(
+    client: ClientConfig, url: str, environ: Mapping[str, str], dialect: Dialect = DEFAULT_DIALECT
+) -> dict[str, str]:
+    """The headers for every request to `url`, its key among them. Raises ConfigError."""
     key = environ.get(client.api_key_var or _usual_key_var(url, environ) or "", "").strip()
-    headers = ({"Authorization": f"Bearer {key}"} if key else {}) | client.headers
+    headers = dialect.headers(key) | client.headers
     for name, variable in client.headers_from_env.items():
         if not environ.get(variable):
             raise ConfigError(f"the header {name} comes from ${variable}, which is not set")

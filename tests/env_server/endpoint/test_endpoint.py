@@ -8,10 +8,12 @@ import sys
 import pytest
 
 from env_server.endpoint.history import History
+from env_server.endpoint.request import read_request
 from evalstream.adapters.verifiers.episode_context import EpisodeContext, VerifiersError, current
 from evalstream.adapters.verifiers.finding import is_installed
 from evalstream.adapters.verifiers.network_guard import block_outside_hosts, proxy_ports
-from evalstream.dialects.chat import UnsupportedRequest, read_request, write_reply
+from evalstream.dialects import chat
+from evalstream.dialects.base import UnsupportedRequest
 from evalstream.messages import Reply
 from evalstream.system.json_values import dumps, loads
 from rig.model import after, failure, never, tool_call
@@ -292,18 +294,19 @@ HELLO = [{"role": "user", "content": "hello"}]
 )
 def test_a_request_that_cannot_be_honoured_is_refused(body):
     with pytest.raises(UnsupportedRequest):
-        read_request(body)
+        read_request(chat, body)
 
 
 def test_stop_cuts_the_clients_copy_and_tool_choice_none_withholds_tools():
-    request = read_request(dumps({"messages": HELLO, "stop": ["B", "A"], "tools": [{}], "tool_choice": "none"}))
-    [choice] = loads(write_reply(request, Reply({"content": "xAyB"}, "length"), "agent", 1))["choices"]
+    request = read_request(chat, dumps({"messages": HELLO, "stop": ["B", "A"], "tools": [{}], "tool_choice": "none"}))
+    [choice] = loads(chat.reply_writer(request, "agent", "1").whole(Reply({"content": "xAyB"}, "length")))["choices"]
     assert (choice["message"]["content"], choice["finish_reason"], request.tools) == ("x", "stop", [])
 
 
 @pytest.mark.parametrize(("given", "told"), [("eos_token", "stop"), ("max_tokens", "length"), ("length", "length")])
 def test_a_client_is_told_only_finish_reasons_that_openai_has(given, told):
-    reply = write_reply(read_request(dumps({"messages": HELLO})), Reply({"content": "x"}, given), "agent", 1)
+    writer = chat.reply_writer(chat.read_request({"messages": HELLO}), "agent", "1")
+    reply = writer.whole(Reply({"content": "x"}, given))
     assert loads(reply)["choices"][0]["finish_reason"] == told
 
 

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from evalstream.dialects import chat
 from launcher.inference.batching import next_batch
 from orchestrator.client.faults import from_response, room_left
 from rig.checkpoints import parrot
@@ -127,13 +128,18 @@ def test_the_orchestrator_understands_its_context_errors(served):
 
 
 def test_a_greedy_request_with_a_seed_is_not_batched(served, monkeypatch):
-    from launcher.inference.request import read_request
+    from launcher.inference.request import check_request
     from launcher.inference.store import open_folder
 
     monkeypatch.setattr(tempfile, "tempdir", str(served.path))
     model = open_folder(str(served.path / "parrot"))
     for seed, batch in ((None, [0, 1]), (1, [0])):
-        assert next_batch([read_request(served.body(">", temperature=0, seed=seed)).prepare(model)] * 2, 1) == batch
+        assert (
+            next_batch(
+                [check_request(chat.read_request(served.body(">", temperature=0, seed=seed))).prepare(model)] * 2, 1
+            )
+            == batch
+        )
     assert served.ask("x", temperature=0, seed=1, max_tokens=3)[0] == "000"
 
 

@@ -5,17 +5,20 @@ import base64
 import contextlib
 import gzip
 import json
+import os
 import ssl
 
 import pytest
 import trustme
 import uvloop
 
+from evalstream.dialects import chat
 from orchestrator.client import http
 from orchestrator.client.faults import Fault
 from rig.model import completion
 
 OK = b"HTTP/1.1 200 OK\r\n"
+EVENTS = OK + b'Content-Type: text/event-stream\r\n\r\ndata: {"choices": [{"delta": {"content": "x"}}]}\n\n'
 
 
 def sized(body, headers=b"", status=OK):
@@ -259,3 +262,61 @@ def test_tls_trusts_the_authority_that_the_environment_names_and_no_other(ws, tr
     assert not any("Proxy-Authorization" in head for head in server.heads)
     assert bool(tunnels) == tunnelled
     assert all(head.startswith("CONNECT models.invalid:443 ") and "Proxy-Authorization" in head for head in tunnels)
+
+
+@pytest.mark.parametrize(
+    ("variable", "no_proxy", "remote", "proxied"),
+    [
+        ("http_proxy", "", True, True),
+        ("ALL_PROXY", "", True, True),
+        ("https_proxy", "", True, False),
+        ("http_proxy", "other.invalid,127.0.0.1", True, False),
+        ("http_proxy", "", False, False),
+    ],
+    ids=["http", "all", "another-scheme", "no-proxy", "loopback"],
+)
+def test_the_environment_decides_what_goes_through_a_proxy(monkeypatch, variable, no_proxy, remote, proxied):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    if remote:
+        monkeypatch.setattr(http, "is_loopback", lambda host: False)
+    proxy, server = Server(lambda head, body: sized(b"proxy")), Server(lambda head, body: sized(b"server"))
+
+    async def main():
+        async with listening(proxy.handle) as via, listening(server.handle) as port, http.open_connector() as connector:
+            monkeypatch.setenv(variable, f"127.0.0.1:{via}")
+            monkeypatch.setenv("NO_PROXY", no_proxy)
+            return await post()(http.Host(connector, f"http://127.0.0.1:{port}/v1", {}))
+
+    assert asyncio.run(main()).body == (b"proxy" if proxied else b"server")
+
+
+@pytest.mark.parametrize("begun", [b"", EVENTS], ids=["waiting", "streaming"])
+def test_a_cancelled_call_closes_its_connection_so_that_the_server_stops_generating(talk, begun):
+    under_way, closed = asyncio.Event(), asyncio.Event()
+
+    class Slow:
+        async def handle(self, reader, writer):
+            with contextlib.closing(writer), contextlib.suppress(OSError):
+                await reader.readuntil(b"{}")
+                writer.write(begun)
+                if not begun:
+                    under_way.set()
+                await reader.read()
+            closed.set()
+
+    async def work(host):
+        call = asyncio.create_task(host.request("x", b"{}", http.Streaming(chat.stream_reader, under_way.set)))
+        await under_way.wait()  # when streaming, this also shows that one small event is delivered at once
+        call.cancel()
+        await asyncio.wait_for(closed.wait(), 10)
+        await asyncio.wait([call])
+        return call.cancelled()
+
+    assert talk(Slow(), work)
+
+
+def test_a_fault_never_quotes_a_key_in_the_url(talk):
+    with pytest.raises(Fault) as caught:
+        talk(Server(lambda head, body: b"not http\r\n\r\n"), post(), "http://127.0.0.1:{port}/v1?key=sk-secret")
+    assert "sk-secret" not in caught.value.message

@@ -1,0 +1,142 @@
+"""What a dialect must provide, and the values that go in and out of one.
+
+Messages, tools and replies are always in the Chat Completions shape here, which is also how they are stored. A dialect
+translates between that shape and its own API.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from evalstream.errors import EpisodeError
+from evalstream.messages import Reply, Usage, text_of
+
+if TYPE_CHECKING:
+    from evalstream.config.client import Sampling
+
+
+class UnsupportedRequest(EpisodeError):
+    """A request is malformed, or asks for something that the server cannot do."""
+
+
+@dataclass(slots=True)
+class OutgoingRequest:
+    """One request that the client is about to send."""
+
+    model: str
+    messages: list[bytes]
+    """Each as JSON, so that a long conversation need not be encoded again for every turn."""
+    tools: bytes
+    """A JSON list."""
+    sampling: dict[str, Any]
+    """From `Dialect.sampling_fields`."""
+    max_tokens: int | None
+    optional: Sequence[str]
+    """Those of `Dialect.optional_fields` that the server has not refused."""
+    seed: int | None = None
+    stream: bool = False
+
+
+@dataclass(slots=True)
+class Completion:
+    """What the client got for a request. The client fills in `seconds` and `lowered_cap`."""
+
+    reply: Reply
+    usage: Usage
+    prompt_token_ids: list[int] | None = None
+    seconds: float = 0.0
+    lowered_cap: int | None = None
+
+
+@dataclass(frozen=True)
+class IncomingRequest:
+    """One request that a server of ours has received."""
+
+    model: Any
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]]
+    stop: list[str]
+    stream: bool
+    wants_usage: bool
+    options: dict[str, Any]
+    """Its other fields, under their Chat Completions names. The server decides which of them it can honour."""
+
+
+class StreamReader(Protocol):
+    """Assembles the events of one streamed reply."""
+
+    ended: bool
+    """The last event has come."""
+
+    def add(self, name: bytes, data: bytes) -> bool:
+        """Take one event, and return whether the reply grew, which a keep-alive does not. Raises ValueError."""
+
+    def body(self) -> dict[str, Any] | None:
+        """The body that the same reply or error would have had unstreamed, or None if the stream was cut short."""
+
+
+class ReplyWriter(Protocol):
+    """Writes the reply to one request: with `whole`, or as a stream with `start`, any number of `text`, and `end`."""
+
+    def whole(self, reply: Reply) -> bytes:
+        """The full body: JSON, or all the events if the request asked for a stream."""
+
+    def start(self) -> bytes: ...
+
+    def text(self, piece: str) -> bytes: ...
+
+    def end(self, finish_reason: str | None, usage: Usage) -> bytes: ...
+
+
+class Dialect(Protocol):
+    """The names that a dialect's module defines."""
+
+    PATH: str
+    """Where requests are posted, below a base URL that ends in /v1."""
+
+    # The client side.
+
+    CAP_FIELDS: tuple[str, ...]
+    """The names that the token cap may go under, the most widely known first."""
+
+    def headers(self, key: str) -> dict[str, str]:
+        """The headers that the API needs. `key` is empty if there is none."""
+
+    def sampling_fields(self, sampling: "Sampling") -> dict[str, Any]:
+        """The fields that are the same in every request: all of `sampling` but the cap and the seed."""
+
+    def optional_fields(self, *, capped: bool, stream: bool) -> list[str]:
+        """Fields that some servers refuse. The client sends each until a server does."""
+
+    def write_request(self, request: OutgoingRequest) -> bytes: ...
+
+    def read_reply(self, body: Any) -> Completion | None:
+        """Read a response's parsed JSON. Returns None unless it holds a finished reply."""
+
+    def stream_reader(self) -> StreamReader: ...
+
+    # The server side.
+
+    def read_request(self, body: Any) -> IncomingRequest:
+        """Read a request's parsed JSON. Raises UnsupportedRequest if it is malformed."""
+
+    def reply_writer(self, request: IncomingRequest, model: str, reply_id: str, created: int = 0) -> ReplyWriter: ...
+
+    def write_error(
+        self, error: BaseException | str, code: str | None = None, *, status: int = 400, stream: bool = False
+    ) -> bytes:
+        """An error's body, or with `stream` its event."""
+
+
+def message_for(reply: Reply) -> dict[str, Any]:
+    """The reply's message as it was received, with the fields that a strict client needs filled in."""
+    message = {**reply.message, "role": "assistant"}
+    content = message.get("content")
+    message["content"] = None if content is None else text_of(content)
+    message.pop("tool_calls", None)
+    if calls := reply.tool_calls:
+        message["tool_calls"] = [
+            {**resent, "function": {**resent["function"], "arguments": call.arguments}}
+            for resent, call in zip(reply.as_message()["tool_calls"], calls, strict=True)
+        ]
+    return message

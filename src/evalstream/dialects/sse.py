@@ -1,0 +1,26 @@
+"""Server-sent events, in which every dialect streams."""
+
+from collections.abc import Iterator
+
+
+def write_event(data: bytes) -> bytes:
+    return b"data: " + data + b"\n\n"
+
+
+class EventParser:
+    """Splits a stream of bytes into events. Each `data:` line counts as one, since servers never split their JSON."""
+
+    def __init__(self) -> None:
+        self._unfinished_line = self._name = b""
+
+    def feed(self, piece: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """Yield the name and data of each event that `piece` completes. The name is empty if it has none."""
+        *lines, self._unfinished_line = (self._unfinished_line + piece).split(b"\n")
+        for line in lines:
+            field, _, value = (part.strip() for part in line.partition(b":"))
+            if field in (b"event", b""):  # a blank line ends an event
+                self._name = value
+            elif field == b"data":
+                yield self._name, value
+            elif field == b"error":  # not in the standard, but llama.cpp sends it
+                yield field, value
