@@ -1,23 +1,27 @@
-"""What a source's results depend on, and so may not change between attempts. Pure.
+"""What a source's results depend on, and so may not change between attempts. No I/O.
 
-Whatever is not collected here is operational, and free to change.
+Whatever is not collected here is operational, and free to change. The keys are part of the run format.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evalstream.results.tally import Tally
 from evalstream.system.json_values import plain
+from orchestrator.models.seats import Seat
 from orchestrator.source import Source
 
 Identity = dict[str, Any]
+Roots = Mapping[Seat, str]
+"""The weights that a seat's server says lie behind the model's name, where it says."""
 
 _OPTION = "env.taskset."
 _ROOT = ".model (the root that its server reports)"
 
 
-def identify(source: Source, seed: int, before: Identity | None = None) -> Identity:
+def identify(source: Source, seed: int, roots: Roots, before: Identity | None = None) -> Identity:
+    """Collect the source's identity. A root that is not known now is taken from `before`."""
     described = source.description
     identity: Identity = {"seed": seed, "env.taskset (its code)": f"{described.name} {described.code}"}
     for name, value in described.options.items():
@@ -35,18 +39,22 @@ def identify(source: Source, seed: int, before: Identity | None = None) -> Ident
             "timeout.rollout": seat.config.timeout.rollout if seat.role == "policy" else None,
         }
         identity |= {f"env.{name}.{key}": plain(value) for key, value in values.items() if value is not None}
-        if root := seat.root or (before or {}).get(f"env.{name}{_ROOT}"):
+        if root := roots.get(seat) or recorded_root(before or {}, seat):
             identity[f"env.{name}{_ROOT}"] = root
     return identity
 
 
-def changes(sources: Sequence[Source], seed: int, tally: Tally) -> list[str]:
+def recorded_root(identity: Identity, seat: Seat) -> str | None:
+    return identity.get(f"env.{seat.name}{_ROOT}")
+
+
+def changes(sources: Sequence[Source], seed: int, roots: Roots, tally: Tally) -> list[str]:
     """One line for each key that differs from what the run has recorded."""
     found = []
     for source in sources:
         if (old := tally.identity.get(source.name)) is None:
             continue
-        new = identify(source, seed, old)
+        new = identify(source, seed, roots, old)
         for key in {**old, **new}:
             if not _has_had_effect(key, source, tally):
                 continue
@@ -61,7 +69,7 @@ def changes(sources: Sequence[Source], seed: int, tally: Tally) -> list[str]:
 
 
 def _has_had_effect(key: str, source: Source, tally: Tally) -> bool:
-    """Until it has, there is nothing to mix. So a judge that never answered can be replaced."""
+    """Whether any result depends on this key yet. A judge that has never answered, for one, can be replaced."""
     if source.name in tally.graded:
         return True
     seats = [seat for seat in source.seats if key.startswith(f"env.{seat}.")] or source.seats

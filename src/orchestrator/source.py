@@ -1,7 +1,7 @@
 """A source that is ready to be played."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from evalstream.config.eval import SourceConfig
@@ -12,7 +12,7 @@ from orchestrator.models.seats import Seat
 from orchestrator.servers.group import EnvServerGroup
 
 
-@dataclass
+@dataclass(frozen=True)
 class Source:
     config: SourceConfig
     servers: EnvServerGroup
@@ -27,13 +27,25 @@ class Source:
 
     @cached_property
     def primary(self) -> Seat:
+        """The first policy seat."""
         return next(seat for seat in self.seats.values() if seat.role == "policy")
+
+    def with_models(self, models: Mapping[Seat, str]) -> "Source":
+        """A copy in which these seats have these models."""
+        seats = {
+            name: replace(seat, model=models[seat]) if seat in models else seat for name, seat in self.seats.items()
+        }
+        return replace(self, seats=seats)
 
     def plan(self) -> SourcePlan:
         seats = {
             name: PlannedSeat(seat.role, seat.model, seat.model == DEMO_MODEL) for name, seat in self.seats.items()
         }
         return SourcePlan(self.config.env.taskset.id, self.group_size, self.description.reward_range, seats, self.tasks)
+
+
+def seats_of(sources: Iterable[Source]) -> list[Seat]:
+    return [seat for source in sources for seat in source.seats.values()]
 
 
 def plan_of(sources: Iterable[Source], online: bool = False) -> Plan:

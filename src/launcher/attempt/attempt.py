@@ -1,130 +1,132 @@
-"""One launch of a run: everything between a checked config and a summary."""
+"""One launch of a run, from the moment that it is recorded to its summary.
+
+`open_eval` shows the steps that lead there. `sft` and `rescore` take the same steps, with their own in between.
+"""
 
 import asyncio
 import contextlib
 import logging
-import shutil
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
-from contextvars import ContextVar
-from pathlib import Path
-from types import TracebackType
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from evalstream.config.eval import LAUNCH_KEYS
 from evalstream.monitor import EndStatus, Monitor, RunInfo
 from evalstream.results.summary import Summary, summarize
 from evalstream.store import records
-from evalstream.store.folder import RunFolder
-from evalstream.store.plan import Plan
 from evalstream.system.files import write_json
 from evalstream.system.json_values import plain
 from launcher.attempt.concurrency import open_admission
-from launcher.attempt.model_names import name_models, open_models
-from launcher.attempt.run_folder import check_identity, check_usable, choose_folder, lock_folder, named_folder
-from launcher.attempt.sources import Sources, Unavailable
+from launcher.attempt.log_file import log_to
+from launcher.attempt.model_names import name_models
+from launcher.attempt.prepare import Prepared, prepare
+from launcher.attempt.run_folder import LockedRun, check_identity, check_named_folder, lock_folder, writing_to
 from launcher.config.launch import Launch
 from launcher.config.retry_names import warnings_after, warnings_before
-from launcher.config.saved import hide_secrets, load_identities, save_config, save_identities
-from launcher.console.notices import describe_models, describe_resume
-from orchestrator.client.faults import Fault
-from orchestrator.identity import identify
-from orchestrator.models.seats import Seat
+from launcher.config.saved import hide_secrets, save_config, save_identities
+from launcher.console.notices import describe_folder, describe_models, describe_resume
+from orchestrator.identity import Roots, identify
 from orchestrator.monitors.group import MonitorGroup
-from orchestrator.monitors.loading import load_monitors
 from orchestrator.recording.recorder import Recorder
 from orchestrator.recording.writer import StreamError
-from orchestrator.scheduling.stop import GRACE_SECONDS
-from orchestrator.source import Source, plan_of
+from orchestrator.scheduling.stop import CANCELLED, GRACE_SECONDS, StopReason
+from orchestrator.source import plan_of, seats_of
 
 if TYPE_CHECKING:
-    from orchestrator.models.discovery import Models
+    from orchestrator.models.discovery import Served
     from orchestrator.orchestrator import Orchestrator
 
 log = logging.getLogger("evalstream")
 
-OpenRecorder = Callable[[Path, Plan, Callable[[], bool]], Recorder]
 
-_speaker: ContextVar[object | None] = ContextVar("speaker", default=None)
-"""Which attempt a log record comes from, since one Python process may hold several."""
+@contextlib.asynccontextmanager
+async def open_eval(
+    launch: Launch, notify: Callable[[str], None], monitors: Mapping[str, Monitor] | None = None
+) -> AsyncIterator["Attempt"]:
+    """Begin an attempt of a standalone eval. Raises ConfigError or Unavailable, and then changes no run."""
+    check_named_folder(launch.config)
+    async with prepare(launch, notify, monitors) as prepared:
+        prepared = await name_models(prepared, check=launch.config.clean)
+        run = await open_run_folder(prepared)
+        tallies = run.tally.at_step(None)
+        owing = [source for source in prepared.sources if tallies[source.name].owed]
+        finished = [source for source in prepared.sources if not tallies[source.name].owed]
+        # Without this, a finished run's score would be shown for whatever checkpoint now has its model's name.
+        roots = await prepared.models.read_roots_if_reachable(seats_of(finished))
+        announce_run(prepared, run, roots)
+        served = await prepared.models.connect(seats_of(owing), run.logs)
+        served.roots |= roots
+        yield await Attempt.begin(prepared, run, served)
+
+
+async def open_run_folder(prepared: Prepared, *, online: bool = False) -> LockedRun:
+    """Lock the run's folder and read its stream."""
+    folder, lock = await lock_folder(prepared)
+    prepared.notify(describe_models(prepared.sources))
+    with writing_to(folder):
+        recorder = Recorder(folder.traces, plan_of(prepared.sources, online), lock.is_mine)
+    return LockedRun.open(folder, recorder, prepared.stack)
+
+
+def announce_run(prepared: Prepared, run: LockedRun, roots: Roots) -> None:
+    """Say what the run holds and owes. A changed identity is refused first, before any server is waited for."""
+    check_identity(run.folder, prepared.config, prepared.sources, roots, run.tally)
+    for line in (*describe_folder(run.folder, run.recorder), *describe_resume(run.tally)):
+        prepared.notify(line)
 
 
 class Attempt:
-    """Made by `open_attempt`. Then `begin`, `orchestrator.evaluate` as often as needed, and `finish`."""
-
-    orchestrator: "Orchestrator"
+    """Made by `begin`. Then call `play`, or `orchestrator.evaluate` as often as needed and `finish`."""
 
     def __init__(
-        self,
-        launch: Launch,
-        servers: Sources,
-        sources: Sequence[Source],
-        models: "Models",
-        folder: RunFolder,
-        recorder: Recorder,
-        stack: AsyncExitStack,
-        notify: Callable[[str], None],
-        monitors: Mapping[str, Monitor],
+        self, prepared: Prepared, run: LockedRun, monitors: MonitorGroup, orchestrator: "Orchestrator"
     ) -> None:
-        self.launch = launch
-        self.config = launch.config
-        self.sources = sources
-        self.folder = folder
-        self.recorder = recorder
-        self.tally = recorder.tally
-        self.stack = stack
-        """Unwound when the attempt ends, before the ledger closes."""
-        self.notify = notify
-        self.number = 1 + max([0, *folder.attempts(), *(attempt.attempt for attempt in self.tally.attempts)])
-        self.begun = False
-        if recorder.damaged_lines:  # one of them may be the record of what the results depend on
-            self.tally.identity |= load_identities(folder)
-        self._servers = servers
-        self._models = models
-        self._monitors = MonitorGroup(monitors, self.tally, servers.redact)
+        self.config = prepared.config
+        self.sources = prepared.sources
+        self.run = run
+        self.folder = run.folder
+        self.tally = run.tally
+        self.orchestrator = orchestrator
+        self.stop_reason: StopReason | None = None
+        """Why it ended early, once it has ended."""
+        self._prepared = prepared
+        self._monitors = monitors
         self._finished = False
-        stack.push_async_exit(self._close_monitors)
 
-    @property
-    def seats(self) -> list[Seat]:
-        return [seat for source in self.sources for seat in source.seats.values()]
+    @classmethod
+    async def begin(cls, prepared: Prepared, run: LockedRun, served: "Served") -> "Attempt":
+        """Refuse a changed identity, start the monitors, and only then put the attempt on record."""
+        from orchestrator.orchestrator import Orchestrator  # slow to import, and no refusal needs it
 
-    async def begin(self, callers: Sequence[Seat] | None = None, *, check_root: bool = True) -> None:
-        """Reach the models, refuse a changed identity, and only then put the attempt on record.
-
-        `callers` are the seats that may call their model; by default, those of every source that owes.
-        """
-        from orchestrator.orchestrator import Orchestrator
-
-        if callers is None:
-            done = {name for name, source_tally in self.tally.at_step(None).items() if not source_tally.owed}
-            callers = [seat for source in self.sources if source.name not in done for seat in source.seats.values()]
-            # Else a finished run's score would be shown for whatever checkpoint now goes by its model's name.
-            await self._models.try_read_root(
-                seat for source in self.sources if source.name in done for seat in source.seats.values()
-            )
-        check_identity(self.folder, self.config, self.sources, self.tally)
-        for line in describe_resume(self.folder, self.recorder):
-            self.notify(line)
-        unreachable = None
+        config, sources = prepared.config, prepared.sources
+        changed = check_identity(run.folder, config, sources, served.roots, run.tally)
+        monitors = MonitorGroup(prepared.monitors, run.tally, prepared.servers.redact)
         try:
-            await self._models.connect(callers, self.folder.logs(self.number))
-        except Fault as fault:
-            unreachable = self._servers.redact(fault.message)
-        for seat in () if check_root else self.seats:
-            seat.root = None
-        changed = check_identity(self.folder, self.config, self.sources, self.tally)
-        links = await self._monitors.start(self._describe())
-        self._record(changed)
-        self.stack.push_async_exit(self._close_monitors)  # while the log is open, if we get this far
+            links = await monitors.start(_run_info(prepared, run))
+            _record_attempt(prepared, run, served.roots, changed)
+            admission = open_admission(prepared, served.clients, monitors.report)
+        except BaseException as error:
+            await _close_monitors(prepared, monitors, *_ending_for(error), give_up=lambda: False)
+            raise
         for monitor, url in links.items():
-            self.notify(f"{monitor}: {url}")
-            self.report("link", monitor=monitor, url=url)
-        self.orchestrator = Orchestrator(self.config, self.sources, self.recorder, open_admission(self), self.number)
-        self._monitors.follow(self.orchestrator.admission.in_flight)
-        self.begun = True
-        if unreachable:
-            self.orchestrator.stop(unreachable)
+            prepared.notify(f"{monitor}: {url}")
+            monitors.report("link", {"monitor": monitor, "url": url})
+        monitors.follow(admission.in_flight)
+        orchestrator = Orchestrator(config, sources, served.clients, run.recorder, admission, run.attempt)
+        if served.unreachable:
+            orchestrator.stop(StopReason("provider", served.unreachable))
+        attempt = cls(prepared, run, monitors, orchestrator)
+        prepared.stack.push_async_exit(lambda _kind, error, _traceback: attempt._close(error))
+        return attempt
+
+    async def play(self) -> Summary:
+        """Play what is owed and write the summary, also when cancelled."""
+        reason: StopReason | None = CANCELLED
+        try:
+            reason = await self.orchestrator.evaluate()
+        finally:
+            self.finish(reason)
+            summary = self.write_summary()
+        return summary
 
     def report(self, kind: str, **figures: Any) -> None:
         """Tell the monitors, and so add a row to the run's metrics. Neither blocks nor raises."""
@@ -142,160 +144,85 @@ class Attempt:
         except OSError as error:
             log.warning("Could not write %s: %s", self.folder.summary(step), error.strerror)
 
-    def finish(self, reason: str | None) -> None:
-        end = records.End(records.now(), reason)
+    def finish(self, reason: StopReason | None) -> None:
+        end = records.End(records.now(), reason.text if reason else None)
         try:
-            self.recorder.append(end)
+            self.run.recorder.append(end)
         except StreamError:
             self.tally.end = end
-        self._finished = True
-        source_tallies = self.tally.at_step(max(self.tally.epochs, default=None))
+        self.stop_reason, self._finished = reason, True
+        tallies = self.tally.at_step(max(self.tally.epochs, default=None))
         for source in self.sources:
-            for doubt in warnings_after(source, source_tallies[source.name]) if source.name in source_tallies else ():
-                log.warning("%s", doubt)
-        log.info("Attempt %d ended%s", self.number, f": {reason}" if reason else "")
+            for warning in warnings_after(source, tallies[source.name]) if source.name in tallies else ():
+                log.warning("%s", warning)
+        log.info("Attempt %d ended%s", self.run.attempt, f": {reason.text}" if reason else "")
 
-    def _describe(self) -> RunInfo:
-        config = plain(self.config.model_dump(exclude=LAUNCH_KEYS))
-        hide_secrets(config)
-        path, model = self.folder.path.absolute(), self.sources[0].primary.model
-        return RunInfo(path.name, path, self.number, model, self.tally.plan.online, config)
-
-    async def _close_monitors(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        end = self.tally.end if self._finished else None
-        reason = end.reason if end else None
-        owed = any(source_tally.owed for source_tally in self.tally.at_step(None).values())
+    async def _close(self, error: BaseException | None) -> None:
+        reason, owed = self.stop_reason, any(tally.owed for tally in self.tally.at_step(None).values())
         status: EndStatus = "incomplete" if owed else "complete"
-        if isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
-            status, reason = "cancelled", reason or "cancelled"
-        elif error is not None or not self._finished:
-            status, reason = "failed", self._servers.redact(str(error or "") or "it ended unexpectedly")
-        elif end and reason is not None and (owed or self.tally.plan.online):
-            status = "cancelled" if end.came_from_outside else "failed"
-        patience = self.config.monitors.drain_timeout
-        if status == "cancelled":  # a node that is being taken away does not wait
-            patience = min(patience, GRACE_SECONDS)
-        stopped = self.orchestrator.stopped if self.begun else None
+        text = reason.text if reason else None
+        if error is not None or not self._finished:
+            status, cause = _ending_for(error)
+            text = text if text and status == "cancelled" else cause
+        elif reason and (owed or self.tally.plan.online):
+            status = "cancelled" if reason.cause == "interrupt" else "failed"
+        before = self.orchestrator.stopped
 
         def interrupted_since() -> bool:
-            return self.begun and stopped is None and (self.orchestrator.stopped or "").startswith("interrupted")
+            now = self.orchestrator.stopped
+            return before is None and now is not None and now.cause == "interrupt"
 
-        reason = None if status == "complete" else reason
-        await self._monitors.close(status, reason, patience, self.notify, interrupted_since)
-
-    def _record(self, changed: list[str]) -> None:
-        folder, known = self.folder, self.tally.identity
-        identity = {source.name: identify(source, self.config.seed, known.get(source.name)) for source in self.sources}
-        try:
-            save_config(self.launch, self.sources, folder, self.number, self._servers.redact)
-            save_identities(folder, self.number, identity)
-            self.tally.plan.save(folder.plan)
-            self._servers.publish(folder, self.number)
-            self._open_log()
-            self.recorder.append(records.Attempt(records.now(), records.FORMAT_VERSION, self.number, identity, changed))
-            if not self.tally.plan.online and any(
-                source_tally.owed for source_tally in self.tally.source_tallies.values()
-            ):
-                folder.summary().unlink(missing_ok=True)  # if we are killed, it must not go on saying "complete"
-        except (OSError, StreamError) as error:
-            raise Unavailable(f"cannot write to {folder.path}: {error}") from None
-        log.info("Attempt %d. %s", self.number, describe_models(self.sources))
-        for change in changed:
-            log.warning("Allowed a change: %s", change)
-        for source in self.sources:
-            for doubt in warnings_before(source):
-                log.warning("%s", doubt)
-
-    def _open_log(self) -> None:
-        path = self.folder.logs(self.number) / "eval.log"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        handler = _QuietFileHandler(path, encoding="utf-8", errors="backslashreplace")
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        handler.setLevel(self.config.log.level.upper())
-        own = _speaker.get()
-        handler.addFilter(lambda record: _speaker.get() in (own, None))
-        log.setLevel(logging.DEBUG)
-        log.addHandler(handler)
-        self.stack.callback(handler.close)
-        self.stack.callback(log.removeHandler, handler)
-
-
-class _QuietFileHandler(logging.FileHandler):
-    """On a full disk, the stream's own error is the one to show."""
-
-    def handleError(self, record: logging.LogRecord) -> None:
-        pass
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError):
-            super().close()
-
-
-@contextlib.asynccontextmanager
-async def open_attempt(
-    launch: Launch,
-    notify: Callable[[str], None],
-    *,
-    online: bool = False,
-    monitors: Mapping[str, Monitor] | None = None,
-    open_recorder: OpenRecorder = Recorder,
-    before_clean: Callable[[Sequence[Source]], object] | None = None,
-) -> AsyncIterator[Attempt]:
-    """Raises ConfigError or Unavailable. Nothing is written until the config has proved good.
-
-    `monitors` are added to those of the config. `--clean` deletes a run only once the servers list its models, or,
-    where they cannot do that yet, once `before_clean` has raised nothing.
-    """
-    config = launch.config
-    _speaker.set(object())
-    if folder := named_folder(config):
-        check_usable(folder, config)
-    async with AsyncExitStack() as stack:
-        servers = Sources(launch)
-        stack.callback(servers.close)
-        servers.start()
-        models = open_models(stack, servers.redact, servers.environment)
-        monitors = load_monitors(config.monitors) | dict(monitors or {})
-        sources = await servers.survey()
-        if config.clean and before_clean:
-            before_clean(sources)
-        await name_models(config, sources, models, servers.redact, check=config.clean and not before_clean)
-        folder = choose_folder(config, sources)
-        lock = await lock_folder(folder, config, notify)
-        stack.callback(_discard_if_unused, folder)
-        stack.callback(lock.release)
-        notify(describe_models(sources))
-        plan = plan_of(sources, online)
-        try:
-            recorder = open_recorder(folder.traces, plan, lock.is_mine)
-        except OSError as error:
-            raise Unavailable(f"cannot open {folder.traces}: {error.strerror}") from None
-        stack.callback(recorder.close)
-        yield Attempt(launch, servers, sources, models, folder, recorder, stack, notify, monitors)
-
-
-def _discard_if_unused(folder: RunFolder) -> None:
-    """A launch that was refused before it began leaves no folder."""
-    if not folder.attempts() and folder.is_run() and not folder.traces.stat().st_size:
-        shutil.rmtree(folder.path, ignore_errors=True)
-
-
-async def play(attempt: Attempt) -> Summary:
-    """Play what is owed and write the summary, also when cancelled. The attempt must have begun."""
-    reason: str | None = "cancelled"
-    try:
-        reason = await attempt.orchestrator.evaluate()
-    finally:
-        attempt.finish(reason)
-        summary = attempt.write_summary()
-    return summary
+        text = None if status == "complete" else text
+        await _close_monitors(self._prepared, self._monitors, status, text, give_up=interrupted_since)
 
 
 def is_acceptable(summary: Summary, max_error_rate: float) -> bool:
-    """Whether to exit with 0. Links that an error left unstarted count as errors here."""
+    """Whether to exit with 0. The links of a chain that an error left unstarted count as errors here."""
     if summary["status"] == "complete":
         return True
     sources = summary["sources"].values()
     return not summary["stopped"] and all(source["owed"] / source["planned"] <= max_error_rate for source in sources)
+
+
+def _run_info(prepared: Prepared, run: LockedRun) -> RunInfo:
+    config = plain(prepared.config.model_dump(exclude=LAUNCH_KEYS))
+    hide_secrets(config)
+    path, model = run.folder.path.absolute(), prepared.sources[0].primary.model
+    return RunInfo(path.name, path, run.attempt, model, run.tally.plan.online, config)
+
+
+def _record_attempt(prepared: Prepared, run: LockedRun, roots: Roots, changed: list[str]) -> None:
+    config, sources, folder, tally = prepared.config, prepared.sources, run.folder, run.tally
+    identity = {
+        source.name: identify(source, config.seed, roots, tally.identity.get(source.name)) for source in sources
+    }
+    with writing_to(folder):
+        save_config(prepared.launch, sources, folder, run.attempt, prepared.servers.redact)
+        save_identities(folder, run.attempt, identity)
+        tally.plan.save(folder.plan)
+        prepared.servers.publish(folder, run.attempt)
+        prepared.stack.enter_context(log_to(run.logs / "eval.log", config.log.level))
+        run.recorder.append(records.Attempt(records.now(), records.FORMAT_VERSION, run.attempt, identity, changed))
+        if not tally.plan.online and any(one.owed for one in tally.at_step(None).values()):
+            folder.summary().unlink(missing_ok=True)  # if we are killed, it must not go on saying "complete"
+    log.info("Attempt %d. %s", run.attempt, describe_models(sources))
+    for change in changed:
+        log.warning("Allowed a change: %s", change)
+    for source in sources:
+        for warning in warnings_before(source):
+            log.warning("%s", warning)
+
+
+def _ending_for(error: BaseException | None) -> tuple[EndStatus, str]:
+    if isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
+        return "cancelled", CANCELLED.text
+    return "failed", str(error or "") or "it ended unexpectedly"
+
+
+async def _close_monitors(
+    prepared: Prepared, monitors: MonitorGroup, status: EndStatus, reason: str | None, give_up: Callable[[], bool]
+) -> None:
+    timeout = prepared.config.monitors.drain_timeout
+    if status == "cancelled":  # after SIGTERM a scheduler kills us soon, so the monitors get only a short while
+        timeout = min(timeout, GRACE_SECONDS)
+    await monitors.close(status, reason and prepared.servers.redact(reason), timeout, prepared.notify, give_up)

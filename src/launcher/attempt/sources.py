@@ -1,4 +1,4 @@
-"""From a config to sources that are ready to play: servers up, options checked, tasks chosen."""
+"""Starts or finds each source's env-servers, and asks them for its tasks."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ from launcher.processes.env_servers import EnvServer, Spawned, is_free_loopback
 from orchestrator.client.secrets import Redactor
 from orchestrator.models.providers import find_secrets
 from orchestrator.models.seats import Seat, encode_rules, resolve_seats
-from orchestrator.servers.connection import Died, LinkError, Unreachable
+from orchestrator.servers.connection import Died, EnvServerError, Unreachable
 from orchestrator.servers.group import EnvServerGroup
 from orchestrator.source import Source
 
@@ -34,7 +34,7 @@ class Unavailable(Exception):
 
 
 @dataclass
-class _Served:
+class _SourceServers:
     """One source's env-servers."""
 
     secret: str
@@ -54,16 +54,16 @@ class Sources:
         self.environment = {
             name: value for name, value in os.environ.items() if name not in variables and not self.redact.is_key(value)
         }
-        """Ours, less every key: what children get."""
+        """The environment for child processes: ours, without any key."""
         self._launch = launch
         secret = load_secret()
-        self._served = [_Served(secret, ChildLog(self.redact)) for _ in launch.config.source]
-        self._links: list[EnvServerGroup] = []
+        self._by_source = [_SourceServers(secret, ChildLog(self.redact)) for _ in launch.config.source]
+        self._groups: list[EnvServerGroup] = []
 
     def start(self) -> None:
-        for index, (source, served) in enumerate(zip(self._launch.config.source, self._served, strict=True)):
+        for index, (source, served) in enumerate(zip(self._launch.config.source, self._by_source, strict=True)):
             if source.serve.ray:
-                self._place(index)
+                self._start_on_ray(index)
                 continue
             workers = source.serve.pool.workers(usable_cores())
             for address in source.serve.addresses or [_ANY_PORT]:
@@ -76,7 +76,7 @@ class Sources:
                     served.servers.append(EnvServer(address))
 
     async def survey(self) -> list[Source]:
-        tasks = [asyncio.ensure_future(self._survey(index)) for index in range(len(self._served))]
+        tasks = [asyncio.ensure_future(self._survey(index)) for index in range(len(self._by_source))]
         try:
             return await asyncio.gather(*tasks)
         finally:
@@ -85,7 +85,7 @@ class Sources:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     def publish(self, folder: RunFolder, attempt: int) -> None:
-        for source, served in zip(self._launch.config.source, self._served, strict=True):
+        for source, served in zip(self._launch.config.source, self._by_source, strict=True):
             write = functools.partial(_write_addresses, folder.address(attempt, source.name), served.servers)
             write()
             for server in served.ours:
@@ -94,31 +94,31 @@ class Sources:
                 served.log.save_to(folder.env_log(attempt, source.name))
 
     def close(self) -> None:
-        for link in self._links:
-            link.close()
-        ours = [server for served in self._served for server in served.ours]
+        for group in self._groups:
+            group.close()
+        ours = [server for served in self._by_source for server in served.ours]
         for server in ours:
             server.ask_to_end()
         for server in ours:
             server.end()
 
-    def _place(self, index: int) -> None:
+    def _start_on_ray(self, index: int) -> None:
         from launcher.ray.bundle import pack
         from launcher.ray.replicas import Cluster, Replica
 
-        source, served, spec = self._launch.config.source[index], self._served[index], self._launch.spec(index)
+        source, served, spec = self._launch.config.source[index], self._by_source[index], self._launch.spec(index)
         assert source.serve.ray
         served.secret = secrets.token_urlsafe(32)  # the user's own key opens other servers too, so it stays here
         try:
-            shipment = pack(spec, source.serve.ray, self.redact.is_key)
-            cluster = Cluster(source.name, source.serve, shipment, served.secret, self.environment, served.log)
+            bundle = pack(spec, source.serve.ray, self.redact.is_key)
+            cluster = Cluster(source.name, source.serve, bundle, served.secret, self.environment, served.log)
         except ConfigError as error:
             raise self._launch.source_error(index, str(error), error.key) from None
         served.servers += [Replica(cluster, number) for number in range(source.serve.ray.replicas)]
-        served.as_configured = functools.partial(shipment.as_configured, spec=spec)
+        served.as_configured = functools.partial(bundle.as_configured, spec=spec)
 
     async def _survey(self, index: int) -> Source:
-        config, served = self._launch.config, self._served[index]
+        config, served = self._launch.config, self._by_source[index]
         own = config.source[index]
         seats: dict[str, Seat] = {}
 
@@ -130,26 +130,26 @@ class Sources:
             shuffle_seed = config.seed if config.of(own, "shuffle") else None
             return config.of(own, "num_examples"), shuffle_seed, encode_rules(seats)
 
-        link = EnvServerGroup(
+        group = EnvServerGroup(
             own.name, served.servers, request, served.secret, own.serve.startup_timeout, own.serve.reconnect_timeout
         )
-        self._links.append(link)
+        self._groups.append(group)
         try:
-            await link.connect()
+            await group.connect()
         except ConfigError as error:
             raise self._launch.source_error(index, str(error), error.key) from None
-        except LinkError as error:
-            link.close()
+        except EnvServerError as error:
+            group.close()
             raise self._explain(index, error) from None
-        if not link.tasks:
+        if not group.tasks:
             raise ConfigError(f"{own.name}: the taskset has no tasks")
         return Source(
-            own, link, served.as_configured(link.description), seats, link.tasks, config.of(own, "group_size")
+            own, group, served.as_configured(group.description), seats, group.tasks, config.of(own, "group_size")
         )
 
-    def _explain(self, index: int, error: LinkError) -> Exception:
+    def _explain(self, index: int, error: EnvServerError) -> Exception:
         name, refusal = self._launch.config.source[index].name, error.refusal
-        ours = self._served[index].ours
+        ours = self._by_source[index].ours
         if isinstance(error, Unreachable) or (isinstance(error, Died) and not ours):
             return Unavailable(f"{name}: {error}")
         if refusal is not None and not refusal.traceback:
@@ -161,7 +161,7 @@ class Sources:
             descriptor, path = tempfile.mkstemp(prefix=f"evalstream-{safe_name(name)}-", suffix=".log")
             os.close(descriptor)
             # There is no run folder yet, and a run that cannot start leaves none.
-            self._served[index].log.save_to(Path(path))
+            self._by_source[index].log.save_to(Path(path))
             message += f"\nIts log is {path}"
         return ConfigError(message)
 
@@ -172,7 +172,7 @@ def _write_addresses(path: Path, servers: list[EnvServer]) -> None:
 
 
 def _check_same_taskset(spec: TasksetSpec, served: Description, address: str) -> None:
-    """A server that someone else started must be playing the taskset that this config names."""
+    """Check that a server which someone else started plays the taskset that this config names."""
     from evalstream.loading.options import build_taskset, describe
     from evalstream.loading.tasksets import ID_KEY
 

@@ -26,7 +26,7 @@ from launcher.config.launch import anchor_id, taskset_spec
 from launcher.config.layers import Layers, Origin, read_layer
 from launcher.console.text import inert, say
 from launcher.processes.env_servers import EnvServer
-from orchestrator.servers.connection import LinkError
+from orchestrator.servers.connection import EnvServerError
 from orchestrator.servers.group import EnvServerGroup
 
 _USAGE = """\
@@ -134,10 +134,10 @@ async def _read_first_task(address: str, secret: str) -> wire.Refusal | None:
         return 1, None, dumps({seat: wire.SeatRules("opponent", {}, {}, {}) for seat in description.seats})
 
     here = address.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
-    link = EnvServerGroup("env-server", [EnvServer(here)], survey, secret, startup=math.inf, patience=0)
+    link = EnvServerGroup("env-server", [EnvServer(here)], survey, secret, startup=math.inf, reconnect_timeout=0)
     try:
         await link.connect()
-    except LinkError as error:
+    except EnvServerError as error:
         refusal = error.refusal or wire.Refusal(0, str(error))
         return None if re.match(r"env\.(?!taskset\b)", refusal.key) else refusal  # a seat's key is the run's to set
     finally:

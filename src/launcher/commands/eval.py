@@ -4,8 +4,9 @@ import asyncio
 import json
 from pathlib import Path
 
+from evalstream.results.summary import Summary
 from evalstream.system.loop import run_loop
-from launcher.attempt.attempt import Attempt, open_attempt
+from launcher.attempt.attempt import Attempt, open_eval
 from launcher.attempt.sources import Unavailable
 from launcher.config.launch import Launch
 from launcher.config.loader import load_eval
@@ -34,8 +35,7 @@ async def _run(launch: Launch, as_json: bool) -> int:
     try:
         if launch.config.dry_run:
             return await _dry_run(launch, as_json)
-        async with open_attempt(launch, say) as attempt:
-            await attempt.begin()
+        async with open_eval(launch, say) as attempt:
             if launch.config.dashboard:
                 show_dashboard_link(attempt.folder)
             summary = await terminal.play(attempt)
@@ -43,7 +43,7 @@ async def _run(launch: Launch, as_json: bool) -> int:
         return terminal.give_up(error, _same_command(launch))
     status = terminal.conclude(summary)
     if summary["status"] != "complete":
-        _say_what_is_owed(attempt, summary["stopped"])
+        _say_what_is_owed(attempt, summary)
     return status
 
 
@@ -58,22 +58,20 @@ async def _dry_run(launch: Launch, as_json: bool) -> int:
     return 2 if any("error" in source for source in plan.values()) else 0
 
 
-def _say_what_is_owed(attempt: Attempt, stopped: str | None) -> None:
-    source_tallies = attempt.tally.at_step(None)
-    for name, source_tally in source_tallies.items():
-        if (
-            source_tally.errors
-            and source_tally.last_error
-            and not (stopped and stopped[-60:] in source_tally.last_error)
-        ):
-            say(f"{name}: the last error was {source_tally.last_error:.1000}")
-    if any(source_tally.errors for source_tally in source_tallies.values()):
-        say(f"Every error is in {attempt.folder.logs(attempt.number) / 'eval.log'}")
+def _say_what_is_owed(attempt: Attempt, summary: Summary) -> None:
+    tallies, stopped = attempt.tally.at_step(None), attempt.stop_reason
+    # If the provider stopped the run, the reason below quotes its error already.
+    quoted = {"ProviderError"} if stopped and stopped.cause == "provider" else set()
+    for name, tally in tallies.items():
+        if tally.last_error and summary["sources"][name]["error_types"].keys() - quoted:
+            say(f"{name}: the last error was {tally.last_error:.1000}")
+    if any(tally.errors for tally in tallies.values()):
+        say(f"Every error is in {attempt.run.logs / 'eval.log'}")
     if stopped:
-        say(f"Stopped: {stopped}")
+        say(f"Stopped: {stopped.text}")
     path = attempt.folder.path
     shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-    owed = sum(source_tally.owed for source_tally in source_tallies.values())
+    owed = sum(tally.owed for tally in tallies.values())
     say(f"Episodes still owed: {owed:,}. To resume:\n{command_line('eval', '--resume', str(shown))}")
 
 

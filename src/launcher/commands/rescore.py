@@ -1,30 +1,25 @@
 """`rescore`: grade a run again, under changed code or options, without calling the model under test."""
 
 import asyncio
-import functools
 import os
-from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 from evalstream.errors import ConfigError
 from evalstream.results.index import RunIndex
 from evalstream.results.run import index_of
 from evalstream.system.loop import run_loop
-from launcher.attempt.attempt import Attempt, open_attempt
 from launcher.attempt.run_folder import named_folder
 from launcher.attempt.sources import Unavailable
 from launcher.commands.run_arguments import read_run
 from launcher.config.arguments import Arguments, Flag
 from launcher.config.launch import Launch
 from launcher.config.loader import Loader
-from launcher.config.saved import check_restored, load_saved
+from launcher.config.saved import load_saved
 from launcher.config.syntax import EVAL
 from launcher.console.progress import show_warnings
 from launcher.console.terminal_run import TerminalRun, without_secrets
-from launcher.console.text import command_line, plural, say
-from launcher.results.rescoring import RescoreRecorder, check_players
-from orchestrator.client.secrets import REDACTED
+from launcher.console.text import command_line, say
+from launcher.results.rescoring import describe_changes, open_rescore
 
 _HELP = """\
 Usage: evalstream rescore RUN [TASKSET] [--run.name NEW] [@ CONFIG.toml ...] [FLAGS]
@@ -104,13 +99,12 @@ def _name_models(source: dict[str, Any], old: RunIndex) -> None:
 async def _run(old: RunIndex, launch: Launch, as_json: bool) -> int:
     terminal = TerminalRun(launch, as_json)
     try:
-        async with open_attempt(launch, _notify, open_recorder=functools.partial(RescoreRecorder, old)) as attempt:
-            await _begin(attempt, old)
+        async with open_rescore(old, launch, say) as attempt:
             summary = await terminal.play(attempt)
     except (Unavailable, asyncio.CancelledError) as error:
         return terminal.give_up(error, _again(launch))
     status = terminal.conclude(summary)
-    for line in _what_changed(attempt):
+    for line in describe_changes(attempt):
         say(line)
     errors = {kind for source in summary["sources"].values() for kind in source["error_types"]}
     if summary["stopped"]:
@@ -121,53 +115,6 @@ async def _run(old: RunIndex, launch: Launch, as_json: bool) -> int:
     if summary["stopped"] or errors - {"PromptChanged", "Unfinished"}:
         say(f"To go on without the model under test:\n{_again(launch)}")
     return status
-
-
-async def _begin(attempt: Attempt, old: RunIndex) -> None:
-    recorder = attempt.recorder
-    assert isinstance(recorder, RescoreRecorder)
-    try:
-        check_players(attempt.sources, attempt.config.seed, old)
-        owing = [source for source in attempt.sources if attempt.tally.source_tallies[source.name, None].owed]
-        judges = [seat for source in owing for seat in source.seats.values() if seat.role == "judge"]
-        if any(REDACTED in seat.client.model_dump_json() for seat in judges):
-            check_restored(attempt.launch.layers)
-        await attempt.begin(judges)
-    except BaseException:
-        if recorder.is_new and not attempt.folder.attempts():
-            os.truncate(recorder.path, 0)  # it holds only copies, and a launch that is refused leaves no folder
-        raise
-    attempt.report("rescore", of=str(old.folder.path))
-
-
-def _notify(line: str) -> None:
-    if not line.startswith(("Model: ", "Resuming: 0 ")):  # neither holds for a rescore
-        say(line)
-
-
-def _what_changed(attempt: Attempt) -> Iterator[str]:
-    recorder = attempt.recorder
-    assert isinstance(recorder, RescoreRecorder)
-    for name, source_tally in attempt.tally.at_step(None).items():
-        found: Counter[str] = Counter()
-        for task, row in source_tally.episodes.items():
-            for rollout, cell in enumerate(row):
-                before = recorder.before((name, None, task, rollout))
-                if cell is None or cell.reward is None:
-                    found[str(cell and cell.error)] += 1
-                elif before is None or before.reward is None:
-                    found["new"] += 1
-                else:
-                    change = cell.reward - before.reward
-                    found["rose" if change > 0 else "fell" if change < 0 else "held"] += 1
-        newly = f", {found['new']:,} had no score before" if found["new"] else ""
-        yield f"{name}: {found['rose']:,} rewards rose, {found['fell']:,} fell, {found['held']:,} held{newly}"
-        if count := found["PromptChanged"]:
-            yield f"{name}: {plural(count, 'episode')} not scored, as a prompt has changed (PromptChanged)"
-        if count := found["Unfinished"]:
-            yield f"{name}: {plural(count, 'episode')} not scored, as the old run lacked a reply (Unfinished)"
-        if source_tally.errors > found["PromptChanged"] + found["Unfinished"]:
-            yield f"{name}: every error is in {attempt.folder.logs(attempt.number) / 'eval.log'}"
 
 
 def _again(launch: Launch) -> str:

@@ -43,7 +43,7 @@ async def _run(job: Job, as_json: bool) -> int:
         job.check_installed()
         if job.config.trainer.args:
             await rehearse(job, chats=False)
-        async with open_session(job, say) as session:
+        async with open_session(job) as session:
             signals.stop = session.stop
             if evals.dashboard:
                 show_dashboard_link(session.attempt.folder)
@@ -94,12 +94,12 @@ async def _check_built_in(job: Job) -> None:
 
 
 def _say_how_it_ended(session: Session, summary: Summary) -> None:
-    trainer, shelf = session.trainer, session.checkpoints
-    if shelf.is_final:
-        for step in sorted(numbered(shelf.directory, "step_").keys() - set(shelf.present)):
-            if not shelf.lost_id(step):
+    trainer, checkpoints = session.trainer, session.checkpoints
+    if checkpoints.is_final:
+        for step in sorted(numbered(checkpoints.directory, "step_").keys() - set(checkpoints.present)):
+            if not checkpoints.lost_id(step):
                 say(f"Step {step} was never marked STABLE, so it was not evaluated")
-    if shelf.present and (newest := shelf.known[shelf.present[-1]].path):
+    if checkpoints.present and (newest := checkpoints.known[checkpoints.present[-1]].path):
         say(f"The last checkpoint: {_shown(newest)}")
     if summary["status"] == "complete":
         return

@@ -1,20 +1,21 @@
-"""What a run says of itself before it starts."""
+"""The lines that a launch prints before its first episode."""
 
 import time
 from collections.abc import Iterator, Sequence
 
+from evalstream.results.tally import Tally
 from evalstream.store.folder import RunFolder
 from launcher.console.text import plural
 from orchestrator.client.secrets import public_url
 from orchestrator.models.providers import DEMO_MODEL
 from orchestrator.models.seats import Seat
 from orchestrator.recording.recorder import Recorder
-from orchestrator.source import Source
+from orchestrator.source import Source, seats_of
 
 
 def describe_models(sources: Sequence[Source]) -> str:
     policies = dict.fromkeys(_where(source.primary) for source in sources)
-    seats = (seat for source in sources for seat in source.seats.values())
+    seats = seats_of(sources)
     others = dict.fromkeys(f"{seat.name}: {_where(seat)}" for seat in seats if _where(seat) not in policies)
     return "Model: " + "; ".join([*policies, *others])
 
@@ -27,25 +28,30 @@ def _where(seat: Seat) -> str:
     return f"{seat.model or 'the one listed'} at {', '.join(map(public_url, seat.client.urls))}"
 
 
-def describe_resume(folder: RunFolder, recorder: Recorder) -> Iterator[str]:
-    tally = recorder.tally
+def describe_folder(folder: RunFolder, recorder: Recorder) -> Iterator[str]:
     yield f"Run: {folder.path}"
     if recorder.torn_bytes:
         yield f"Removed a torn record of {plural(recorder.torn_bytes, 'byte')} from the end of traces.jsonl"
     if damaged := recorder.damaged_lines:
         listed = ", ".join(map(str, damaged[:20])) + (", ..." if len(damaged) > 20 else "")
         yield f"Skipping damaged line{'s' if len(damaged) > 1 else ''} {listed} of traces.jsonl; the rest counts"
-    source_tallies = tally.at_step(None).values()
-    if not tally.attempts or not source_tallies:
+
+
+def describe_resume(tally: Tally) -> Iterator[str]:
+    if not tally.attempts or not tally.at_step(None):
         return
-    scored, owed = (
-        sum(source_tally.scored for source_tally in source_tallies),
-        sum(source_tally.owed for source_tally in source_tallies),
-    )
+    scored, owed, changed = count_episodes(tally)
     if not owed:
         date = time.strftime("%Y-%m-%d %H:%M", time.localtime(tally.attempts[0].at))
         yield f"Nothing is owed: all {plural(scored, 'episode')} of this run of {date} are scored"
         return
     yield f"Resuming: {plural(scored, 'episode')} rejoined, {owed:,} owed"
-    if changed := sum(len({task for task, _ in source_tally.stale}) for source_tally in source_tallies):
+    if changed:
         yield f"{plural(changed, 'task')} changed since being scored, and will be replayed and graded again"
+
+
+def count_episodes(tally: Tally) -> tuple[int, int, int]:
+    """The episodes that are scored, those that are owed, and the tasks that have changed since they were scored."""
+    sources = tally.at_step(None).values()
+    changed = sum(len({task for task, _ in source.stale}) for source in sources)
+    return sum(source.scored for source in sources), sum(source.owed for source in sources), changed

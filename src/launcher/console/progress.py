@@ -19,7 +19,7 @@ _REFRESH_SECONDS = 0.25
 
 
 @dataclass
-class Standing:
+class SourceProgress:
     name: str
     done: int
     planned: int
@@ -32,41 +32,41 @@ class Standing:
 
 
 class Progress:
-    def __init__(self, source_tallies: Mapping[str, SourceTally], in_flight: Mapping[str, int]) -> None:
-        self._source_tallies = source_tallies
+    def __init__(self, tallies: Mapping[str, SourceTally], in_flight: Mapping[str, int]) -> None:
+        self._tallies = tallies
         self._in_flight = in_flight
         self._started = time.monotonic()
-        self._rejoined = {name: source_tally.scored for name, source_tally in source_tallies.items()}
-        self._told_of = {name: source_tally.last_error for name, source_tally in source_tallies.items()}
+        self._rejoined = {name: tally.scored for name, tally in tallies.items()}
+        self._error_at_start = {name: tally.last_error for name, tally in tallies.items()}
 
-    def standings(self) -> Iterator[Standing]:
-        for name, source_tally in self._source_tallies.items():
-            new, flying = source_tally.scored - self._rejoined[name], self._in_flight.get(name, 0)
-            eta = duration(source_tally.owed * (time.monotonic() - self._started) / new) if new and flying else "-"
-            spends = [seat.spend for seat in source_tally.seats.values()]
+    def rows(self) -> Iterator[SourceProgress]:
+        for name, tally in self._tallies.items():
+            new, running = tally.scored - self._rejoined[name], self._in_flight.get(name, 0)
+            eta = duration(tally.owed * (time.monotonic() - self._started) / new) if new and running else "-"
+            spends = [seat.spend for seat in tally.seats.values()]
             metered = any(spend.calls > spend.unmetered for spend in spends)
-            means = {metric: total / n for metric, (total, n) in source_tally.metric_sums.items() if n}
-            yield Standing(
+            means = {metric: total / n for metric, (total, n) in tally.metric_sums.items() if n}
+            yield SourceProgress(
                 inert(name),
-                source_tally.scored,
-                source_tally.plan.episodes,
-                flying,
-                source_tally.errors,
-                f"{source_tally.reward_sum / source_tally.scored:.3f}" if source_tally.scored else "-",
+                tally.scored,
+                tally.plan.episodes,
+                running,
+                tally.errors,
+                f"{tally.reward_sum / tally.scored:.3f}" if tally.scored else "-",
                 inert(" ".join(f"{metric}={mean:.3g}" for metric, mean in list(means.items())[:4])),
                 count(sum(spend.tokens for spend in spends)) if metered else "-",
                 eta,
             )
 
     def first_errors(self) -> Iterator[str]:
-        """A source's first error is worth an interruption; the rest are counted, and in the log."""
-        for name, before in list(self._told_of.items()):
-            if (error := self._source_tallies[name].last_error) != before:
-                del self._told_of[name]
+        """Yield each source's first error, once. Later ones are only counted and logged."""
+        for name, before in list(self._error_at_start.items()):
+            if (error := self._tallies[name].last_error) != before:
+                del self._error_at_start[name]
                 yield f"{name}: an episode failed with {error:.500}"
 
     def lines(self) -> Iterator[str]:
-        for row in self.standings():
+        for row in self.rows():
             yield (
                 f"[{duration(time.monotonic() - self._started)}] {row.name}: {row.done}/{row.planned} done, "
                 f"{row.in_flight} in flight, {row.errors} errors, mean {row.mean}, "
@@ -81,7 +81,7 @@ class Progress:
         table = Table(box=None, header_style="dim", pad_edge=False)
         for title in ("source", "", "done", "in flight", "errors", "mean", "tokens", "ETA", ""):
             table.add_column(title, justify="left" if title in ("source", "") else "right", no_wrap=bool(title))
-        for row in self.standings():
+        for row in self.rows():
             table.add_row(
                 Text(row.name, "bold"),
                 ProgressBar(row.planned, row.done, width=14),

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 
 from evalstream.results.summary import Summary
-from launcher.attempt.attempt import Attempt, is_acceptable, play
+from launcher.attempt.attempt import Attempt, is_acceptable
 from launcher.attempt.sources import Unavailable
 from launcher.config.launch import Launch
 from launcher.config.saved import public_command
@@ -19,7 +19,7 @@ from orchestrator.models.providers import find_secrets
 
 
 class TerminalRun:
-    """Make it inside the event loop: from then on it takes the signals."""
+    """Create it inside the event loop. From then on it handles SIGINT and SIGTERM."""
 
     def __init__(self, launch: Launch, as_json: bool) -> None:
         self._config = launch.config
@@ -30,7 +30,7 @@ class TerminalRun:
         self._signals.stop = attempt.orchestrator.stop
         progress = Progress(attempt.tally.at_step(None), attempt.orchestrator.admission.in_flight)
         async with show_progress(progress, self._config.log.interval):
-            return await play(attempt)
+            return await attempt.play()
 
     def conclude(self, summary: Summary) -> int:
         """Print the results, and return the exit status."""

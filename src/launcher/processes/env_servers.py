@@ -11,7 +11,7 @@ from evalstream.system.child import Child
 from evalstream.system.processes import describe_exit, python_command
 from evalstream.wire.messages import ServerSpec
 from launcher.processes.child_log import ChildLog
-from orchestrator.servers.connection import Died, LinkError
+from orchestrator.servers.connection import Died, EnvServerError
 
 log = logging.getLogger("evalstream")
 
@@ -58,8 +58,8 @@ class Spawned(EnvServer):
         if not line.startswith("tcp://"):
             self._child.end()
             if line:
-                raise LinkError(line)
-            kind = Died if self._child.process.returncode < 0 else LinkError
+                raise EnvServerError(line)
+            kind = Died if self._child.process.returncode < 0 else EnvServerError
             raise kind(f"its env-server {self._fate()}\n{self._log.tail()}".rstrip())
         self.address = line
         self.on_moved()

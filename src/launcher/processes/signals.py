@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable
 
 from launcher.console.text import say
-from orchestrator.scheduling.stop import GRACE_SECONDS
+from orchestrator.scheduling.stop import GRACE_SECONDS, StopReason
 
 
 class Signals:
@@ -14,7 +14,7 @@ class Signals:
     def __init__(self) -> None:
         self.status: int | None = None
         """The exit status that the first signal calls for."""
-        self.stop: Callable[[str, float], None] | None = None
+        self.stop: Callable[[StopReason, float], None] | None = None
         """Takes a reason, and the seconds of grace."""
         self._task = asyncio.current_task()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -30,4 +30,4 @@ class Signals:
             return
         if first:
             say(f"{number.name}: giving calls in flight {GRACE_SECONDS:g} s to be recorded; send it again to stop now")
-        self.stop(f"interrupted by {number.name}", GRACE_SECONDS if first else 0)
+        self.stop(StopReason("interrupt", f"interrupted by {number.name}"), GRACE_SECONDS if first else 0)

@@ -14,12 +14,12 @@ from evalstream.monitor import Monitor
 from evalstream.results.run import Run
 from evalstream.store.folder import RunFolder
 from evalstream.taskset import Taskset
-from launcher.attempt.attempt import Attempt, open_attempt, play
+from launcher.attempt.attempt import Attempt, open_eval
 from launcher.attempt.sources import Unavailable
 from launcher.console.text import say
 from launcher.python_api.arguments import build_launch
 from launcher.python_api.logs import forward_logs
-from orchestrator.scheduling.stop import GRACE_SECONDS
+from orchestrator.scheduling.stop import GRACE_SECONDS, StopReason
 
 log = logging.getLogger("evalstream")
 
@@ -147,7 +147,7 @@ class _Job:
 
     def _stop(self, first: bool) -> None:
         if self._attempt is not None:
-            self._attempt.orchestrator.stop("interrupted", GRACE_SECONDS if first else 0)
+            self._attempt.orchestrator.stop(StopReason("interrupt", "interrupted"), GRACE_SECONDS if first else 0)
         elif first and self._task is not None:
             self._task.cancel()
 
@@ -164,10 +164,9 @@ class _Job:
         if self._interruptions:
             raise asyncio.CancelledError
         with forward_logs():
-            async with open_attempt(self._launch, self._notify, monitors=self._monitors) as attempt:
-                await attempt.begin()
+            async with open_eval(self._launch, self._notify, self._monitors) as attempt:
                 self._attempt = attempt
-                summary = await play(attempt)
+                summary = await attempt.play()
             if summary["status"] != "complete" and not self._interruptions:
                 source_tallies = attempt.tally.at_step(None).values()
                 cause = summary["stopped"] or next(

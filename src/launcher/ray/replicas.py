@@ -18,7 +18,7 @@ from launcher.processes.child_log import ChildLog
 from launcher.processes.env_servers import EnvServer
 from launcher.ray.bundle import Bundle
 from launcher.ray.driver import Placed, StartupMessage
-from orchestrator.servers.connection import Died, LinkError, Unreachable
+from orchestrator.servers.connection import Died, EnvServerError, Unreachable
 
 log = logging.getLogger("evalstream")
 
@@ -131,7 +131,7 @@ class Replica(EnvServer):
         self._placing, placed = None, placing.result()
         if placed.fault:
             passing = Unreachable if placed.replica is None else Died
-            raise (passing if placed.passing else LinkError)(placed.fault)
+            raise (passing if placed.passing else EnvServerError)(placed.fault)
         self.address = placed.address
         self.on_moved()
         return self.address

@@ -1,8 +1,10 @@
 """A new run that starts with an old run's calls on record and none of its scores, and may only replay them."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -14,16 +16,86 @@ from evalstream.store import records
 from evalstream.store.plan import Plan
 from evalstream.store.records import AnyRecord, EpisodeKey, Error, Outcome
 from evalstream.store.stream import StreamReader
-from orchestrator.identity import identify
+from launcher.attempt.attempt import Attempt
+from launcher.attempt.model_names import name_models
+from launcher.attempt.prepare import prepare
+from launcher.attempt.run_folder import LockedRun, check_identity, check_named_folder, lock_folder, writing_to
+from launcher.config.launch import Launch
+from launcher.config.saved import check_restored
+from launcher.console.notices import describe_folder, describe_resume
+from launcher.console.text import plural
+from orchestrator.client.secrets import REDACTED
+from orchestrator.identity import identify, recorded_root
+from orchestrator.models.seats import Seat
 from orchestrator.recording.recorder import Recorder
 from orchestrator.replay.cache import ReplayCache
-from orchestrator.source import Source
+from orchestrator.source import Source, plan_of, seats_of
 
-# Failed calls too: that slow ones were drawn again or given up on qualifies the new score as it did the old.
+# Failed calls are copied too, since retried or abandoned slow calls bias the new score just as they did the old.
 _INHERITED = (records.Start, records.Turn, records.Result, records.LimitHit, records.Rejection, records.Failure)
 
 
+@contextlib.asynccontextmanager
+async def open_rescore(old: RunIndex, launch: Launch, notify: Callable[[str], None]) -> AsyncIterator[Attempt]:
+    """Begin an attempt in which only judges may call a model. Raises ConfigError or Unavailable."""
+    config = launch.config
+    check_named_folder(config)
+    async with prepare(launch, notify) as prepared:
+        prepared = await name_models(prepared, check=config.clean)
+        roots = _check_players(prepared.sources, config.seed, old)
+        folder, lock = await lock_folder(prepared)
+        with writing_to(folder):
+            recorder = RescoreRecorder(old, folder.traces, plan_of(prepared.sources), lock.is_mine)
+        run = LockedRun.open(folder, recorder, prepared.stack)
+        try:
+            tallies = run.tally.at_step(None)
+            owing = [source for source in prepared.sources if tallies[source.name].owed]
+            judges = [seat for seat in seats_of(owing) if seat.role == "judge"]
+            if any(REDACTED in seat.client.model_dump_json() for seat in judges):
+                check_restored(launch.layers)
+            check_identity(folder, config, prepared.sources, roots, run.tally)
+            for line in (*describe_folder(folder, recorder), *(() if recorder.is_new else describe_resume(run.tally))):
+                notify(line)
+            served = await prepared.models.connect(judges, run.logs)
+            served.roots |= roots
+            attempt = await Attempt.begin(prepared, run, served)
+        except BaseException:
+            if recorder.is_new and not folder.attempts():
+                os.truncate(recorder.path, 0)  # it holds only copies, and a launch that is refused leaves no folder
+            raise
+        attempt.report("rescore", of=str(old.folder.path))
+        yield attempt
+
+
+def describe_changes(attempt: Attempt) -> Iterator[str]:
+    """Say for each source how the rewards compare with the old run's."""
+    recorder = attempt.run.recorder
+    assert isinstance(recorder, RescoreRecorder)
+    for name, tally in attempt.tally.at_step(None).items():
+        found: Counter[str] = Counter()
+        for task, rollouts in tally.episodes.items():
+            for rollout, episode in enumerate(rollouts):
+                before = recorder.before((name, None, task, rollout))
+                if episode is None or episode.reward is None:
+                    found[str(episode and episode.error)] += 1
+                elif before is None or before.reward is None:
+                    found["new"] += 1
+                else:
+                    change = episode.reward - before.reward
+                    found["rose" if change > 0 else "fell" if change < 0 else "held"] += 1
+        newly = f", {found['new']:,} had no score before" if found["new"] else ""
+        yield f"{name}: {found['rose']:,} rewards rose, {found['fell']:,} fell, {found['held']:,} held{newly}"
+        if count := found["PromptChanged"]:
+            yield f"{name}: {plural(count, 'episode')} not scored, as a prompt has changed (PromptChanged)"
+        if count := found["Unfinished"]:
+            yield f"{name}: {plural(count, 'episode')} not scored, as the old run lacked a reply (Unfinished)"
+        if tally.errors > found["PromptChanged"] + found["Unfinished"]:
+            yield f"{name}: every error is in {attempt.run.logs / 'eval.log'}"
+
+
 class RescoreRecorder(Recorder):
+    """Starts a new stream with copies of the old run's calls."""
+
     def __init__(self, old: RunIndex, path: Path, plan: Plan, may_write: Callable[[], bool]) -> None:
         self._old = old
         self._plan = plan
@@ -31,7 +103,7 @@ class RescoreRecorder(Recorder):
         path.touch()
         self.is_new = not path.stat().st_size
         if self.is_new:
-            self._seed(path)
+            self._copy_old_records(path)
         elif next((record for _, record in StreamReader(path).read()), None) != next(self._inherited(), None):
             raise ConfigError(
                 f"{path.parent} is not a rescore of {old.folder.path}, so --resume cannot go on with it; "
@@ -55,18 +127,18 @@ class RescoreRecorder(Recorder):
         super().append(record)
 
     def replay_cache(self, key: EpisodeKey, digest: str, weights: str | None) -> ReplayCache:
-        replay_cache = super().replay_cache(key, digest, weights)
+        cache = super().replay_cache(key, digest, weights)
         # Asking the judge something else is what a rescore is for, and no divergence.
         seats = self._plan.sources[key[0]].seats
         playing = {name for name, seat in seats.items() if seat.role != "judge"}
-        replay_cache.expected -= {request for request, turn in replay_cache.turns.items() if turn.seat not in playing}
-        return replay_cache
+        cache.expected -= {request for request, turn in cache.turns.items() if turn.seat not in playing}
+        return cache
 
     def _why_lacking(self, key: EpisodeKey) -> str | None:
         """None if every reply of the old episode is here, so that only a changed prompt can have missed one."""
-        cell = self.before(key)
-        if cell is None or cell.reward is None:
-            return f"it ended there in {cell.error}" if cell else "it was never finished there"
+        episode = self.before(key)
+        if episode is None or episode.reward is None:
+            return f"it ended there in {episode.error}" if episode else "it was never finished there"
         source, _, task, rollout = key
         transcript = self._old.transcript((source, None, self._old_keys[source][task], rollout))
         if transcript.damaged:
@@ -85,8 +157,8 @@ class RescoreRecorder(Recorder):
             newest = max(newest, record.at)
         return newest
 
-    def _seed(self, path: Path) -> None:
-        """All at once or not at all: `eval --resume` would pay again for whatever a half-written start lacked."""
+    def _copy_old_records(self, path: Path) -> None:
+        """Write them atomically, since `eval --resume` would pay again for whatever a half-written copy lacked."""
         scratch, encode = path.with_name(".traces.jsonl.tmp"), msgspec.json.Encoder().encode
         try:
             with scratch.open("wb") as file:
@@ -127,17 +199,18 @@ def pair_tasks(old: Plan, new: Plan, source: str) -> dict[str, str]:
     return keys | dict(zip(came, went, strict=True)) if len(came) == len(went) else keys
 
 
-def check_players(sources: Sequence[Source], seed: int, old: RunIndex) -> None:
-    """The replies are the old run's, so the new one may not claim that other settings gave them."""
-    changed = []
+def _check_players(sources: Sequence[Source], seed: int, old: RunIndex) -> dict[Seat, str]:
+    """Refuse a change to how the players' replies were drawn, and return the roots that the old run had for them."""
+    changed, roots = [], {}
     for source in sources:
         before = old.tally.identity.get(source.name)
         if before is None:
             raise ConfigError(f"{old.folder.path} has no source {source.name!r}, so there is nothing to replay")
-        now = identify(source, seed, before)
+        now = identify(source, seed, {}, before)
         for name, seat in source.seats.items():
             if seat.role != "judge" and f"env.{name}.model" in before:
-                seat.root = next((value for key, value in now.items() if key.startswith(f"env.{name}.model (")), None)
+                if root := recorded_root(before, seat):
+                    roots[seat] = root
                 own = tuple(f"env.{name}.{part}" for part in ("model", "sampling.", "max_", "timeout."))
                 keys = (key for key in {**before, **now} if key.startswith(own))
                 changed += [f"{source.name}: {key}" for key in keys if before.get(key) != now.get(key)]
@@ -147,3 +220,4 @@ def check_players(sources: Sequence[Source], seed: int, old: RunIndex) -> None:
             + "\n  ".join(changed)
             + "\nThat takes a new `eval`. A judge's keys, such as --env.judge.model, may change."
         )
+    return roots

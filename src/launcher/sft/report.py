@@ -1,4 +1,4 @@
-"""What an online run tells of itself: lines on the console, a summary for each step, and one for the whole."""
+"""An online run's console lines, its summary for each step, and its summary of the whole."""
 
 import contextlib
 import time
@@ -28,7 +28,7 @@ class Report:
         self._changes = changes
         self._summaries: dict[int, Summary] = {}
         self._losses = dict(_losses_so_far(attempt))
-        self._told_at = float("-inf")
+        self._printed_at = float("-inf")
 
     def redact(self, text: str) -> str:
         return self._redact(text)
@@ -38,8 +38,8 @@ class Report:
         if "loss" in row:
             self._losses.pop(row["step"], None)  # so that the last one is the latest, also after a resume
             self._losses[row["step"]] = row["loss"]
-            if time.monotonic() - self._told_at >= self._attempt.config.log.interval:
-                self._told_at = time.monotonic()
+            if time.monotonic() - self._printed_at >= self._attempt.config.log.interval:
+                self._printed_at = time.monotonic()
                 say(f"Training: step {row['step']}, loss {_loss(row['loss'])}")
 
     @contextlib.asynccontextmanager
@@ -61,27 +61,23 @@ class Report:
         scores = [f"{name} {_score(_point(source))}" for name, source in summary["sources"].items() if source["scored"]]
         ending = [] if epoch.status == "complete" else [epoch.status + (f": {epoch.reason}" if epoch.reason else "")]
         say(f"Step {epoch.step}: {'; '.join(scores + ending)}")
-        for name, source_tally in self._attempt.tally.at_step(epoch.step).items():
-            if source_tally.errors:
-                say(f"  {name}: {plural(source_tally.errors, 'error')}, the last being {source_tally.last_error:.500}")
+        for name, tally in self._attempt.tally.at_step(epoch.step).items():
+            if tally.errors:
+                say(f"  {name}: {plural(tally.errors, 'error')}, the last being {tally.last_error:.500}")
 
     def catch_up(self) -> None:
-        """A kill can fall between an epoch's last episode, its record and its summary, and counts may have changed."""
+        """Write the epoch records and summaries that a kill, or a change of counts, left missing or outdated."""
         tally = self._attempt.tally
         for step, epoch in list(tally.epochs.items()):
-            source_tallies = tally.at_step(step).values()
-            if (
-                epoch.status not in ("complete", *DROPPED)
-                and source_tallies
-                and not any(source_tally.owed for source_tally in source_tallies)
-            ):
-                self._attempt.recorder.append(epoch := Epoch(now(), step, epoch.weights, epoch.sources, "complete"))
+            sources = tally.at_step(step).values()
+            if epoch.status not in ("complete", *DROPPED) and sources and not any(source.owed for source in sources):
+                self._attempt.run.recorder.append(epoch := Epoch(now(), step, epoch.weights, epoch.sources, "complete"))
                 self.recorded(epoch)
             elif epoch.status != "started":
                 self._attempt.save_summary(self._summary(step), step)
 
     def write(self) -> Summary:
-        """The run's summary is its latest epoch's, with the curve that leads there."""
+        """Write the run's summary: that of its latest epoch, with the scores of all earlier ones."""
         tally, trainer = self._attempt.tally, self._trainer
         complete = trainer.status == "finished" and self._checkpoints.is_final and not self._checkpoints.pending()
         latest = summarize(tally, max((step for _, step in tally.source_tallies if step is not None), default=None))
@@ -97,7 +93,7 @@ class Report:
         return summary
 
     def is_acceptable(self) -> bool:
-        """No epoch owes more than `max_error_rate` allows."""
+        """Whether no epoch owes more than `max_error_rate` allows."""
         epochs, rate = self._attempt.tally.epochs, self._attempt.config.max_error_rate
         return all(
             due.step in epochs

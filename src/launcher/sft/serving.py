@@ -28,17 +28,17 @@ _PORTS = range(20_000, 30_000)
 _THIS_HOST = ("localhost", "127.0.0.1", "0.0.0.0", "::1", "::")
 
 
-class Running:
-    """A server that someone else keeps up."""
+class ExternalServer:
+    """A server that `sft` does not start."""
 
-    def __init__(self, servers: list[Server], patience: float, *, untouched: bool) -> None:
+    def __init__(self, servers: list[Server], timeout: float, *, untouched: bool) -> None:
         self.servers = servers
         self.untouched = untouched
-        self._patience = patience
+        self._timeout = timeout
         self._down_since: float | None = None
 
     async def ensure_up(self) -> None:
-        """Epochs that queue behind one outage do not each wait it out."""
+        """Wait for the server. The timeout counts from the start of an outage, however many epochs meet it."""
         for server in self.servers:
             while True:
                 try:
@@ -47,14 +47,14 @@ class Running:
                 except ReloadError as error:
                     if self._down_since is None:
                         self._down_since = time.monotonic()
-                        log.warning("Waiting up to %g s for %s", self._patience, server.name)
-                    if time.monotonic() - self._down_since > self._patience:
+                        log.warning("Waiting up to %g s for %s", self._timeout, server.name)
+                    if time.monotonic() - self._down_since > self._timeout:
                         raise ReloadError(f"the server is down: {error}") from None
                 await asyncio.sleep(_RETRY_SECONDS)
         self._down_since = None
 
 
-class Commanded:
+class CommandServer:
     """`inference.command`, started again whenever it is found dead."""
 
     def __init__(
@@ -72,7 +72,7 @@ class Commanded:
         deadline, started = time.monotonic() + self._config.timeout, False
         while True:
             if self._child is None or not self._child.is_alive:
-                death = await self._bury()
+                death = await self._reap()
                 if started:
                     raise ReloadError(f"inference.command {death} before it was ready\n{self._log.tail()}".strip())
                 if death:
@@ -83,7 +83,7 @@ class Commanded:
                 return await self.servers[0].ping()
             except ReloadError as error:
                 if time.monotonic() > deadline:
-                    await self._bury()
+                    await self._reap()
                     late = f"inference.command was not ready within inference.timeout ({self._config.timeout:g} s)"
                     raise ReloadError(f"{late}: {error}\n{self._log.tail()}".strip()) from None
             await asyncio.sleep(_RETRY_SECONDS)
@@ -93,13 +93,13 @@ class Commanded:
         if child is not None:
             programs.end(child)
 
-    async def _bury(self) -> str | None:
+    async def _reap(self) -> str | None:
         child = self._child
         await asyncio.to_thread(self.close)
         return describe_exit(child.process.returncode) if child else None
 
     async def _start(self) -> None:
-        port = _place(self._url)[1]
+        port = _host_and_port(self._url)[1]
         try:
             connection = await asyncio.to_thread(socket.create_connection, (urlsplit(self._url).hostname, port), 3)
         except OSError:
@@ -119,9 +119,9 @@ def free_url() -> str:
 
 
 def divide_seats(sources: Sequence[Source], inference: InferenceConfig) -> tuple[list[Seat], list[Seat]]:
-    """The seats that follow the checkpoints, and those that must not. Raises ConfigError."""
+    """Split the seats into those that follow the checkpoints and those that must not. Raises ConfigError."""
     first = sources[0].primary
-    places = set(map(_place, first.client.urls))
+    places = set(map(_host_and_port, first.client.urls))
     following, fixed = [], []
     for source in sources:
         for seat in source.seats.values():
@@ -135,7 +135,7 @@ def divide_seats(sources: Sequence[Source], inference: InferenceConfig) -> tuple
                     )
                 continue
             fixed.append(seat)
-            shared = [url for url in seat.client.urls if _place(url) in places]
+            shared = [url for url in seat.client.urls if _host_and_port(url) in places]
             if shared and inference.reload in IN_PLACE:
                 raise ConfigError(
                     f"{key} is the {seat.role}, and must keep its weights, but each checkpoint replaces those at "
@@ -144,7 +144,7 @@ def divide_seats(sources: Sequence[Source], inference: InferenceConfig) -> tuple
     return following, fixed
 
 
-def _place(url: str) -> tuple[str | None, int]:
+def _host_and_port(url: str) -> tuple[str | None, int]:
     parts = urlsplit(url)
     host = "localhost" if parts.hostname in _THIS_HOST else parts.hostname
     return host, parts.port or (443 if parts.scheme == "https" else 80)

@@ -2,29 +2,29 @@
 
 import asyncio
 import contextlib
-import functools
 import os
-from collections.abc import AsyncIterator, Callable
-from typing import Any
+from collections.abc import AsyncIterator
 
 import httpx
 
 from evalstream.errors import ConfigError
 from evalstream.results.summary import Summary
-from evalstream.store.folder import RunFolder, find_runs
+from evalstream.store.folder import RunFolder
 from evalstream.store.plan import Plan
 from evalstream.system.json_values import digest, loads
-from launcher.attempt.attempt import Attempt, open_attempt
-from launcher.attempt.model_names import open_models
-from launcher.attempt.run_folder import named_folder
+from launcher.attempt.attempt import Attempt, announce_run, open_run_folder
+from launcher.attempt.model_names import name_models
+from launcher.attempt.prepare import Prepared, open_models, prepare
+from launcher.attempt.run_folder import LockedRun, check_named_folder, find_matching_run, named_folder, writing_to
 from launcher.attempt.sources import Unavailable
+from launcher.console.text import say
 from launcher.processes.child_log import ChildLog
 from launcher.sft.job import Job
 from launcher.sft.report import Report
 from launcher.sft.saved import read_record, save_config, trainer_changes
-from launcher.sft.serving import Commanded, Running, divide_seats
+from launcher.sft.serving import CommandServer, ExternalServer, divide_seats
 from launcher.sft.trainer import Trainer
-from orchestrator.client.faults import Fault
+from orchestrator.models.discovery import Served
 from orchestrator.models.providers import request_headers
 from orchestrator.models.seats import Seat
 from orchestrator.online.checkpoint_queue import CheckpointQueue
@@ -33,89 +33,67 @@ from orchestrator.online.policy import Hosting, Policy
 from orchestrator.online.schedule import Schedule
 from orchestrator.online.weight_reload import ReloadError, Server, open_http
 from orchestrator.recording.writer import StreamError
+from orchestrator.scheduling.stop import CANCELLED, StopReason
 
 
 class Session:
     """Made by `open_session`."""
 
-    def __init__(self, job: Job, attempt: Attempt, changes: list[str]) -> None:
-        config, evals = job.config, job.config.eval
+    def __init__(
+        self,
+        job: Job,
+        attempt: Attempt,
+        trainer: Trainer,
+        checkpoints: CheckpointQueue,
+        report: Report,
+        epochs: Epochs | None,
+    ) -> None:
+        """There are no `epochs` if nothing is owed."""
         self.attempt = attempt
-        self.trainer = Trainer(config, attempt.folder, attempt.number, ChildLog(job.redact))
-        schedule = Schedule(evals.intervals, evals.skip_first_step)
-        first = digest(config.model or attempt.sources[0].primary.model)
-        self.checkpoints = CheckpointQueue(
-            self.trainer.checkpoints, schedule, attempt.tally, first, config.trainer.keep_checkpoints
-        )
-        self.report = Report(attempt, self.trainer, self.checkpoints, job.redact, changes)
+        self.trainer = trainer
+        self.checkpoints = checkpoints
         self._job = job
-        self._changes = changes
-        self._epochs: Epochs | None = None
+        self._report = report
+        self._epochs = epochs
         self._training: asyncio.Task[None] | None = None
-
-    async def begin(self, http: httpx.AsyncClient) -> None:
-        job, attempt = self._job, self.attempt
-        await self.checkpoints.look(final=self.trainer.status == "finished")
-        idle = self.checkpoints.is_final and not self.checkpoints.pending()  # then no server need be up
-        policy = await (attempt.begin([], check_root=False) if idle else _connect(job, attempt, http))
-        try:
-            save_config(job.config, job.identity, self._changes, attempt.folder, attempt.number, job.redact)
-            self.report.catch_up()
-        except (OSError, StreamError) as error:
-            raise Unavailable(f"cannot write to {attempt.folder.path}: {error}") from None
-        if problem := attempt.orchestrator.stopped:
-            attempt.finish(problem)
-            raise Unavailable(problem.replace("--client.", "--eval.client."))
-        if policy is None:
-            attempt.notify("Nothing is owed: training has finished, and its checkpoints are evaluated")
-            return
-        attempt.notify(
-            "Training has finished" if self.checkpoints.is_final else f"Trainer's log: {self.trainer.log_path}"
-        )
-        self._epochs = Epochs(
-            job.config.eval,
-            attempt.sources,
-            attempt.orchestrator,
-            attempt.recorder,
-            self.checkpoints,
-            policy,
-            self.report,
-        )
 
     async def run(self) -> Summary:
         if self._epochs is None:
             self.attempt.finish(None)
-            return self.report.write()
-        self.report.write()  # if we are killed, an older summary must not go on saying "complete"
+            return self._report.write()
+        self._report.write()  # if we are killed, an older summary must not go on saying "complete"
         training = self._training = asyncio.create_task(self._train())
-        reason: str | None = "cancelled"
+        reason: StopReason | None = CANCELLED
         try:
             await self._epochs.run(lambda: self.trainer.status in ("finished", "failed"))
-            reason = self._epochs.halted or self.trainer.failure or self._shortfall()
-        except StreamError as error:  # the disk is full, or the folder is another's now
-            reason = str(error)
+            reason = self._epochs.halted or self._shortfall()
+        except StreamError as error:  # the disk is full, or another process has taken the folder
+            reason = StopReason("internal", str(error))
         finally:
             self._end_training()
             await asyncio.wait([training])
             self.attempt.finish(reason)
-            summary = self.report.write()
+            summary = self._report.write()
         return summary
 
-    def stop(self, reason: str, grace: float) -> None:
+    def stop(self, reason: StopReason, grace: float) -> None:
         if self._epochs is not None:
             self._epochs.halt(reason, grace)
         self._end_training()
 
-    def _shortfall(self) -> str | None:
-        if self.report.is_acceptable():
+    def _shortfall(self) -> StopReason | None:
+        if self.trainer.failure:
+            return StopReason("training", self.trainer.failure)
+        if self._report.is_acceptable():
             return None
         steps = [str(due.step) for due in self.checkpoints.pending()]
-        return self.attempt.orchestrator.stopped or f"evals are owed at step{'s' * (len(steps) > 1)} {', '.join(steps)}"
+        owed = StopReason("training", f"evals are owed at step{'s' * (len(steps) > 1)} {', '.join(steps)}")
+        return self.attempt.orchestrator.stopped or owed
 
     async def _train(self) -> None:
-        await self.trainer.run(self._job.environment, self.report.trained)
+        await self.trainer.run(self._job.environment, self._report.trained)
         if self.trainer.failure and self.checkpoints.pending():  # the evals may take long, so it is said now too
-            self.attempt.notify(f"Finishing the evals, though {self.trainer.failure}: {self.trainer.log.tail(1):.300}")
+            say(f"Finishing the evals, though {self.trainer.failure}: {self.trainer.log.tail(1):.300}")
 
     def _end_training(self) -> None:
         training, self._training = self._training, None
@@ -124,30 +102,61 @@ class Session:
 
 
 @contextlib.asynccontextmanager
-async def open_session(job: Job, notify: Callable[[str], None]) -> AsyncIterator[Session]:
-    """Raises ConfigError or Unavailable, before anything is trained."""
-    _recall(job)
-    inference = job.config.inference
-    check = functools.partial(divide_seats, inference=inference) if inference.command or _is_unlisted(job) else None
-    async with open_http() as http, open_attempt(job.launch, notify, online=True, before_clean=check) as attempt:
-        session = Session(job, attempt, _check_trainer(job, attempt))
-        await session.begin(http)
-        yield session
+async def open_session(job: Job) -> AsyncIterator[Session]:
+    """Begin an attempt, with its servers up. Raises ConfigError or Unavailable, before anything is trained."""
+    config, evals = job.config, job.config.eval
+    _find_run_to_resume(job)
+    check_named_folder(evals)
+    async with open_http() as http, prepare(job.launch, say) as prepared:
+        # --clean deletes a run only once the config has proved good, as far as that can be told yet.
+        listed = not (config.inference.command or _is_unlisted(job))
+        if evals.clean and not listed:
+            divide_seats(prepared.sources, config.inference)
+        prepared = await name_models(prepared, check=evals.clean and listed)
+        run = await open_run_folder(prepared, online=True)
+        changes = _check_trainer(job, run)
+        announce_run(prepared, run, {})
+        trainer = Trainer(config, run.folder, run.attempt, ChildLog(job.redact))
+        schedule, first = (
+            Schedule(evals.intervals, evals.skip_first_step),
+            config.model or prepared.sources[0].primary.model,
+        )
+        checkpoints = CheckpointQueue(
+            trainer.checkpoints, schedule, run.tally, digest(first), config.trainer.keep_checkpoints
+        )
+        await checkpoints.scan(final=trainer.status == "finished")
+        idle = checkpoints.is_final and not checkpoints.pending()  # then no server need be up
+        served, policy = (Served(), None) if idle else await _connect(job, prepared, run, http)
+        attempt = await Attempt.begin(prepared, run, served)
+        report = Report(attempt, trainer, checkpoints, job.redact, changes)
+        with writing_to(run.folder):
+            save_config(config, job.identity, changes, run.folder, run.attempt, job.redact)
+            report.catch_up()
+        if problem := attempt.orchestrator.stopped:
+            attempt.finish(problem)
+            raise Unavailable(problem.text.replace("--client.", "--eval.client."))
+        epochs = None
+        if policy is None:
+            say("Nothing is owed: training has finished, and its checkpoints are evaluated")
+        else:
+            say("Training has finished" if checkpoints.is_final else f"Trainer's log: {trainer.log_path}")
+            epochs = Epochs(evals, prepared.sources, attempt.orchestrator, run.recorder, checkpoints, policy, report)
+        yield Session(job, attempt, trainer, checkpoints, report, epochs)
 
 
 def _is_unlisted(job: Job) -> bool:
-    """A server that loads any folder does not list it, and SGLang lists its model by the path last loaded."""
+    """Whether the server may not list the model: one that loads any folder does not, and SGLang lists the last path."""
     inference = job.config.inference
     running = bool(job.config.eval.client.urls) and not inference.command
     return inference.reload == "model-path" or (inference.reload == "sglang" and running and bool(job.config.model))
 
 
-def _recall(job: Job) -> None:
-    """Find the run that a bare --resume means, and the name that its model had."""
+def _find_run_to_resume(job: Job) -> None:
+    """Put into the config the run that a bare --resume means, and the name that its model had."""
     evals = job.config.eval
     if evals.resume and named_folder(evals) is None:
-        twins = (folder.path for folder in find_runs(evals.output_dir) if _is_unfinished_twin(job, folder))
-        evals.resume = next(twins, False)
+        found = find_matching_run(evals, evals.intervals, lambda folder, _: _matches(job, folder))
+        evals.resume = found.path if found else False
     if evals.resume and not evals.model and (folder := named_folder(evals)):
         with contextlib.suppress(ConfigError, StopIteration):
             # After a reload a server may list a checkpoint in its place, or beside it.
@@ -155,74 +164,77 @@ def _recall(job: Job) -> None:
             evals.model = next(seat.model for seat in seats if seat.role == "policy")
 
 
-def _is_unfinished_twin(job: Job, folder: RunFolder) -> bool:
-    try:
-        record, plan = read_record(folder), Plan.load(folder.plan)
-        summary: Any = loads(folder.summary().read_bytes()) if folder.summary().exists() else {}
-    except (ConfigError, OSError, ValueError):
-        return False
-    if record is None or plan.sources.keys() != job.config.eval.intervals.keys() or summary.get("status") == "complete":
+def _matches(job: Job, folder: RunFolder) -> bool:
+    """Whether this run is unfinished, and has the same trainer."""
+    record = read_record(folder)
+    if record is None or (
+        folder.summary().exists() and loads(folder.summary().read_bytes()).get("status") == "complete"
+    ):
         return False
     command = [job.redact(word) for word in job.config.trainer.command or ()]
     return record["identity"] == job.identity and (record["config"].get("trainer", {}).get("command") or []) == command
 
 
-def _check_trainer(job: Job, attempt: Attempt) -> list[str]:
-    """The changes that this run has let through, this attempt's among them."""
-    if (record := read_record(attempt.folder)) is None:
+def _check_trainer(job: Job, run: LockedRun) -> list[str]:
+    """Refuse a changed trainer, and return the changes that the run has allowed, this attempt's among them."""
+    if (record := read_record(run.folder)) is None:
         return []
-    trained = any(attempt.tally.epochs) or any(attempt.folder.path.glob("checkpoints/step_*"))
+    trained = any(run.tally.epochs) or any(run.folder.path.glob("checkpoints/step_*"))
     changes = trainer_changes(job.identity, record["identity"]) if trained else []
     if changes and not job.config.eval.allow_changes:
         raise ConfigError(
-            f"cannot resume {attempt.folder.path}, as its checkpoints would no longer be of one training:\n  "
+            f"cannot resume {run.folder.path}, as its checkpoints would no longer be of one training:\n  "
             + "\n  ".join(changes)
             + "\nChoose another --run.name, or go on from them regardless with --allow-changes."
         )
     return [*record["changes"], *changes]
 
 
-async def _connect(job: Job, attempt: Attempt, http: httpx.AsyncClient) -> Policy | None:
-    """Begins the attempt. None if that finds the server unreachable."""
-
-    inference, logs = job.config.inference, attempt.folder.logs(attempt.number)
-    following, fixed = divide_seats(attempt.sources, inference)
-    first, reloaded = following[0], any(attempt.tally.epochs)
-    trusted = first.client.skip_model_check
+async def _connect(
+    job: Job, prepared: Prepared, run: LockedRun, http: httpx.AsyncClient
+) -> tuple[Served, Policy | None]:
+    """Reach every seat's model. There is no policy if its server is unreachable."""
+    inference = job.config.inference
+    following, fixed = divide_seats(prepared.sources, inference)
+    first, reloaded = following[0], any(run.tally.epochs)
+    unlisted = []
     if _is_unlisted(job) or (reloaded and inference.reload == "sglang"):
-        beside = [seat for seat in fixed if (seat.model, seat.client.urls) == (first.model, first.client.urls)]
-        for seat in following + beside:  # such as an opponent that keeps the first weights
-            seat.client = seat.client.model_copy(update={"skip_model_check": True})
-    hosting: Hosting | None = None
-    try:
-        if inference.command:
-            hosting = await _start_command(job, attempt, http, first)
-        # These get embedded servers of their own, which no checkpoint reaches.
-        await open_models(attempt.stack, job.redact, job.environment).connect(fixed, logs / "fixed")
-    except (ReloadError, Fault) as error:
-        raise Unavailable(job.redact(str(error))) from None
-    await attempt.begin(following, check_root=False)
-    if attempt.orchestrator.stopped:
-        return None
-    callers = [seat.caller for seat in following if seat.caller]
+        # Such as an opponent that keeps the first weights.
+        unlisted = following + [
+            seat for seat in fixed if (seat.model, seat.client.urls) == (first.model, first.client.urls)
+        ]
+    hosting: Hosting | None = await _start_command(job, prepared, run, http, first) if inference.command else None
+    # These get embedded servers of their own, which no checkpoint reaches.
+    others = await open_models(prepared.stack, prepared.servers).connect(fixed, run.logs / "fixed", unlisted)
+    if others.unreachable:
+        raise Unavailable(others.unreachable)
+    own = await prepared.models.connect(following, run.logs, unlisted)
+    served = Served(others.clients | own.clients, unreachable=own.unreachable)  # no roots: each reload changes them
+    if served.unreachable:
+        return served, None
     if hosting is None:
-        servers = [_server(job, http, first, url) for url in first.client.urls or [callers[0].hosts[0].name]]
-        hosting = Running(servers, inference.reconnect_timeout, untouched=first.is_embedded)
-    start = job.config.model
-    return Policy(
-        hosting, inference.reload, following, start, job.redact, reloaded_before=reloaded, heeds_names=trusted
+        servers = [_server(job, http, first, url) for url in first.client.urls or [own.clients[first].hosts[0].name]]
+        hosting = ExternalServer(servers, inference.reconnect_timeout, untouched=first.is_embedded)
+    trusted = first.client.skip_model_check
+    return served, Policy(
+        hosting, inference.reload, own.clients, job.config.model, reloaded_before=reloaded, checks_names=trusted
     )
 
 
-async def _start_command(job: Job, attempt: Attempt, http: httpx.AsyncClient, seat: Seat) -> Commanded:
+async def _start_command(
+    job: Job, prepared: Prepared, run: LockedRun, http: httpx.AsyncClient, seat: Seat
+) -> CommandServer:
     [url], child_log = seat.client.urls, ChildLog(job.redact)
-    child_log.save_to(attempt.folder.logs(attempt.number) / "inference.log")
+    child_log.save_to(run.logs / "inference.log")
     # The server may need the key that it is to ask for, as vLLM does.
     keys = {name: os.environ[name] for name in (seat.client.api_key_var, "HF_TOKEN") if name and name in os.environ}
-    hosting = Commanded(job.config.inference, url, _server(job, http, seat, url), child_log, job.environment | keys)
-    attempt.stack.callback(hosting.close)
-    attempt.notify(f"Starting inference.command; its log is {child_log.path}")
-    await hosting.ensure_up()
+    hosting = CommandServer(job.config.inference, url, _server(job, http, seat, url), child_log, job.environment | keys)
+    prepared.stack.callback(hosting.close)
+    say(f"Starting inference.command; its log is {child_log.path}")
+    try:
+        await hosting.ensure_up()
+    except ReloadError as error:
+        raise Unavailable(job.redact(str(error))) from None
     return hosting
 
 

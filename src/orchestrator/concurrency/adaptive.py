@@ -4,14 +4,16 @@ import asyncio
 import functools
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from urllib.parse import unquote, urlsplit
 
 from orchestrator.client.faults import Fault
 from orchestrator.client.health import EndpointHealth
 from orchestrator.client.http import Host
+from orchestrator.client.model import ModelClient
 from orchestrator.concurrency.controller import Controller, Reason
 from orchestrator.concurrency.gauges import Fleet, Page, read_page
+from orchestrator.models.seats import Seat
 from orchestrator.scheduling.admission import Admission
 from orchestrator.source import Source
 
@@ -28,7 +30,12 @@ class AdaptiveAdmission(Admission):
     """An episode counts against every endpoint that its source's seats use, for as long as it runs."""
 
     def __init__(
-        self, least: int, most: int, sources: Sequence[Source], report: Callable[[str, int, str], None]
+        self,
+        least: int,
+        most: int,
+        sources: Sequence[Source],
+        clients: Mapping[Seat, ModelClient],
+        report: Callable[[str, int, str], None],
     ) -> None:
         """`report` is given an endpoint's name, its new cap and the reason."""
         super().__init__(most)
@@ -37,7 +44,7 @@ class AdaptiveAdmission(Admission):
         self._of_source: dict[str, list[Controller]] = {}
         self._polls: list[asyncio.Task[None]] = []
         for source in sources:
-            used = {seat.caller.endpoint: seat.caller.hosts for seat in source.seats.values() if seat.caller}
+            used = {clients[seat].endpoint: clients[seat].hosts for seat in source.seats.values() if seat in clients}
             for endpoint, hosts in used.items():
                 if endpoint not in self._controllers:
                     self._controllers[endpoint] = Controller(least, most, time.monotonic())
@@ -97,7 +104,7 @@ class AdaptiveAdmission(Admission):
         if reason:
             self._report(endpoint.name, controller.cap, reason)
         if controller.has_room:
-            self.on_room()
+            self.has_room.set()
 
 
 async def _fetch(host: Host) -> Page | None:

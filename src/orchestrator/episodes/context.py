@@ -1,11 +1,12 @@
 """What the episodes of one source share while it is being evaluated."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from evalstream.system.json_values import canonical
-from orchestrator.models.seats import encode_rules
+from orchestrator.client.model import ModelClient
+from orchestrator.models.seats import Seat, encode_rules
 from orchestrator.recording.recorder import Recorder
 from orchestrator.scheduling.stop import StopController
 from orchestrator.source import Source
@@ -17,13 +18,17 @@ class SourceContext:
     step: int | None
     weights: str | None
     seed: int
+    clients: Mapping[Seat, ModelClient]
+    """A seat that has none can only replay."""
     recorder: Recorder
-    stop_controller: StopController
+    stop: StopController
     turn_ids: Iterator[str]
     needs_cost: bool
     """There is a cost budget, which a reply without a cost would slip past."""
     rules: bytes = field(init=False)
+    """The seats' settings that the env-server acts on."""
     seat_hashes: dict[str, bytes] = field(init=False)
+    """The part of a request's hash that comes from its seat. These bytes are part of the run format."""
 
     def __post_init__(self) -> None:
         self.rules = encode_rules(self.source.seats)

@@ -1,106 +1,133 @@
 """One live model call, from the request to the turn that records it."""
 
+import asyncio
 import functools
 import time
 from collections.abc import Callable
-from typing import Any
 
 from msgspec import Raw
 
 from evalstream.store.records import ABSENT, EpisodeKey, Failure, Pending, Turn, now
 from evalstream.system.json_values import digest, dumps
 from orchestrator.client.faults import Fault
-from orchestrator.client.model import CompletionRequest
+from orchestrator.client.model import CompletionRequest, OutOfTime
 from orchestrator.episodes.context import SourceContext
 from orchestrator.episodes.dispatch import ModelRequest
+from orchestrator.scheduling.stop import Stopped, StopReason
 
-_PENDING_AFTER = 1.0  # a quicker call is in the stream as a turn before anyone could have watched it wait
+_PENDING_AFTER = 1.0  # a quicker call is recorded as a turn before anyone could have watched it wait
 _PENDING_BYTES = 1 << 16
 
 
 def rounded(seconds: float) -> float:
-    """To a tenth of a millisecond. `round(seconds, 4)` goes through text, and takes several times as long."""
+    """Round to a tenth of a millisecond. `round(seconds, 4)` goes through text, and takes several times as long."""
     return round(seconds * 10_000) / 10_000
 
 
 class LiveCall:
+    """Starts at once, as a task of its own, and is given to `on_end` when that has ended."""
+
     def __init__(
-        self, context: SourceContext, key: EpisodeKey, exchange: ModelRequest, voided: int, replicas: dict[str, int]
+        self,
+        context: SourceContext,
+        episode: EpisodeKey,
+        request: ModelRequest,
+        draw: int,
+        replicas: dict[str, int],
+        on_end: Callable[["LiveCall"], None],
     ) -> None:
-        self.exchange = exchange
-        self.cancel: Callable[[], Any] = lambda: None
+        """`draw` counts the rejected replies to this same request, since each new draw needs a new seed."""
+        self.request = request
         self._context = context
-        self._key = key
-        self._id = next(context.turn_ids)
+        self._episode = episode
+        self._turn_id = next(context.turn_ids)
         self._announce_at: float | None = time.monotonic() + _PENDING_AFTER
-        seat, ask = exchange.seat, exchange.ask
+        seat, ask = request.seat, request.ask
         seed = seat.sampling.seed
         if seed is not None:
             # 31 bits is what every server takes.
-            seed = int(digest([seed, key[2], key[3], seat.name, exchange.request[1], voided]), 16) >> 33
-        self.call = CompletionRequest(
-            exchange.prompt.messages(),
-            exchange.tools,
+            seed = int(digest([seed, episode[2], episode[3], seat.name, request.key[1], draw]), 16) >> 33
+        self._sent = CompletionRequest(
+            request.prompt.messages(),
+            request.tools,
             seed,
             ask.seconds_left,
-            exchange.opens_conversation or exchange.follows_lowered_cap,
-            # Not a method: a cycle through it would keep the whole prompt until the collector came round.
-            functools.partial(_record_failure, context, key, ask.seat),
-            context.stop_controller.admit,
+            request.opens_conversation or request.follows_lowered_cap,
+            # Not a method: a cycle through it would keep the whole prompt until the next garbage collection.
+            functools.partial(_record_failure, context, episode, ask.seat),
+            context.stop.admit,
             replicas,
         )
+        self.task = asyncio.create_task(self._run())
+        self.task.add_done_callback(lambda _: on_end(self))
 
-    async def run(self) -> Turn:
-        """Returns once the turn is in the stream."""
-        exchange, ask, context = self.exchange, self.exchange.ask, self._context
-        assert exchange.seat.caller is not None
+    @property
+    def is_sent(self) -> bool:
+        """The provider has the request now, and may charge for it."""
+        return self._sent.sending
+
+    def cancel_unless_sent(self) -> None:
+        if not self.is_sent:
+            self.task.cancel()
+
+    def result(self) -> Turn | Stopped | OutOfTime | Fault:
+        """The recorded turn, or why there is none. Any other error is raised."""
+        if self.task.cancelled():
+            return Stopped()
+        error = self.task.exception()
+        return error if isinstance(error, (Stopped, OutOfTime, Fault)) else self.task.result()
+
+    def announce_if_slow(self) -> None:
+        if self._announce_at is not None and time.monotonic() >= self._announce_at and not self.task.done():
+            self._announce()
+
+    async def _run(self) -> Turn:
+        request, ask, context = self.request, self.request.ask, self._context
         try:
-            completion = await exchange.seat.caller.complete(self.call)
+            completion = await context.clients[request.seat].complete(self._sent)
         except Fault:
-            self.announce(overdue_only=False)  # no turn will show what was asked
+            if self._announce_at is not None:
+                self._announce()  # no turn will show what was asked
             raise
         turn = Turn(
             now(),
-            *self._key,
-            id=self._id,
+            *self._episode,
+            id=self._turn_id,
             trace=ask.trace,
             seat=ask.seat,
-            parent=exchange.parent_id,
+            parent=request.parent_id,
             keep=ask.keep,
             messages=[Raw(message) for message in ask.messages],
-            request=exchange.request[0],
-            occurrence=exchange.request[1],
+            request=request.key[0],
+            occurrence=request.key[1],
             reply=Raw(dumps(completion.reply)),
             usage=completion.usage,
             seconds=rounded(completion.seconds),
             tools=Raw(ask.tools) if ask.tools else ABSENT,
-            seed=self.call.seed,
+            seed=self._sent.seed,
             lowered_cap=completion.lowered_cap,
         )
         if ids := completion.prompt_token_ids:
-            before = exchange.parent.prompt_token_ids() if exchange.parent else []
+            before = request.parent.prompt_token_ids() if request.parent else []
             differing = (index for index, (old, new) in enumerate(zip(before, ids, strict=False)) if old != new)
             turn.prompt_tokens_kept = next(differing, min(len(before), len(ids)))
             turn.prompt_token_ids = Raw(dumps(ids[turn.prompt_tokens_kept :]))
         context.recorder.append(turn)
-        if context.needs_cost and completion.usage.cost is None and not exchange.seat.is_embedded:
-            context.stop_controller.request_stop(
-                f"{exchange.seat.model} reports no cost, so budget.max_cost cannot be kept; set client.prices"
-            )
+        if context.needs_cost and completion.usage.cost is None and not request.seat.is_embedded:
+            text = f"{request.seat.model} reports no cost, so budget.max_cost cannot be kept; set client.prices"
+            context.stop.request(StopReason("budget", text))
         return turn
 
-    def announce(self, overdue_only: bool = True) -> None:
-        """Show a slow call to those who watch the stream."""
-        if self._announce_at is None or (overdue_only and time.monotonic() < self._announce_at):
-            return
+    def _announce(self) -> None:
+        """Write a `pending` record, so that readers of the stream see what was asked."""
         self._announce_at = None
-        ask = self.exchange.ask
+        ask, parent = self.request.ask, self.request.parent_id
         # The turn will hold the messages in full, so a huge one is not stored twice.
         shown = [Raw(message) for message in ask.messages if len(message) <= _PENDING_BYTES]
         self._context.recorder.append(
-            Pending(now(), *self._key, self._id, ask.trace, ask.seat, self.exchange.parent_id, ask.keep, shown)
+            Pending(now(), *self._episode, self._turn_id, ask.trace, ask.seat, parent, ask.keep, shown)
         )
 
 
-def _record_failure(context: SourceContext, key: EpisodeKey, seat: str, fault: Fault) -> None:
-    context.recorder.append(Failure(now(), *key, seat, fault.cause, fault.message[:300]))
+def _record_failure(context: SourceContext, episode: EpisodeKey, seat: str, fault: Fault) -> None:
+    context.recorder.append(Failure(now(), *episode, seat, fault.cause, fault.message[:300]))

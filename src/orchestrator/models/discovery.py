@@ -1,10 +1,11 @@
-"""Connects each seat to its model: starts the embedded server, waits for others, and checks the name."""
+"""Asks the endpoints which models they serve, and makes each seat's client."""
 
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,17 @@ ServeEmbedded = Callable[[str, Path], AbstractAsyncContextManager[str]]
 """Starts the embedded server on a model, logging to a file, and gives its URL."""
 
 
+@dataclass
+class Served:
+    """What is known of the seats' models once their endpoints have been asked."""
+
+    clients: dict[Seat, ModelClient] = field(default_factory=dict)
+    roots: dict[Seat, str] = field(default_factory=dict)
+    """The weights that the server says lie behind the model's name."""
+    unreachable: str | None = None
+    """Why some seat has no client."""
+
+
 class Models:
     def __init__(self, stack: AsyncExitStack, redact: Redactor, serve_embedded: ServeEmbedded) -> None:
         self._stack = stack
@@ -35,21 +47,19 @@ class Models:
         self._listings: dict[tuple[str, str], list[dict[str, Any]]] = {}
         self._embedded: dict[str, str] = {}
 
-    async def name(self, seats: Iterable[Seat]) -> None:
-        """Give each seat that names no model the one that its endpoint lists. Raises Fault."""
+    async def name(self, seats: Iterable[Seat]) -> dict[Seat, str]:
+        """Find the model of each seat that names none: the only one that its endpoint lists. Raises Fault."""
+        names = {}
         for seat in seats:
             if not seat.model:
                 host, listing = (await self._list_replicas(seat, self._hosts(seat, seat.client.urls)))[0]
                 listed = [entry["id"] for entry in listing]
                 if len(listed) != 1:
-                    found = (
-                        f"lists {', '.join(listed[:8])}{', ...' if len(listed) > 8 else ''}" if listed else "lists none"
-                    )
+                    found = f"lists {', '.join(listed[:8])}{', ...' * (len(listed) > 8)}" if listed else "lists none"
                     flag = "-m" if seat.role == "policy" else f"--env.{seat.name}.model"
                     raise ConfigError(f"which model? {host.name} {found}. Name one with {flag}.")
-                seat.model = listed[0]
-                if seat.config.client.urls:  # so that a resume does not take it for the run's model
-                    seat.config.model = seat.model
+                names[seat] = listed[0]
+        return names
 
     async def can_name(self, seats: Iterable[Seat]) -> bool:
         """Whether every seat that names no model has an endpoint that lists its models, without waiting for any."""
@@ -61,45 +71,59 @@ class Models:
             return False
         return True
 
-    async def connect(self, seats: Iterable[Seat], logs: Path) -> None:
-        """Raises Fault if an endpoint is down, or does not have the model."""
-        for seat in seats:
-            if seat.is_oracle:
-                continue
-            urls = seat.client.urls or [await self._start_embedded(seat.model, logs)]
-            hosts = self._hosts(seat, urls)
-            entry = await self._check(seat, hosts)
-            seat.root = self._root(entry)
-            name = f"{', '.join(host.name for host in hosts)} ({seat.model})"
-            endpoint = self._endpoints.setdefault((*urls, seat.model), EndpointHealth(name))  # providers limit by model
-            if rate := seat.client.requests_per_minute:
-                endpoint.pacer.spacing = max(endpoint.pacer.spacing, 60 / rate)
-            seat.caller = ModelClient(seat.model, seat.client, seat.sampling, hosts, endpoint, self._redact)
+    async def connect(self, seats: Iterable[Seat], logs: Path, unlisted: Collection[Seat] = ()) -> Served:
+        """Wait for each seat's endpoint, or start the embedded server, and check that it has the model.
+
+        The models of the `unlisted` seats are taken on trust.
+        """
+        served = Served()
+        try:
+            for seat in seats:
+                if not seat.is_oracle:
+                    urls = seat.client.urls or [await self._start_embedded(seat.model, logs)]
+                    hosts = self._hosts(seat, urls)
+                    entry = await self._check(seat, hosts, seat.client.skip_model_check or seat in unlisted)
+                    if root := self._root(entry):
+                        served.roots[seat] = root
+                    served.clients[seat] = self._client(seat, urls, hosts)
+        except Fault as fault:
+            served.unreachable = self._redact(fault.message)
+        return served
 
     async def check(self, seats: Iterable[Seat]) -> None:
-        """Raise whatever `connect` would for the seats that have an endpoint."""
+        """Check the models of the seats that have an endpoint, without starting anything. Raises Fault."""
         for seat in seats:
             if seat.client.urls:
-                await self._check(seat, self._hosts(seat, seat.client.urls))
+                await self._check(seat, self._hosts(seat, seat.client.urls), seat.client.skip_model_check)
 
-    async def try_read_root(self, seats: Iterable[Seat]) -> None:
-        """For seats that will make no call: note what their server now serves, if it is there to say."""
+    async def read_roots_if_reachable(self, seats: Iterable[Seat]) -> dict[Seat, str]:
+        """For seats that will make no call, and so do not wait for their server."""
+        roots = {}
         for seat in seats:
             with contextlib.suppress(Fault, ConfigError, TimeoutError):
                 for host in self._hosts(seat, seat.client.urls[:1]):
                     listed = await asyncio.wait_for(list_models(host, 0), _QUICK_LISTING_SECONDS)
-                    seat.root = self._root(find_model(seat.model, listed, host))
+                    if root := self._root(find_model(seat.model, listed, host)):
+                        roots[seat] = root
+        return roots
+
+    def _client(self, seat: Seat, urls: Sequence[str], hosts: Sequence[Host]) -> ModelClient:
+        name = f"{', '.join(host.name for host in hosts)} ({seat.model})"
+        endpoint = self._endpoints.setdefault((*urls, seat.model), EndpointHealth(name))  # providers limit by model
+        if rate := seat.client.requests_per_minute:
+            endpoint.pacer.spacing = max(endpoint.pacer.spacing, 60 / rate)
+        return ModelClient(seat.model, seat.client, seat.sampling, hosts, endpoint, self._redact)
 
     def _root(self, entry: dict[str, Any]) -> str | None:
         return self._redact(root) if isinstance(root := entry.get("root"), str) else None
 
-    async def _check(self, seat: Seat, hosts: Sequence[Host]) -> dict[str, Any]:
-        """One replica that is up is enough, but none that is up may serve another model."""
+    async def _check(self, seat: Seat, hosts: Sequence[Host], trusted: bool) -> dict[str, Any]:
+        """Return the model's entry in the list. One replica that is up is enough, but none may serve another model."""
         entries = []
         for host, listed in await self._list_replicas(seat, hosts):
-            unchecked = seat.client.skip_model_check and all(entry["id"] != seat.model for entry in listed)
+            unchecked = trusted and all(entry["id"] != seat.model for entry in listed)
             entries.append({} if unchecked else find_model(seat.model, listed, host))
-        if len(roots := set(filter(None, map(self._root, entries)))) > 1 and not seat.client.skip_model_check:
+        if len(roots := set(filter(None, map(self._root, entries)))) > 1 and not trusted:
             raise Fault(
                 "fatal",
                 f"the replicas serve {seat.model!r} from different weights: {' and '.join(sorted(roots))}. "
@@ -108,7 +132,7 @@ class Models:
         return entries[0]
 
     async def _list_replicas(self, seat: Seat, hosts: Sequence[Host]) -> list[tuple[Host, list[dict[str, Any]]]]:
-        """Those that are up, with what each lists. Raises Fault if none is."""
+        """Return the replicas that are up, with what each lists. Raises Fault if none is."""
         listings = await asyncio.gather(*(self._list(seat, host) for host in hosts), return_exceptions=True)
         found = []
         for host, listed in zip(hosts, listings, strict=True):

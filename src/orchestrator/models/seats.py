@@ -1,8 +1,7 @@
-"""From a config and a taskset's declared seats to who answers for each, where and how. Pure."""
+"""Works out each seat's model, client and sampling from the config. No I/O."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from evalstream.config.client import ClientConfig, Sampling
 from evalstream.config.eval import EvalConfig, SourceConfig
@@ -12,25 +11,20 @@ from evalstream.system.json_values import dumps
 from evalstream.wire.messages import SeatRules
 from orchestrator.models.providers import LOCAL, choose_endpoint
 
-if TYPE_CHECKING:
-    from orchestrator.client.model import ModelClient
-
 ORACLE = "oracle"
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Seat:
+    """A role in one source's episodes, and the model that fills it. Seats are compared by identity."""
+
     name: str
     role: str
     model: str
-    """Empty until the endpoint has been asked which model it serves."""
+    """Empty if the config names none; `Source.with_models` then makes a seat with the one that its endpoint lists."""
     client: ClientConfig
     sampling: Sampling
     config: SeatConfig
-    root: str | None = None
-    """What the server says lies behind the model's name."""
-    caller: "ModelClient | None" = None
-    """Without one, the seat can only replay."""
 
     @property
     def is_embedded(self) -> bool:

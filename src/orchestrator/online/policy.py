@@ -5,13 +5,12 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Protocol
 
 from evalstream.config.sft import Route
 from orchestrator.client.model import ModelClient
-from orchestrator.client.secrets import Redactor
 from orchestrator.models.seats import Seat
 from orchestrator.online.checkpoints import Checkpoint
 from orchestrator.online.restart_detector import RestartDetector
@@ -19,7 +18,7 @@ from orchestrator.online.weight_reload import IN_PLACE, SALTED, ReloadError, Ser
 
 
 class Hosting(Protocol):
-    """Whoever can tell where the server is."""
+    """The policy's server, whether `sft` starts it or not."""
 
     servers: list[Server]
     untouched: bool
@@ -34,33 +33,36 @@ class Policy:
         self,
         hosting: Hosting,
         route: Route,
-        seats: Sequence[Seat],
+        clients: Mapping[Seat, ModelClient],
         start: str | None,
-        redact: Redactor,
         *,
         reloaded_before: bool,
-        heeds_names: bool = False,
+        checks_names: bool = False,
     ) -> None:
-        """`start` is where the first weights lie, if that is known. `heeds_names` skips the any-name check."""
+        """`start` is where the first weights lie, if that is known.
+
+        `checks_names` says that the server refuses a model name that it does not have, so that need not be tested.
+        """
         self._hosting = hosting
         self._route = route
-        self._seats = seats
+        self._clients = clients
         self._start = start
-        self._redact = redact
         self._reloaded = reloaded_before
-        self._first_name = seats[0].model
-        self._heeds_names = heeds_names
+        self._first_name = next(iter(clients.values())).model
+        self._checks_names = checks_names
 
     @contextlib.asynccontextmanager
-    async def holding(self, checkpoint: Checkpoint, on_doubt: Callable[[str], None]) -> AsyncIterator[RestartDetector]:
-        """Inside, every reply that a policy seat gets is from these weights. Raises ReloadError."""
+    async def holding(
+        self, checkpoint: Checkpoint, on_restart: Callable[[str], None]
+    ) -> AsyncIterator[tuple[dict[Seat, ModelClient], RestartDetector]]:
+        """Load a checkpoint, and give clients whose every reply is from its weights. Raises ReloadError."""
         await self._hosting.ensure_up()
-        watch = RestartDetector(self._hosting.servers, self._route)
+        detector = RestartDetector(self._hosting.servers, self._route, on_restart)
         async with contextlib.AsyncExitStack() as stack:
             name = self._first_name
             if self._route in IN_PLACE:
-                await watch.note_start_times()
-                await watch.note_paths(await self._replace(checkpoint))
+                await detector.note_start_times()
+                await detector.note_paths(await self._replace(checkpoint))
             elif checkpoint.path is not None:
                 name = f"step_{checkpoint.step}-{checkpoint.weights}"
                 if self._route == "model-path":
@@ -68,28 +70,22 @@ class Policy:
                 await self._add(checkpoint.path, name)
             if not checkpoint.is_intact():
                 raise ReloadError(f"{checkpoint.path} changed while it was being loaded")
-            callers = self._callers()
-            for caller in callers:
-                caller.model, caller.verify_weights = name, watch.verify_weights
-            for endpoint in {caller.endpoint for caller in callers}:
-                endpoint.observers.append(watch.observe)
-                stack.callback(endpoint.observers.remove, watch.observe)
-            async with watch.kept(on_doubt):
-                yield watch
+            # vLLM shares a cached prefix only among requests with the same salt, so each load gets a new one.
+            salt = {"cache_salt": os.urandom(16).hex()} if self._route in SALTED else None
+            clients = {
+                seat: client.derive(model=name, extra_body=salt, verify_weights=detector.verify_weights)
+                for seat, client in self._clients.items()
+            }
+            for endpoint in {client.endpoint for client in clients.values()}:
+                endpoint.observers.append(detector.observe)
+                stack.callback(endpoint.observers.remove, detector.observe)
+            async with detector.watching():
+                yield clients, detector
         for server in self._hosting.servers if self._route == "lora" and checkpoint.path else ():
             await server.unload_adapter(name)
 
-    def _callers(self) -> list[ModelClient]:
-        """vLLM shares a cached prefix only among requests with the same salt, so each load gets a new one."""
-        salt = {"cache_salt": os.urandom(16).hex()}
-        for seat in self._seats if self._route in SALTED else ():
-            if old := seat.caller:
-                sampling = seat.sampling.model_copy(update={"extra_body": seat.sampling.extra_body | salt})
-                seat.caller = ModelClient(old.model, old.config, sampling, old.hosts, old.endpoint, self._redact)
-        return [seat.caller for seat in self._seats if seat.caller]
-
     async def _replace(self, checkpoint: Checkpoint) -> str | None:
-        """Returns what it has loaded, which is nothing if the server has the first weights already."""
+        """Reload in place, and return the path loaded: None if the server has the first weights already."""
         if checkpoint.path is None and self._hosting.untouched:
             return None
         if checkpoint.is_adapter():  # a server may find no tensor that it knows, load none, and report success
@@ -111,13 +107,13 @@ class Policy:
 
     async def _add(self, path: Path, name: str) -> None:
         await self._reload(str(path), name)
-        for server in () if self._heeds_names else self._hosting.servers:
+        for server in () if self._checks_names else self._hosting.servers:
             if await server.answers_to(f"{name}-absent-{os.urandom(4).hex()}"):
                 raise ReloadError(
                     f"{server.name} answers to any model name, so inference.reload = {self._route!r} may be scoring "
                     "its first weights. Choose another route, or go ahead with --eval.client.skip_model_check"
                 )
-        self._heeds_names = True
+        self._checks_names = True
 
     async def _reload(self, path: str, name: str) -> None:
         # Every replica is waited for, so that no reload can land in the middle of the next epoch.
@@ -129,7 +125,7 @@ class Policy:
 
 @contextlib.contextmanager
 def _alias(folder: Path, weights: str) -> Iterator[str]:
-    """A path to the folder that no other weights have had: a server keeps what it has loaded, by its name."""
+    """Link to the folder under a path that no other weights have had, since a server caches models by path."""
     links = folder.parent.with_name("served")
     link = links / weights / folder.name
     shutil.rmtree(links, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""Which checkpoints are evaluated, on which sources, and which may be deleted. Pure."""
+"""Which checkpoints are evaluated, on which sources, and which may be deleted. No I/O."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ DROPPED = ("skipped", "cancelled")
 
 
 @dataclass(frozen=True)
-class Standing:
+class RecordedEpoch:
     """What the stream says of one step."""
 
     weights: str
@@ -28,14 +28,16 @@ class Schedule:
     intervals: Mapping[str, int]
     skip_first_step: bool = False
 
-    def pending(self, published: Mapping[int, str], epochs: Mapping[int, Standing], last: int | None) -> list[Due]:
+    def pending(self, published: Mapping[int, str], epochs: Mapping[int, RecordedEpoch], last: int | None) -> list[Due]:
         """The epochs that are owed, oldest first.
 
         `published` gives each step's weights, and `last` is the final step, once the trainer has ended.
         """
         return list(self._pending(published, epochs, last))
 
-    def _pending(self, published: Mapping[int, str], epochs: Mapping[int, Standing], last: int | None) -> Iterator[Due]:
+    def _pending(
+        self, published: Mapping[int, str], epochs: Mapping[int, RecordedEpoch], last: int | None
+    ) -> Iterator[Due]:
         previous = 0
         missed: set[str] = set()  # sources that lost their turn to a dropped epoch, and join the next one
         for step in sorted({*published, *epochs}):
@@ -61,6 +63,6 @@ class Schedule:
 
 
 def prunable(steps: list[int], pending: list[Due], keep: int) -> list[int]:
-    """Those that nothing more is owed on, but for the newest `keep`, from which a trainer may resume."""
+    """The steps that may be deleted: those that owe nothing, except the newest `keep` for the trainer's resume."""
     owed = {due.step for due in pending}
     return [] if keep < 0 else [step for step in sorted(steps)[:-keep] if step not in owed]

@@ -16,7 +16,7 @@ from orchestrator.client.secrets import public_url
 IN_PLACE: tuple[Route, ...] = ("sglang", "vllm", "prime-rl")
 """These replace the weights behind the model's name. The others give each checkpoint a name of its own."""
 SALTED: tuple[Route, ...] = ("vllm", "prime-rl")
-"""A reload leaves the prefix cache as the old weights filled it. Its reset may be absent, or fail without a word."""
+"""A reload leaves the prefix cache as the old weights filled it. Its reset may be absent, or fail silently."""
 
 _PROBE_SECONDS = 20.0
 _START_TIME = re.compile(r"^process_start_time_seconds(?:\{.*\})? (\S+)", re.M)
@@ -31,7 +31,7 @@ class ReloadError(Exception):
     """The server cannot be shown to hold the weights that are wanted."""
 
 
-class Silent(ReloadError):
+class ServerTimeout(ReloadError):
     """The server is slow to answer, which a busy one may be."""
 
 
@@ -118,7 +118,7 @@ class Server:
         try:
             return await self._http.request(method, url, json=body, headers=self._headers, timeout=seconds)
         except httpx.TimeoutException:
-            raise Silent(f"{self.name} did not answer {method} {path} within {seconds:g} s") from None
+            raise ServerTimeout(f"{self.name} did not answer {method} {path} within {seconds:g} s") from None
         except httpx.HTTPError as error:
             raise ReloadError(f"{method} {path} at {self.name} failed: {type(error).__name__}: {error}") from None
 

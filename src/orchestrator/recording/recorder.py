@@ -1,4 +1,4 @@
-"""The run's one stream, and the tally that follows it."""
+"""Appends records to the run's trace stream, keeps the tally up to date, and finds what a replay needs."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
@@ -8,7 +8,7 @@ from evalstream.results.tally import Tally
 from evalstream.store.plan import Plan
 from evalstream.store.records import AnyRecord, EpisodeKey, OfEpisode, Outcome, Pending, Phase
 from evalstream.store.stream import StreamReader, read_at
-from orchestrator.recording.writer import StreamWriter, mend_tail
+from orchestrator.recording.writer import StreamWriter, repair_last_line
 from orchestrator.replay.cache import ReplayCache
 
 
@@ -17,7 +17,7 @@ class Recorder:
 
     def __init__(self, path: Path, plan: Plan, may_write: Callable[[], bool]) -> None:
         self.path = path
-        self.torn_bytes = mend_tail(path)
+        self.torn_bytes = repair_last_line(path)
         self.tally = Tally(plan)
         reader = StreamReader(path)
         for offset, record in reader.read():
@@ -30,27 +30,27 @@ class Recorder:
         self.tally.feed(self._writer.append(record), record)
 
     def index_owed(self, sources: Collection[str], step: int | None) -> None:
-        """Find the records of the episodes that are owed, for `journal`."""
-        source_tallies = {name: self.tally.source_tallies[name, step] for name in sources}
+        """Find the records of the episodes that are owed, for `replay_cache`."""
+        tallies = {name: self.tally.source_tallies[name, step] for name in sources}
         history: dict[EpisodeKey, list[int]] = defaultdict(list)
-        if any(source_tally.touched and source_tally.owed for source_tally in source_tallies.values()):
+        if any(tally.touched and tally.owed for tally in tallies.values()):
             for offset, record in StreamReader(self.path).read():
                 if not isinstance(record, OfEpisode) or isinstance(record, Outcome | Pending | Phase):
                     continue
-                source_tally = source_tallies.get(record.source) if record.step == step else None
-                if source_tally and (row := source_tally.episodes.get(record.task)) and record.rollout < len(row):
-                    cell = row[record.rollout] if record.rollout >= 0 else None
-                    if cell is None or cell.reward is None:
+                tally = tallies.get(record.source) if record.step == step else None
+                if tally and (row := tally.episodes.get(record.task)) and record.rollout < len(row):
+                    episode = row[record.rollout] if record.rollout >= 0 else None
+                    if episode is None or episode.reward is None:
                         history[record.key].append(offset)
         self._history = history
 
     def replay_cache(self, key: EpisodeKey, digest: str, weights: str | None) -> ReplayCache:
-        replay_cache = ReplayCache(digest, weights)
+        cache = ReplayCache(digest, weights)
         if offsets := self._history.pop(key, None):
             for record in read_at(self.path, offsets):
                 assert isinstance(record, OfEpisode)
-                replay_cache.feed(record)
-        return replay_cache
+                cache.feed(record)
+        return cache
 
     def outcome_at(self, offset: int) -> Outcome:
         [outcome] = read_at(self.path, [offset])

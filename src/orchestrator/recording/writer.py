@@ -1,4 +1,4 @@
-"""Appends to `traces.jsonl`: in the OS at once, on the disk within a second."""
+"""Appends to `traces.jsonl`. A record reaches the operating system at once, and the disk within a second."""
 
 import os
 import threading
@@ -15,10 +15,10 @@ _encode = msgspec.json.Encoder().encode
 
 
 class StreamError(Exception):
-    """Nothing more can be recorded, so nothing more may be asked for."""
+    """The stream cannot be written, so no more model calls may be made."""
 
 
-def mend_tail(path: Path) -> int:
+def repair_last_line(path: Path) -> int:
     """Finish or remove a last line that a crash tore, and return how many bytes were removed."""
     with path.open("a+b") as file:
         end = start = file.seek(0, os.SEEK_END)
@@ -55,7 +55,7 @@ class StreamWriter:
         self._syncer.start()
 
     def append(self, record: AnyRecord) -> int:
-        """Returns the record's offset. After one failure every append fails, so that a torn line stays last."""
+        """Write a record and return its offset. After one failure every append fails, so a torn line stays last."""
         if self._failure is None and not self._may_write():
             self._failure = "another process has taken over this run"
         if self._failure is None:

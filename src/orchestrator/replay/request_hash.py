@@ -18,10 +18,10 @@ class Prompt:
 
     def messages(self) -> list[bytes]:
         found = []
-        link: Prompt | None = self
-        while link is not None:
-            found.append(link.message)
-            link = link.before
+        node: Prompt | None = self
+        while node is not None:
+            found.append(node.message)
+            node = node.before
         return found[::-1]
 
 
@@ -35,5 +35,8 @@ def extend(prompt: Prompt | None, keep: int, messages: Iterable[bytes]) -> Promp
 
 
 def request_hash(seat: bytes, tools: bytes, prompt: Prompt) -> str:
-    """What a recorded turn is matched by. `seat` is a hash of its name, model, weights and sampling."""
+    """Hash a request, to match it to a recorded turn. `seat` is a hash of its name, model, weights and sampling.
+
+    These bytes are part of the run format.
+    """
     return hashlib.blake2b(seat + prompt.hash + tools, digest_size=12).hexdigest()

@@ -1,7 +1,7 @@
 """Whether another episode may start."""
 
+import asyncio
 from collections import Counter
-from collections.abc import Callable
 
 from orchestrator.source import Source
 
@@ -11,8 +11,8 @@ class Admission:
         self.most = most
         self.in_flight: Counter[str] = Counter()
         """Episodes by source."""
-        self.on_room: Callable[[], None] = lambda: None
-        """To be called when a cap rises."""
+        self.has_room = asyncio.Event()
+        """Set when a cap has risen, for the dispatcher to clear."""
         self._total = 0
 
     def allows(self, source: Source) -> bool:

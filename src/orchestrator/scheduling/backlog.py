@@ -10,10 +10,13 @@ from evalstream.store.records import Outcome
 from evalstream.wire.messages import Earlier, Verdict
 
 
-class Job(NamedTuple):
+class OwedEpisode(NamedTuple):
     links: list[PlannedTask]
+    """The chain that its task belongs to. An ordinary task is a chain of one."""
     rollout: int
+    """Negative for a warm-up."""
     earlier: list[Earlier]
+    """The results of the links before it."""
 
     @property
     def task(self) -> PlannedTask:
@@ -21,60 +24,53 @@ class Job(NamedTuple):
 
 
 class Backlog:
-    def __init__(
-        self, source_tally: SourceTally, outcome_at: Callable[[int], Outcome], warmup: int | None = None
-    ) -> None:
-        self._source_tally = source_tally
+    def __init__(self, tally: SourceTally, outcome_at: Callable[[int], Outcome], warmup: int | None = None) -> None:
+        """With `warmup`, it holds that many unscored episodes in place of those that are owed."""
+        self._tally = tally
         self._outcome_at = outcome_at
-        self._next_links: deque[Job] = deque()
-        if warmup is not None:
-            self._jobs = self._warmups(warmup)
-        else:
-            self._jobs = self._owed() if source_tally.touched else self._all()
+        self._next_links: deque[OwedEpisode] = deque()
+        self._episodes = self._owed() if warmup is None else self._warmups(warmup)
 
-    def pop(self) -> Job | None:
-        return self._next_links.popleft() if self._next_links else next(self._jobs, None)
+    def pop(self) -> OwedEpisode | None:
+        return self._next_links.popleft() if self._next_links else next(self._episodes, None)
 
-    def finished(self, job: Job) -> None:
-        """Queue the chain's next link. After an error, the later links stay owed and unstarted."""
-        if len(job.links) > 1 and job.rollout >= 0 and self._scored(job.task, job.rollout):
-            self._next_links.extend(filter(None, [self._first_owed(job)]))
+    def queue_next_link(self, ended: OwedEpisode) -> bool:
+        """Return whether a chain goes on. After an error, its later links stay owed and unstarted."""
+        if len(ended.links) > 1 and ended.rollout >= 0 and self._scored(ended.task, ended.rollout):
+            self._next_links.extend(filter(None, [self._first_owed(ended)]))
+        return bool(self._next_links)
 
-    def _all(self) -> Iterator[Job]:
-        rollouts = range(self._source_tally.plan.group_size)
-        return (Job(links, rollout, []) for links in self._source_tally.plan.examples() for rollout in rollouts)
-
-    def _owed(self) -> Iterator[Job]:
+    def _owed(self) -> Iterator[OwedEpisode]:
         # Earlier errors go last, so that a few hopeless tasks cannot use up an attempt before the rest is tried.
-        failed = []
-        for links in self._source_tally.plan.examples() if self._source_tally.owed else ():
-            for rollout in range(self._source_tally.plan.group_size):
+        failed, tally = [], self._tally
+        for links in tally.plan.examples() if tally.owed else ():
+            for rollout in range(tally.plan.group_size):
                 if all(self._scored(link, rollout) for link in links):
                     continue
-                if job := self._first_owed(Job(links, rollout, [])):
-                    if self._source_tally.episodes[job.task.key][rollout] is None:
-                        yield job
+                if owed := self._first_owed(OwedEpisode(links, rollout, [])):
+                    if tally.episodes[owed.task.key][rollout] is None:
+                        yield owed
                     else:
-                        failed.append(job)
+                        failed.append(owed)
         yield from failed
 
-    def _warmups(self, count: int) -> Iterator[Job]:
-        examples = self._source_tally.plan.examples()
+    def _warmups(self, count: int) -> Iterator[OwedEpisode]:
+        examples = self._tally.plan.examples()
         for index in range(count):
             lap, position = divmod(index, len(examples))
-            yield Job(examples[position][:1], -1 - lap, [])
+            yield OwedEpisode(examples[position][:1], -1 - lap, [])
 
-    def _first_owed(self, job: Job) -> Job | None:
-        earlier = list(job.earlier)
-        for link in job.links[len(earlier) :]:
-            if (cell := self._scored(link, job.rollout)) is None:
-                return Job(job.links, job.rollout, earlier)
-            earlier.append(Earlier(link.key, link.digest, _verdict(self._outcome_at(cell.offset))))
+    def _first_owed(self, start: OwedEpisode) -> OwedEpisode | None:
+        earlier = list(start.earlier)
+        for link in start.links[len(earlier) :]:
+            if (scored := self._scored(link, start.rollout)) is None:
+                return OwedEpisode(start.links, start.rollout, earlier)
+            earlier.append(Earlier(link.key, link.digest, _verdict(self._outcome_at(scored.offset))))
         return None
 
     def _scored(self, task: PlannedTask, rollout: int) -> EpisodeSummary | None:
-        cell = self._source_tally.episodes[task.key][rollout]
-        return cell if cell is not None and cell.reward is not None else None
+        episode = self._tally.episodes[task.key][rollout]
+        return episode if episode is not None and episode.reward is not None else None
 
 
 def _verdict(outcome: Outcome) -> Verdict:

@@ -1,124 +1,122 @@
-"""Plays what the sources owe, fairly and under one cap, until it is done or the brake is pulled."""
+"""Starts the episodes that the sources owe, fairly and under one cap, until none is left or the run is stopped."""
 
 import asyncio
-import contextlib
 import logging
 import math
 import time
 from collections.abc import Sequence
 
 from orchestrator.episodes.context import SourceContext
+from orchestrator.episodes.model_call import LiveCall
 from orchestrator.episodes.runner import EpisodeRunner
+from orchestrator.recording.writer import StreamError
 from orchestrator.scheduling.admission import Admission
-from orchestrator.scheduling.backlog import Backlog, Job
-from orchestrator.scheduling.stop import GRACE_SECONDS, StopController
+from orchestrator.scheduling.backlog import Backlog, OwedEpisode
+from orchestrator.scheduling.stop import GRACE_SECONDS, StopController, StopReason
 
 log = logging.getLogger("evalstream")
 
 _TICK_SECONDS = 0.25
+_DRAIN_TICK_SECONDS = 0.02
 
 
 class Dispatcher:
     def __init__(
-        self, work: Sequence[tuple[SourceContext, Backlog]], admission: Admission, stop_controller: StopController
+        self, work: Sequence[tuple[SourceContext, Backlog]], admission: Admission, stop: StopController
     ) -> None:
         self._backlogs = {context.source.name: backlog for context, backlog in work}
-        self._hungry = {context.source.name: context for context, _ in work}
-        """The sources whose backlog may hold more."""
-        self._contexts = list(self._hungry.values())
+        self._unfinished = {context.source.name: context for context, _ in work}
+        """The sources whose backlog may hold more, the one that has waited longest first."""
+        self._servers = [context.source.servers for context, _ in work]
         self._admission = admission
-        self._stop_controller = stop_controller
-        self._live: dict[EpisodeRunner, Job] = {}
-        self._wake = asyncio.Event()
-        self._filling = False
+        self._stop = stop
+        self._running: dict[EpisodeRunner, asyncio.Task[None]] = {}
+        self._all_done = asyncio.Event()
 
     async def run(self) -> None:
-        self._stop_controller.on_requested = self._wake.set
-        self._admission.on_room = self._fill
-        for context in self._contexts:
-            context.source.servers.on_up = self._relink
-            context.source.servers.on_failure = self._stop_controller.request_stop
+        for servers in self._servers:
+            servers.retry_if_failed()
+        refilling = asyncio.create_task(self._fill_when_a_cap_rises())
         try:
-            self._fill()
-            while (self._live or self._hungry) and self._stop_controller.reason is None:
-                await self._tick()
+            while self._stop.reason is None and not self._all_done.is_set():
+                self._fill()  # an env-server may have come back
+                await self._stop.wait_for(self._all_done, _TICK_SECONDS)
+                self._announce_slow_calls()
+                for failure in filter(None, (servers.failure for servers in self._servers)):
+                    self._stop.request(StopReason("env_server", failure))
             await self._drain()
         finally:
-            self._hungry.clear()
-            for runner in self._live:
-                runner.abandon()
+            self._unfinished.clear()
+            tasks = [refilling, *self._running.values()]
+            for runner in self._running:
                 self._admission.leave(runner.context.source)
-            self._live.clear()
-
-    async def _tick(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_TICK_SECONDS):
-                await self._wake.wait()
-        self._wake.clear()
-        for runner in list(self._live):
-            for live_call in runner.live_calls.values():
-                runner.guarded(live_call.announce)
-
-    async def _drain(self) -> None:
-        """Let the calls that are at a server land, and give their episodes a moment to be scored."""
-        self._relink()
-        quiet_until, told = time.monotonic() + GRACE_SECONDS, False
-        while self._live and time.monotonic() < min(quiet_until, self._stop_controller.deadline):
-            live_calls = [live_call for runner in self._live for live_call in runner.live_calls.values()]
-            for live_call in live_calls:
-                if not live_call.call.sending:
-                    live_call.cancel()
-            await self._tick()
-            if sending := sum(live_call.call.sending for live_call in live_calls):
-                quiet_until = time.monotonic() + GRACE_SECONDS
-                if not told and self._stop_controller.deadline == math.inf:
-                    told = True
-                    log.warning("Stopping once the %d calls in flight are recorded", sending)
+            self._running.clear()
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
 
     def _fill(self) -> None:
-        if self._filling:  # an episode may end inside its own dispatch
-            return
-        self._filling = True
-        try:
-            while self._stop_controller.reason is None and (context := self._neediest()):
-                if (job := self._backlogs[context.source.name].pop()) is None:
-                    del self._hungry[context.source.name]
-                    continue
-                runner = EpisodeRunner(context, job.task, job.rollout, job.earlier, self._ended)
-                self._live[runner] = job
-                self._admission.enter(context.source)
-                runner.dispatch()
-        finally:
-            self._filling = False
-        if not self._live:
-            self._wake.set()
+        """Start episodes until a cap is reached."""
+        while self._stop.reason is None and (context := self._next_source()):
+            if (owed := self._backlogs[context.source.name].pop()) is None:
+                del self._unfinished[context.source.name]
+                continue
+            runner = EpisodeRunner(context, owed.task, owed.rollout, owed.earlier)
+            self._admission.enter(context.source)
+            self._running[runner] = asyncio.create_task(self._run_episode(runner, owed))
+        if not (self._running or self._unfinished):
+            self._all_done.set()
 
-    def _neediest(self) -> SourceContext | None:
+    async def _fill_when_a_cap_rises(self) -> None:
+        while await self._admission.has_room.wait():
+            self._admission.has_room.clear()
+            self._fill()
+
+    def _next_source(self) -> SourceContext | None:
         """The source with the fewest episodes in flight; among equals, the one that has waited longest."""
         admission = self._admission
-        able = [
-            context
-            for context in self._hungry.values()
-            if context.source.servers.is_up and admission.allows(context.source)
-        ]
+        able = [one for one in self._unfinished.values() if one.source.servers.is_up and admission.allows(one.source)]
         if len(able) < 2:
             return able[0] if able else None
-        name = min(able, key=lambda context: admission.in_flight[context.source.name]).source.name
-        self._hungry[name] = self._hungry.pop(name)
-        return self._hungry[name]
+        name = min(able, key=lambda one: admission.in_flight[one.source.name]).source.name
+        self._unfinished[name] = self._unfinished.pop(name)
+        return self._unfinished[name]
 
-    def _ended(self, runner: EpisodeRunner) -> None:
-        if (job := self._live.pop(runner, None)) is None:
-            return
+    async def _run_episode(self, runner: EpisodeRunner, owed: OwedEpisode) -> None:
         source = runner.context.source
-        self._admission.leave(source)
-        self._backlogs[source.name].finished(job)
-        if len(job.links) > 1:
-            self._hungry.setdefault(source.name, runner.context)
-        self._fill()
+        try:
+            await runner.run()
+            del self._running[runner]
+            self._admission.leave(source)
+            if self._backlogs[source.name].queue_next_link(owed):
+                self._unfinished.setdefault(source.name, runner.context)
+            self._fill()
+        except StreamError as error:
+            self._stop.request(StopReason("internal", str(error)), grace=0)
+        except Exception as error:
+            log.error("Internal error in episode %s", runner.key, exc_info=error)
+            self._stop.request(StopReason("internal", f"internal error: {error!r}"), grace=0)
 
-    def _relink(self) -> None:
-        for runner in [runner for runner in self._live if runner.awaits_link]:
-            runner.awaits_link = False
-            runner.dispatch()
-        self._fill()
+    async def _drain(self) -> None:
+        """After a stop, wait for the calls that a provider already has, and a little longer for their scores."""
+        quiet_until, told = time.monotonic() + GRACE_SECONDS, False
+        while self._running and time.monotonic() < min(quiet_until, self._stop.deadline):
+            for call in self._live_calls():
+                call.cancel_unless_sent()
+            await asyncio.sleep(_DRAIN_TICK_SECONDS)
+            self._announce_slow_calls()
+            if sent := sum(call.is_sent for call in self._live_calls()):
+                quiet_until = time.monotonic() + GRACE_SECONDS
+                if not told and self._stop.deadline == math.inf:
+                    told = True
+                    log.warning("Stopping once the %d calls in flight are recorded", sent)
+
+    def _announce_slow_calls(self) -> None:
+        try:
+            for call in self._live_calls():
+                call.announce_if_slow()
+        except StreamError as error:
+            self._stop.request(StopReason("internal", str(error)), grace=0)
+
+    def _live_calls(self) -> list[LiveCall]:
+        return [call for runner in self._running for call in runner.live_calls.values()]

@@ -1,37 +1,60 @@
-"""Stopping a run early, for a signal, a budget or a fault, without losing what has been paid for."""
+"""Stopping a run early, for a signal, a budget or a fault, without losing a call that has been paid for."""
 
+import asyncio
+import contextlib
 import math
 import time
-from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 from evalstream.config.eval import Budget
 from evalstream.results.tally import Tally
 
 GRACE_SECONDS = 5.0
+"""How long an interrupted run waits for the calls in flight."""
+
+
+class StopReason(NamedTuple):
+    """Code branches on `cause`. Only `text` is shown and recorded."""
+
+    cause: Literal["interrupt", "budget", "provider", "env_server", "training", "internal"]
+    text: str
+    """For an interrupt it starts with "interrupted" or "cancelled", which is how readers of a run know one."""
+
+
+CANCELLED = StopReason("interrupt", "cancelled")
 
 
 class Stopped(Exception):
-    """No more calls are being made."""
+    """No more model calls are being made, so the episode stays owed."""
 
 
 class StopController:
     def __init__(self, budget: Budget, tally: Tally) -> None:
-        self.reason: str | None = None
+        self.reason: StopReason | None = None
+        """The first one that was given."""
         self.deadline = math.inf
         """When to stop waiting for the calls that are in flight."""
-        self.on_requested: Callable[[], None] = lambda: None
+        self._requested = asyncio.Event()
         self._budget = budget
         self._tally = tally
 
-    def request_stop(self, reason: str, grace: float = math.inf) -> None:
+    def request(self, reason: StopReason, grace: float = math.inf) -> None:
         self.reason = self.reason or reason
         self.deadline = min(self.deadline, time.monotonic() + grace)
-        self.on_requested()
+        self._requested.set()
+
+    async def wait_for(self, event: asyncio.Event, timeout: float | None = None) -> None:
+        """Wait until the event is set, a stop is requested, or the time is up."""
+        with contextlib.ExitStack() as stack:
+            waits = [asyncio.create_task(one.wait()) for one in (event, self._requested)]
+            for wait in waits:
+                stack.callback(wait.cancel)
+            await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
 
     def admit(self) -> None:
-        """Raises Stopped unless another call may be made."""
-        if self.reason is None and (reason := self._overspent()):
-            self.request_stop(reason)
+        """Check the budget before a model call. Raises Stopped unless the call may be made."""
+        if self.reason is None and (text := self._overspent()):
+            self.request(StopReason("budget", text))
         if self.reason is not None:
             raise Stopped
 

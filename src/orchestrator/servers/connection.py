@@ -19,14 +19,14 @@ from evalstream.wire.sockets import Watched, open_socket
 _FAILED_HANDSHAKES = 3
 _SILENT_SECONDS = 5.0  # an env-server's front process runs no taskset code, so it shakes hands at once
 _RETRY_SECONDS = 1.0
-_LAST_LOOK_SECONDS = 0.1  # if it was our own loop that stood still, the answer is waiting to be read
+_RECHECK_SECONDS = 0.1  # after a timeout: if our own event loop was blocked, the answer is waiting to be read
 _REFUSED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 _CONNECTING = zmq.EVENT_CONNECTED | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_HANDSHAKE_SUCCEEDED
 
 _monitors = itertools.count()
 
 
-class LinkError(Exception):
+class EnvServerError(Exception):
     """The env-server cannot be reached, or would not serve."""
 
     def __init__(self, message: str, refusal: wire.Refusal | None = None) -> None:
@@ -34,11 +34,11 @@ class LinkError(Exception):
         self.refusal = refusal
 
 
-class Unreachable(LinkError):
+class Unreachable(EnvServerError):
     """Nothing is there, though it may be later."""
 
 
-class Died(LinkError):
+class Died(EnvServerError):
     """A process ended while it was starting, so another try may go better."""
 
 
@@ -49,7 +49,7 @@ class ServerLocator(Protocol):
     """We start it, so it listens from the moment that its address is known."""
 
     async def locate(self) -> str:
-        """Its address. Asked again, this first starts a new server, if it is ours."""
+        """Return its address. If the server is ours, every call but the first starts a new one."""
 
 
 class Connection:
@@ -57,13 +57,13 @@ class Connection:
         loop = asyncio.get_running_loop()
         self.address = address
         self.send = (outbox := Outbox[wire.ToServer](self._deliver)).put
-        self.ended: asyncio.Future[LinkError] = loop.create_future()
+        self.ended: asyncio.Future[EnvServerError] = loop.create_future()
         self._outbox = outbox
         self._on_message = on_message
-        self._shaken: asyncio.Future[None] = loop.create_future()
+        self._handshake: asyncio.Future[None] = loop.create_future()
         self._welcome: asyncio.Future[wire.Description] = loop.create_future()
         self._must_listen = False
-        self._rebuffs = 0
+        self._failed_handshakes = 0
         self._silence: asyncio.TimerHandle | None = None
         socket = open_socket(zmq.Context.instance(), zmq.DEALER, secret)
         socket.ipv6 = "[" in address
@@ -77,16 +77,16 @@ class Connection:
         try:
             self._socket.socket.connect(self.address)
         except zmq.ZMQError as error:
-            raise LinkError(f"cannot connect to {self.address}: {error}") from None
-        if not await self.until(self._shaken, contact):
+            raise EnvServerError(f"cannot connect to {self.address}: {error}") from None
+        if not await self.until(self._handshake, contact):
             raise Unreachable(f"no env-server answers at {self.address}")
         if not await self.until(self._welcome, startup):
-            raise LinkError(f"its taskset did not load within serve.startup_timeout ({startup:g} s)")
+            raise EnvServerError(f"its taskset did not load within serve.startup_timeout ({startup:g} s)")
         return self._welcome.result()
 
     async def until(self, future: asyncio.Future[Any], seconds: float) -> bool:
-        """Whether it was done in time. Raises if the connection ends."""
-        for timeout in (seconds, _LAST_LOOK_SECONDS):
+        """Wait for the future, and return whether it was done in time. Raises if the connection ends."""
+        for timeout in (seconds, _RECHECK_SECONDS):
             if not (future.done() or self.ended.done()):
                 await asyncio.wait([future, self.ended], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
         if self.ended.done():
@@ -103,7 +103,7 @@ class Connection:
         self._socket.close()
         self._events.close()
 
-    def _end(self, error: LinkError) -> None:
+    def _end(self, error: EnvServerError) -> None:
         # Closed at once, or libzmq would reconnect by itself to a server that has forgotten our episodes.
         self.close()
         if not self.ended.done():
@@ -119,7 +119,7 @@ class Connection:
         try:
             batch = wire.read_to_client(parts[-1])
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            self._end(LinkError(f"{self.address} sent what is not of protocol {wire.PROTOCOL}: {error}"))
+            self._end(EnvServerError(f"{self.address} sent what is not of protocol {wire.PROTOCOL}: {error}"))
             return
         for message in batch:
             if message.id:
@@ -127,30 +127,32 @@ class Connection:
             elif isinstance(message, wire.Welcome) and not self._welcome.done():
                 self._welcome.set_result(message.description)
             elif isinstance(message, wire.Refusal):
-                self._end(LinkError(message.message, message))
+                self._end(EnvServerError(message.message, message))
 
     def _observe(self, parts: list[bytes]) -> None:
         (event,) = struct.unpack_from("=H", parts[0])
         if self._silence:
             self._silence.cancel()
-        if self._shaken.done():
+        if self._handshake.done():
             self._end(Died(f"the env-server at {self.address} ended, or dropped off the network"))
         elif event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-            self._shaken.set_result(None)
+            self._handshake.set_result(None)
             self.send(wire.Hello(0, wire.PROTOCOL))
         elif self._must_listen:
             if event != zmq.EVENT_CONNECTED:
                 self._end(Died(f"the env-server at {self.address} ended while starting, or cannot be reached"))
         elif event != zmq.EVENT_CONNECT_RETRIED:
-            self._rebuffs += event == zmq.EVENT_DISCONNECTED
-            if self._rebuffs >= _FAILED_HANDSHAKES or event & _REFUSED:
+            self._failed_handshakes += event == zmq.EVENT_DISCONNECTED
+            if self._failed_handshakes >= _FAILED_HANDSHAKES or event & _REFUSED:
                 advice = f"Both sides need the same ${KEY_VAR}, or the same {key_path()}."
-                self._end(LinkError(f"what listens at {self.address} is no env-server, or has another key. {advice}"))
+                self._end(
+                    EnvServerError(f"what listens at {self.address} is no env-server, or has another key. {advice}")
+                )
                 return
             # Another protocol either keeps silent, or answers in a way after which libzmq never tries again.
             seconds = _SILENT_SECONDS if event == zmq.EVENT_CONNECTED else _RETRY_SECONDS
-            foreign = LinkError(f"what listens at {self.address} does not answer as an env-server")
-            self._after_silence(seconds, self._after_silence, _LAST_LOOK_SECONDS, self._end, foreign)
+            foreign = EnvServerError(f"what listens at {self.address} does not answer as an env-server")
+            self._after_silence(seconds, self._after_silence, _RECHECK_SECONDS, self._end, foreign)
 
     def _after_silence(self, seconds: float, action: Callable[..., None], *args: Any) -> None:
         self._silence = asyncio.get_running_loop().call_later(seconds, action, *args)

@@ -1,4 +1,4 @@
-"""The orchestrator's link to a source's env-servers, kept up through restarts and outages."""
+"""The connections to one source's env-servers, kept up through restarts and outages."""
 
 import asyncio
 import itertools
@@ -11,14 +11,14 @@ from dataclasses import dataclass, field
 
 from evalstream.store.plan import PlannedTask
 from evalstream.wire import messages as wire
-from orchestrator.servers.connection import Connection, Died, LinkError, ServerLocator, Unreachable
+from orchestrator.servers.connection import Connection, Died, EnvServerError, ServerLocator, Unreachable
 
 log = logging.getLogger("evalstream")
 
 _CONTACT_SECONDS = 10.0
 _CONTACT_SECONDS_AMONG_SEVERAL = 3.0  # the run does not depend on any one, and it can join later
 _STRAGGLER_SECONDS = 30.0  # so that a short run is not all dispatched to the first server that is ready
-_FAILED_STARTS = 5  # a kill may have nothing to do with the taskset
+_FAILED_STARTS = 5  # a server that is killed while starting may not be the taskset's fault
 _LOSSES_WITHOUT_PROGRESS = 10  # for each server
 _LAST = wire.Done, wire.Lost, wire.Tasks, wire.Refusal
 
@@ -27,56 +27,61 @@ _ids = itertools.count((int.from_bytes(os.urandom(8)) >> 2) + 1)
 
 Handler = Callable[[wire.ToClient], None]
 Survey = Callable[[wire.Description, str], tuple[int, int | None, bytes]]
-"""From what the server at an address plays to the count, shuffle seed and rules to ask it for. May refuse it."""
+"""Given a server's taskset and address, returns the count, shuffle seed and seat rules to ask it for, or raises."""
 
 
 @dataclass(eq=False)
 class _Replica:
-    place: ServerLocator
+    locator: ServerLocator
     connection: Connection | None = None
     """Set while it is up."""
     handlers: dict[int, Handler] = field(default_factory=dict)
-    keeper: asyncio.Task[None] | None = None
+    maintainer: asyncio.Task[None] | None = None
+    """The task that reconnects it. It ends on giving up."""
 
 
 class EnvServerGroup:
-    """Each episode goes to the server that has the fewest. The link is up while any of them is."""
+    """Each episode goes to the server that has the fewest. The group is up while any of them is."""
 
     description: wire.Description
     tasks: list[PlannedTask]
 
     def __init__(
-        self, name: str, places: Sequence[ServerLocator], survey: Survey, secret: str, startup: float, patience: float
+        self,
+        name: str,
+        locators: Sequence[ServerLocator],
+        survey: Survey,
+        secret: str,
+        startup: float,
+        reconnect_timeout: float,
     ) -> None:
         self.name = name
-        self.is_up = False
-        self.on_up: Callable[[], None] = lambda: None
-        self._on_failure: Callable[[str], None] = lambda reason: None
-        self._replicas = [_Replica(place) for place in places]
+        self.up = asyncio.Event()
+        self.failure: str | None = None
+        """Why it has given up on all of its servers, if it has."""
+        self._replicas = [_Replica(locator) for locator in locators]
         self._up: list[_Replica] = []
-        self._holders: dict[int, _Replica] = {}
+        self._replica_of: dict[int, _Replica] = {}
         self._survey = survey
         self._secret = secret
         self._startup = startup
-        self._patience = patience
-        self._contact = _CONTACT_SECONDS if len(places) == 1 else _CONTACT_SECONDS_AMONG_SEVERAL
+        self._reconnect_timeout = reconnect_timeout
+        self._contact = _CONTACT_SECONDS if len(locators) == 1 else _CONTACT_SECONDS_AMONG_SEVERAL
         self._first = ""
         """The address of the server that the others must agree with."""
         self._deadline = math.inf
         self._losses = 0
 
     @property
-    def on_failure(self) -> Callable[[str], None]:
-        return self._on_failure
+    def is_up(self) -> bool:
+        return self.up.is_set()
 
-    @on_failure.setter
-    def on_failure(self, callback: Callable[[str], None]) -> None:
-        """A new listener may have missed a failure, as between two online evals, so the link tries afresh."""
-        self._on_failure = callback
-        if all(replica.keeper and replica.keeper.done() for replica in self._replicas):
-            self._deadline, self._losses = time.monotonic() + self._patience, 0
+    def retry_if_failed(self) -> None:
+        """Try afresh to reach servers that were given up on, as between two online evals."""
+        if self.failure is not None:
+            self.failure, self._deadline, self._losses = None, time.monotonic() + self._reconnect_timeout, 0
             for replica in self._replicas:
-                replica.keeper = asyncio.create_task(self._keep(replica))
+                replica.maintainer = asyncio.create_task(self._maintain(replica))
 
     async def connect(self) -> None:
         """Reach the servers and choose the tasks. One that is only down may join later, if another is up."""
@@ -96,7 +101,7 @@ class EnvServerGroup:
                         raise error
         finally:
             for task, replica in joins.items():
-                replica.keeper = replica.keeper or task
+                replica.maintainer = replica.maintainer or task
                 task.add_done_callback(lambda task: task.cancelled() or task.exception())
         reasons = "; ".join(dict.fromkeys(map(str, absent)))
         if deadline is None:
@@ -104,36 +109,42 @@ class EnvServerGroup:
         if absent:
             log.warning("%s: %s. The run goes on with its other env-servers, and keeps trying", self.name, reasons)
         for task, replica in joins.items():
-            if replica.keeper is task:
-                replica.keeper = asyncio.create_task(self._join_late(replica, task))
+            if replica.maintainer is task:
+                replica.maintainer = asyncio.create_task(self._join_late(replica, task))
 
     def open(self, handler: Handler) -> int:
-        """A new id, whose messages go to `handler` until it is forgotten or its last one has come."""
+        """Return a new dispatch id, whose messages go to `handler` until it is cancelled or its last one has come."""
         number = next(_ids)
         if not self._up:
             asyncio.get_running_loop().call_soon(handler, wire.Lost(number, "had no env-server", "other"))
             return number
         replica = self._up[0] if len(self._up) == 1 else min(self._up, key=lambda each: len(each.handlers))
         replica.handlers[number] = handler
-        self._holders[number] = replica
+        self._replica_of[number] = replica
         return number
 
-    def forget(self, number: int) -> None:
-        if replica := self._holders.pop(number, None):
+    def cancel(self, number: int) -> None:
+        """Tell the server to drop a dispatch, unless it has ended."""
+        if number in self._replica_of:
+            self.send(wire.Cancel(number))
+            self._forget(number)
+
+    def _forget(self, number: int) -> None:
+        if replica := self._replica_of.pop(number, None):
             del replica.handlers[number]
 
     def send(self, message: wire.ToServer) -> None:
-        if (replica := self._holders.get(message.id)) and replica.connection:
+        if (replica := self._replica_of.get(message.id)) and replica.connection:
             replica.connection.send(message)
 
     def note_progress(self) -> None:
         self._losses = 0
 
     def close(self) -> None:
-        self.is_up = False
+        self.up.clear()
         for replica in self._replicas:
-            if replica.keeper:
-                replica.keeper.cancel()
+            if replica.maintainer:
+                replica.maintainer.cancel()
             if replica.connection:
                 replica.connection.close()
 
@@ -145,27 +156,27 @@ class EnvServerGroup:
                 if tries == _FAILED_STARTS:
                     raise
             else:
-                replica.keeper = asyncio.create_task(self._keep(replica))
+                replica.maintainer = asyncio.create_task(self._maintain(replica))
                 return
 
     async def _join_late(self, replica: _Replica, first_try: asyncio.Task[None]) -> None:
         try:
             await first_try
         except Exception:
-            await self._keep(replica)
+            await self._maintain(replica)
 
     async def _join(self, replica: _Replica, contact: float, surveyed: bool) -> None:
         def receive(message: wire.ToClient) -> None:
             if handler := replica.handlers.get(message.id):
                 if isinstance(message, _LAST):
                     del replica.handlers[message.id]
-                    self._holders.pop(message.id, None)
+                    self._replica_of.pop(message.id, None)
                 handler(message)
 
-        connection = Connection(await replica.place.locate(), self._secret, receive)
+        connection = Connection(await replica.locator.locate(), self._secret, receive)
         try:
-            description = await connection.greet(contact, self._startup, replica.place.is_ours)
-            if self._first and _essence(description) != _essence(self.description):
+            description = await connection.greet(contact, self._startup, replica.locator.is_ours)
+            if self._first and _identity(description) != _identity(self.description):
                 raise _mismatch(f"the env-server at {connection.address} has other code or options", self._first)
             if surveyed:
                 await self._choose_tasks(replica, connection, description)
@@ -174,7 +185,8 @@ class EnvServerGroup:
             raise
         replica.connection = connection
         self._up.append(replica)
-        self.is_up, self._deadline = True, math.inf
+        self._deadline = math.inf
+        self.up.set()
 
     async def _choose_tasks(self, replica: _Replica, connection: Connection, description: wire.Description) -> None:
         survey = wire.Survey(next(_ids), *self._survey(description, connection.address))
@@ -183,12 +195,12 @@ class EnvServerGroup:
         connection.send(survey)
         try:
             if not await connection.until(answer, self._startup):
-                raise LinkError(f"its tasks did not load within serve.startup_timeout ({self._startup:g} s)")
+                raise EnvServerError(f"its tasks did not load within serve.startup_timeout ({self._startup:g} s)")
         finally:
             replica.handlers.pop(survey.id, None)
         match answer.result():
             case wire.Refusal() as refusal:
-                raise LinkError(refusal.message, refusal)
+                raise EnvServerError(refusal.message, refusal)
             case wire.Lost(cause=cause):
                 raise Died(f"its process {cause} while loading the tasks")
             case wire.Tasks(tasks=tasks) if not self._first:
@@ -196,7 +208,7 @@ class EnvServerGroup:
             case wire.Tasks(tasks=tasks) if tasks != self.tasks:
                 raise _mismatch(f"the env-server at {connection.address} has other tasks", self._first)
 
-    async def _keep(self, replica: _Replica) -> None:
+    async def _maintain(self, replica: _Replica) -> None:
         while True:
             if replica.connection:
                 ending = await asyncio.shield(replica.connection.ended)
@@ -208,22 +220,23 @@ class EnvServerGroup:
             except Exception as error:  # whatever it is, the run must not wait for ever
                 return self._give_up(replica, error)
             log.info("An env-server of %s is up at %s", self.name, replica.connection and replica.connection.address)
-            self.on_up()
 
     async def _rejoin(self, replica: _Replica) -> None:
         if self._losses >= _LOSSES_WITHOUT_PROGRESS * len(self._replicas):
-            raise LinkError(f"it was lost {self._losses} times in a row with no progress")
+            raise EnvServerError(f"it was lost {self._losses} times in a row with no progress")
         for tries in itertools.count():
-            contact = _CONTACT_SECONDS if replica.place.is_ours else min(self._contact, self._patience)
+            contact = _CONTACT_SECONDS if replica.locator.is_ours else min(self._contact, self._reconnect_timeout)
             try:
                 # With no other server to differ from, each episode's check of its own task is enough.
                 await self._join(replica, contact, surveyed=len(self._replicas) > 1)
                 return
-            except LinkError as error:
+            except EnvServerError as error:
                 if error.refusal:
                     raise
                 if time.monotonic() >= self._deadline:
-                    raise LinkError(f"{error}, and serve.reconnect_timeout ({self._patience:g} s) is over") from None
+                    raise EnvServerError(
+                        f"{error}, and serve.reconnect_timeout ({self._reconnect_timeout:g} s) is over"
+                    ) from None
             await asyncio.sleep(min(0.1 * tries, 2.0))
 
     def _lose(self, replica: _Replica) -> None:
@@ -232,28 +245,29 @@ class EnvServerGroup:
         self._up.remove(replica)
         self._losses += 1
         if not self._up:
-            self.is_up, self._deadline = False, time.monotonic() + self._patience
+            self._deadline = time.monotonic() + self._reconnect_timeout
+            self.up.clear()
         log.warning(
             "Lost the env-server of %s at %s; its %d episodes will replay", self.name, address, len(replica.handlers)
         )
         for number in list(replica.handlers):
             if handler := replica.handlers.get(number):
-                self.forget(number)
+                self._forget(number)
                 handler(wire.Lost(number, "was lost with its env-server", "unknown"))
 
     def _give_up(self, replica: _Replica, error: Exception) -> None:
-        if any(other.keeper and not other.keeper.done() for other in self._replicas if other is not replica):
+        if any(other.maintainer and not other.maintainer.done() for other in self._replicas if other is not replica):
             log.warning("Gave up on one env-server of %s: %s", self.name, error)
         else:
-            self._on_failure(f"gave up on the env-server of {self.name}: {error}")
+            self.failure = f"gave up on the env-server of {self.name}: {error}"
 
 
-def _essence(description: wire.Description) -> object:
-    """What servers must agree on. Where its data lies is each one's own affair."""
+def _identity(description: wire.Description) -> object:
+    """What the servers must agree on. Operational options, such as the path of the data, may differ."""
     options = {name: value for name, value in description.options.items() if name not in description.operational}
     return description.name, description.code, description.seats, options
 
 
-def _mismatch(difference: str, first: str) -> LinkError:
+def _mismatch(difference: str, first: str) -> EnvServerError:
     message = f"{difference} than the run began with at {first}"
-    return LinkError(message, wire.Refusal(0, message))
+    return EnvServerError(message, wire.Refusal(0, message))

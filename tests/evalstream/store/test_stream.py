@@ -16,7 +16,7 @@ from evalstream.errors import ConfigError
 from evalstream.store import lock
 from evalstream.store.records import End
 from evalstream.store.stream import StreamReader
-from orchestrator.recording.writer import StreamError, StreamWriter, mend_tail
+from orchestrator.recording.writer import StreamError, StreamWriter, repair_last_line
 from rig.model import ScriptedModel
 from rig.tasksets import DIALOGUE
 from rig.workspace import Workspace, wait_until
@@ -64,7 +64,7 @@ def test_at_every_byte_only_the_torn_part_is_removed(finished, tmp_path):
     stream, path = finished[1][:1500], tmp_path / "traces.jsonl"
     for cut in range(len(stream) - 1):
         path.write_bytes(stream[:cut] + bytes(cut % 3))
-        mend_tail(path)
+        repair_last_line(path)
         assert path.read_bytes() == stream[: stream.rfind(b"\n", 0, cut + 1) + 1]
 
 

@@ -164,9 +164,9 @@ def test_timeouts_lower_the_cap_at_a_server_that_has_no_metrics(ws, model):
 def test_the_client_is_given_the_spacing_that_follows_a_rate_limit():
     async def main():
         endpoint, reasons = EndpointHealth("api"), []
-        seat = SimpleNamespace(caller=SimpleNamespace(endpoint=endpoint, hosts=[]))
-        source = SimpleNamespace(name="source", seats={"agent": seat})
-        admission = AdaptiveAdmission(4, 5, [source], lambda *change: reasons.append(change[-1]))
+        clients = {"seat": SimpleNamespace(endpoint=endpoint, hosts=[])}
+        source = SimpleNamespace(name="source", seats={"agent": "seat"})
+        admission = AdaptiveAdmission(4, 5, [source], clients, lambda *change: reasons.append(change[-1]))
         for _ in range(4):
             admission.enter(source)
         while "probe" not in reasons:

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.online.schedule import Due, Schedule, Standing, prunable
+from orchestrator.online.schedule import Due, RecordedEpoch, Schedule, prunable
 
 
 def published(*steps):
@@ -9,7 +9,7 @@ def published(*steps):
 
 
 def standing(step, sources, status="complete", owing="", weights=None):
-    return {step: Standing(weights or f"w{step}", status, frozenset(sources), frozenset(owing))}
+    return {step: RecordedEpoch(weights or f"w{step}", status, frozenset(sources), frozenset(owing))}
 
 
 def owed(schedule, checkpoints, epochs=None, last=None):

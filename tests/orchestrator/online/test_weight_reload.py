@@ -48,7 +48,7 @@ ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
 
 @pytest.fixture
 def hold(training, server):
-    """Runs `inside(caller, watch)` while a policy at the scripted servers holds a checkpoint."""
+    """Runs `inside(client, detector)` while a policy at the scripted servers holds a checkpoint."""
     training.publish(10)
 
     def hold(route, inside=None, step=10, urls=(server.model.url,), start=None, reloaded=False):
@@ -56,12 +56,11 @@ def hold(training, server):
             async with open_http() as http:
                 servers = [Server(http, url, {}, 60) for url in urls]
                 hosting = SimpleNamespace(servers=servers, untouched=False, ensure_up=lambda: asyncio.sleep(0))
-                caller = ModelClient("scripted", ClientConfig(), Sampling(), [], EndpointHealth("x"), str)
-                seat = SimpleNamespace(model="scripted", sampling=Sampling(), caller=caller)
+                client = ModelClient("scripted", ClientConfig(), Sampling(), [], EndpointHealth("x"), str)
                 checkpoint = scan(training.checkpoints)[step] if step else Checkpoint(0, "first", None)
-                policy = Policy(hosting, route, [seat], start, str, reloaded_before=reloaded)
-                async with policy.holding(checkpoint, lambda doubt: None) as watch:
-                    return inside and await inside(seat.caller, watch)
+                policy = Policy(hosting, route, {"agent": client}, start, reloaded_before=reloaded)
+                async with policy.holding(checkpoint, lambda doubt: None) as (clients, detector):
+                    return inside and await inside(clients["agent"], detector)
 
         return asyncio.run(main())
 
@@ -77,8 +76,8 @@ def hold(training, server):
     ],
 )
 def test_each_route_moves_the_weights(hold, server, route, posts):
-    async def inside(caller, watch):
-        return await server.reply(SimpleNamespace(body={"model": caller.model}))
+    async def inside(client, detector):
+        return await server.reply(SimpleNamespace(body={"model": client.model}))
 
     server.speak(route)
     assert hold(route, inside) == "10"
@@ -153,12 +152,12 @@ def test_a_restart_shows_in_the_start_time_that_vllm_reports(hold, server):
     server.speak("vllm")
     server.model.routes["/metrics"] = lambda raw: web.Response(text=f"process_start_time_seconds {times[-1]}\n")
 
-    async def inside(caller, watch):
-        await caller.verify_weights()
+    async def inside(client, detector):
+        await client.verify_weights()
         times.append("1.8e+09")
         with pytest.raises(Stopped):
-            await caller.verify_weights()
-        return watch.doubt
+            await client.verify_weights()
+        return detector.restart_sign
 
     assert "has restarted" in hold("vllm", inside)
 
@@ -171,9 +170,9 @@ def test_a_restart_just_after_the_reload_is_noticed(hold, server, route):
         restarts.append(server.restart())
         return answer
 
-    async def inside(caller, watch):
+    async def inside(client, detector):
         with pytest.raises(Stopped):
-            await caller.verify_weights()
+            await client.verify_weights()
 
     server.speak(route)
     if route == "vllm":
@@ -224,12 +223,12 @@ def test_clean_does_not_wait_for_a_server_that_is_yet_to_be_started_nor_delete_f
 
 
 def test_a_server_that_goes_down_between_calls_is_no_longer_trusted(hold, server):
-    async def inside(caller, watch):
-        await caller.verify_weights()
+    async def inside(client, detector):
+        await client.verify_weights()
         server.model.close()
-        await asyncio.to_thread(wait_until, lambda: watch.doubt)
+        await asyncio.to_thread(wait_until, lambda: detector.restart_sign)
         with pytest.raises(Stopped):
-            await caller.verify_weights()
+            await client.verify_weights()
 
     server.speak("vllm")
     hold("vllm", inside)

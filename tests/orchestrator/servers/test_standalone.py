@@ -145,10 +145,11 @@ def test_a_server_that_goes_silent_without_closing_its_connection_is_lost_and_re
     monkeypatch.setattr(sockets, "_SILENCE_MS", 2000)
 
     async def main():
-        link = EnvServerGroup("quiz", [EnvServer(address)], lambda *_: (1, None, rules), KEY, startup=60, patience=60)
+        link = EnvServerGroup(
+            "quiz", [EnvServer(address)], lambda *_: (1, None, rules), KEY, startup=60, reconnect_timeout=60
+        )
         await link.connect()
         inbox = asyncio.Queue()
-        link.on_up = lambda: inbox.put_nowait("up")
         [task] = link.tasks
 
         async def first_message():
@@ -159,19 +160,18 @@ def test_a_server_that_goes_silent_without_closing_its_connection_is_lost_and_re
         server.signal(signal.SIGSTOP)
         assert isinstance(await inbox.get(), wire.Lost) and not link.is_up
         server.signal(signal.SIGCONT)
-        assert await inbox.get() == "up"
+        await link.up.wait()
         assert isinstance(await first_message(), wire.Ask)
 
         # A failure is not for ever: the next eval of an online run tries afresh.
-        link.on_failure = inbox.put_nowait
-        monkeypatch.setattr(link, "_patience", 0.5)
+        monkeypatch.setattr(link, "_reconnect_timeout", 0.5)
         server.signal(signal.SIGSTOP)
         assert isinstance(await inbox.get(), wire.Lost)
-        assert "gave up on the env-server of quiz" in await inbox.get()
+        assert "gave up on the env-server of quiz" in await asyncio.to_thread(wait_until, lambda: link.failure)
         server.signal(signal.SIGCONT)
-        monkeypatch.setattr(link, "_patience", 60)
-        link.on_failure = inbox.put_nowait
-        assert await inbox.get() == "up"
+        monkeypatch.setattr(link, "_reconnect_timeout", 60)
+        link.retry_if_failed()
+        await link.up.wait()
         link.close()
 
     asyncio.run(main())
