@@ -3,7 +3,6 @@
 import contextlib
 import contextvars
 import functools
-import ipaddress
 import urllib.request
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,16 +10,9 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from evalstream.adapters.verifiers.episode_context import VerifiersError, current
+from evalstream.system.hosts import is_loopback
 
 T = TypeVar("T")
-
-
-def is_loopback(host: object) -> bool:
-    name = host.decode(errors="replace") if isinstance(host, bytes) else str(host)
-    try:
-        return ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return name == "localhost"
 
 
 def block_outside_hosts(event: str, arguments: tuple[Any, ...]) -> None:

@@ -15,8 +15,8 @@ from verifiers.v1.runtimes import SubprocessConfig
 from verifiers.v1.utils import loaders
 
 from evalstream import ConfigError
-from evalstream.adapters.verifiers.network_guard import is_loopback
 from evalstream.config.values import explain
+from evalstream.system.hosts import is_loopback
 
 NAME_KEY = "env.taskset.name"
 _SEAT_KEYS = ("model", "client", "sampling", "runtime")
