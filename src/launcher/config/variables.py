@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from evalstream.config.eval import EvalConfig
-from evalstream.config.sft import SftConfig
+from evalstream.config.variables import DELIMITER, PREFIX, is_config_variable, top_key
 from evalstream.errors import ConfigError, nearest
 from evalstream.training import CHECKPOINTS_VAR, INTERVALS_VAR, METRICS_VAR
 from evalstream.wire.keys import KEY_VAR
@@ -16,9 +16,6 @@ from launcher.config.layers import Layer, Origin
 from launcher.config.syntax import RUN_KEYS, Syntax
 from launcher.console.text import say
 
-PREFIX = "EVALSTREAM_"
-
-_DELIMITER = "__"
 _OTHER_USES = (KEY_VAR, CHECKPOINTS_VAR, INTERVALS_VAR, METRICS_VAR)
 _REFUSED = {
     "clean": "this deletes a run, so no variable can ask for it; give --clean",
@@ -26,17 +23,12 @@ _REFUSED = {
 }
 
 
-def is_config_variable(name: str) -> bool:
-    """Whether `eval` or `sft` reads this variable. It may hold a secret, so child processes do not get it."""
-    return name.startswith(PREFIX) and _top_key(name) in {*EvalConfig.model_fields, *SftConfig.model_fields}
-
-
 def read_variables(syntax: Syntax) -> list[Layer]:
     """One layer for each variable that sets a key of this command, so that an error can name the variable."""
     layers = []
     # In this order a whole table, such as EVALSTREAM_CLIENT, goes under the variables for its keys.
     for name in sorted(name for name, text in os.environ.items() if text and is_config_variable(name)):
-        key = _top_key(name)
+        key = top_key(name)
         if key in syntax.model.model_fields or key in RUN_KEYS:
             if key in _REFUSED:
                 raise ConfigError(f"${name}: {_REFUSED[key]}")
@@ -51,13 +43,9 @@ def warn_of_unknown_variables(syntax: Syntax) -> None:
         ours = is_config_variable(name) or name in _OTHER_USES or name.startswith(f"{PREFIX}OWNER_")
         if name.startswith(PREFIX) and not ours:
             keys = {key for key, _, _ in leaves(syntax.model)} | {"output_dir"}
-            hint = nearest(name.removeprefix(PREFIX), (key.upper().replace(".", _DELIMITER) for key in keys))
+            hint = nearest(name.removeprefix(PREFIX), (key.upper().replace(".", DELIMITER) for key in keys))
             guess = "; " + hint.replace("'", f"'{PREFIX}", 1) if hint.startswith("did") else ""
             say(f"warning: ${name} sets no config key{guess}")
-
-
-def _top_key(name: str) -> str:
-    return name.removeprefix(PREFIX).partition(_DELIMITER)[0].lower()
 
 
 def _decode(name: str, model: type[BaseModel]) -> dict[str, Any]:
@@ -65,12 +53,12 @@ def _decode(name: str, model: type[BaseModel]) -> dict[str, Any]:
     from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
     settings = type("Settings", (BaseSettings, model), {"__module__": __name__})
-    source = EnvSettingsSource(settings, env_prefix=PREFIX, env_nested_delimiter=_DELIMITER)
+    source = EnvSettingsSource(settings, env_prefix=PREFIX, env_nested_delimiter=DELIMITER)
     source.env_vars = {name.lower(): os.environ[name]}
     try:
         table = source()
     except SettingsError:
         raise ConfigError(f"${name}: a list or a table should be written as JSON") from None
     if not table:
-        raise ConfigError(f"${name}: unknown key; {_top_key(name)} is not a table")
+        raise ConfigError(f"${name}: unknown key; {top_key(name)} is not a table")
     return table

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from evalstream.config.client import ClientConfig
 from evalstream.config.eval import EvalConfig
+from evalstream.config.variables import is_config_variable
 from evalstream.dialects import DEFAULT_DIALECT
 from evalstream.dialects.base import Dialect
 from evalstream.errors import ConfigError
@@ -80,4 +81,6 @@ def find_secrets(config: EvalConfig, environ: Mapping[str, str]) -> tuple[set[st
         variables |= {*client.headers_from_env.values(), *filter(None, [client.api_key_var])}
         values += [value for name, value in client.headers.items() if is_secret(name)]
         values += [secret for url in client.urls for secret in url_secrets(url)]
-    return variables, values + [environ[name].strip() for name in variables if name in environ]
+    values += [environ[name].strip() for name in variables if name in environ]
+    # A config variable may hold a URL or a header with a key in it, even where a flag has overridden it.
+    return variables | set(filter(is_config_variable, environ)), values

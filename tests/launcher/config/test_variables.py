@@ -1,6 +1,7 @@
 """Config keys from EVALSTREAM_* variables."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,8 @@ from evalstream.errors import ConfigError
 from launcher.config.loader import Loader, load_eval
 from launcher.config.syntax import EVAL, SFT
 from launcher.python_api.arguments import build_launch
+from rig.model import failure
+from rig.tasksets import playing
 
 SFT_CONFIG = '[trainer]\ndata = "chats.jsonl"\n[[eval.source]]\nenv.taskset.id = "arithmetic"\n'
 
@@ -120,3 +123,26 @@ def test_pydantic_settings_is_imported_only_for_a_variable(export):
     assert subprocess.check_output([sys.executable, "-c", code]) == b"False\n"
     export(SEED="1")
     assert subprocess.check_output([sys.executable, "-c", code]) == b"True\n"
+
+
+def test_a_run_keeps_what_its_variables_gave_and_their_secrets_reach_only_the_endpoint(ws):
+    inherited = "str([name for name in os.environ if name.startswith('EVALSTREAM_CLIENT')])"
+    own = ws.taskset(playing(f"return await episode.chat().say({inherited}) == 'ok'"))
+    secrets = {
+        "EVALSTREAM_CLIENT__BASE_URL": f"{ws.model.url}/?key=in-the-url",
+        "EVALSTREAM_CLIENT__HEADERS": '{"X-Key": "in-a-header"}',
+    }
+    where = {"EVALSTREAM_OUTPUT_DIR": "elsewhere", "EVALSTREAM_RUN__NAME": "run"}
+    ws.model.script = lambda request: failure(401, f"bad key: {request.headers} {request.raw.url}")
+    first = ws.command("eval", own, env=secrets | where | {"EVALSTREAM_SAMPLING__TOP_K": "3"}, status=1)
+    assert "give it again" in ws.command("eval", "--resume", "elsewhere/run", status=2).err
+
+    ws.model.script = lambda request: "ok"
+    later = {"EVALSTREAM_SAMPLING__TOP_K": "4", "EVALSTREAM_SAMPLING__TEMPERATURE": "1"}
+    second = ws.command("eval", "--resume", env=secrets | where | later)
+    assert "keeps its saved config" in second.err and "$EVALSTREAM_SAMPLING__TOP_K" in second.err
+    request = ws.model.requests[-1]
+    assert (request.body["top_k"], request.body.get("temperature"), request.last) == (3, None, "[]")
+    assert (request.headers["X-Key"], request.raw.query["key"]) == ("in-a-header", "in-the-url")
+    saved = [path.read_text() for path in (ws.path / "elsewhere").rglob("*") if path.is_file()]
+    assert not re.search("in-the-url|in-a-header", "".join([*saved, first.err, second.err]))
