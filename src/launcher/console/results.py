@@ -11,7 +11,7 @@ _SHOWN_TAGS = 60
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """The first column is flush left. No cell is ever cut or wrapped, since each may be a figure."""
+    """Print aligned columns. No cell is ever cut or wrapped, since each may be a figure."""
     from rich.cells import cell_len
 
     cells = [[" ".join(inert(cell).split("\n")) for cell in row] for row in (header, *rows)]

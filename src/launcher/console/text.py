@@ -1,4 +1,4 @@
-"""Putting text on a terminal so that it stays text."""
+"""Printing text so that a terminal cannot take any of it for a command."""
 
 import contextlib
 import os
@@ -15,13 +15,13 @@ def inert(text: str) -> str:
 
 
 def say(text: str) -> None:
-    """A line on stderr. A terminal that has gone away must not end a run."""
+    """Print a line on stderr, ignoring errors: a closed terminal must not end a run."""
     with contextlib.suppress(OSError):
         print(inert(text), file=sys.stderr, flush=True)
 
 
 def command_line(script: str, *arguments: str) -> str:
-    """A command that works where this one was typed."""
+    """Spell a command for the user to copy, with `uv run` if this one was started that way."""
     if "UV_RUN_RECURSION_DEPTH" in os.environ:
         return shlex.join(["uv", "run", script, *arguments])
     return shlex.join(["evalstream", script, *arguments])

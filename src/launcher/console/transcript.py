@@ -1,4 +1,4 @@
-"""An episode's transcript as lines for a terminal, a little more each time that it has grown."""
+"""An episode's transcript as lines for a terminal, printed piece by piece as it grows."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -20,8 +20,8 @@ class TranscriptPrinter:
         self._warned = False
         self._last: Call | None = None
 
-    def tell(self, transcript: Transcript, live: bool) -> Iterator[str]:
-        """What has not been told yet."""
+    def new_lines(self, transcript: Transcript, live: bool) -> Iterator[str]:
+        """The lines that have not been returned yet."""
         if transcript.damaged and not self._warned:
             self._warned = True
             yield _heading("(part of this episode's record is damaged, and is missing below)")
@@ -38,7 +38,9 @@ class TranscriptPrinter:
                 self._answered.add(call.id)
                 yield from self._turn_to(call)
                 yield from _reply(call, call.reply)
-            if not waiting and call.id not in continued:  # no later request carries what its tools returned
+            if (
+                not waiting and call.id not in continued
+            ):  # the last tool results are in no later request, so they are shown here
                 for _, result in sorted(call.results.items()):
                     yield from self._turn_to(call)
                     yield from _message("tool", result)

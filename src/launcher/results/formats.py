@@ -42,7 +42,7 @@ def write_csv(file: IO[bytes], episodes: Iterable[EpisodeResult], figures: Seque
     writer.writerow(columns)
     count = 0
     for count, row in enumerate(map(_flat, episodes), 1):  # noqa: B007
-        writer.writerow([_harmless(row.get(name)) for name in columns])
+        writer.writerow([_escape_formula(row.get(name)) for name in columns])
     return count
 
 
@@ -59,7 +59,7 @@ def write_parquet(file: IO[bytes], episodes: Iterable[EpisodeResult], figures: S
 
 
 def chat_rows(episode: EpisodeResult, seat: str | None, reasoning: bool) -> Iterator[dict[str, Any]]:
-    """One for each conversation of the model under test, or of `seat`, with only the fields that trainers take."""
+    """Make a row for each conversation of the policy, or of `seat`, with only the fields that trainers take."""
     for talk in episode.conversations:
         if talk["seat"] == seat or (seat is None and talk["role"] == "policy"):
             messages = [_for_training(message, reasoning) for message in talk["messages"]]
@@ -91,7 +91,7 @@ def _flat(episode: EpisodeResult) -> dict[str, Any]:
     return row
 
 
-def _harmless(cell: Any) -> Any:
+def _escape_formula(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell
     return "'" * bool(_FORMULA.match(cell)) + cell.replace("\0", "\ufffd")

@@ -46,7 +46,7 @@ def read_side(argument: str) -> Side:
 
 
 def pair_up(a: Side, b: Side) -> dict[str, Pair]:
-    """Pair the sources by name. Where each side has only one, those two do, whatever they are called."""
+    """Pair the sources by name. Where each side has only one, those two pair up whatever their names."""
     names = [(name, name) for name in a.tallies if name in b.tallies]
     if not names and len(a.tallies) == len(b.tallies) == 1:
         names = list(zip(a.tallies, b.tallies, strict=True))

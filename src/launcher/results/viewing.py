@@ -91,7 +91,7 @@ def show_episode(run: Run, flags: argparse.Namespace) -> None:
         transcript = index_of(run).transcript(key)
         if transcript.outcome is not None and not _is_current(run, key):
             transcript.outcome = None
-        for line in () if flags.json else printer.tell(transcript, live):
+        for line in () if flags.json else printer.new_lines(transcript, live):
             print(line, flush=True)
         if transcript.outcome is not None or not (live and flags.follow):
             break

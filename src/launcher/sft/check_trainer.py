@@ -1,4 +1,4 @@
-"""Has the built-in trainer check its config without training. It takes TRL to do so, and so a process of its own."""
+"""Has the built-in trainer check its config without training. That needs TRL, so it runs in its own process."""
 
 import asyncio
 import tempfile
@@ -15,7 +15,7 @@ _POLL_SECONDS = 0.05
 
 
 async def rehearse(job: Job, *, chats: bool) -> None:
-    """Checks `trainer.args`, and with `chats` puts each through the model's template. Raises ConfigError."""
+    """Check `trainer.args`, and with `chats` put each chat through the model's template. Raises ConfigError."""
     log = ChildLog(job.redact)
     with tempfile.TemporaryDirectory() as scratch:
         child = start_built_in(job.config, Path(scratch), log, job.environment, "chats" if chats else "args")

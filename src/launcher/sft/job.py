@@ -1,4 +1,4 @@
-"""A checked `sft` config, with what it leaves unsaid filled in."""
+"""A checked `sft` config, with its defaults resolved."""
 
 import contextlib
 import hashlib
@@ -31,9 +31,9 @@ class Job:
     launch: Launch
     redact: Redactor
     environment: dict[str, str]
-    """Ours, less every key."""
+    """The environment for child processes: ours, without any key."""
     chats: int
-    """How many the built-in trainer has to learn from."""
+    """The number of training chats, for the built-in trainer."""
     identity: dict[str, Any]
     """What a resumed trainer must share with the one that it continues."""
 
@@ -42,9 +42,9 @@ class Job:
         loader = Loader(SFT, arguments)
         layers = loader.load_sft()
         config = layers.validate()
-        _settle_model(config, layers)
-        _settle_commands(config, layers)
-        _settle_server(config, layers)
+        _resolve_model(config, layers)
+        _resolve_commands(config, layers)
+        _resolve_server(config, layers)
         launch = Launch(config.eval, layers, command, loader.paths, SFT.prefix)
         keys = Sources(launch)
         keys.redact.add(find_own_secrets(config))
@@ -71,7 +71,7 @@ class Job:
                 import_extra(module, "train")
 
 
-def _settle_model(config: SftConfig, layers: Layers[SftConfig]) -> None:
+def _resolve_model(config: SftConfig, layers: Layers[SftConfig]) -> None:
     key: tuple[str, ...] = ("model",)
     if config.model is None and (config.eval.model or "").startswith(LOCAL):
         config.model, key = config.eval.model, ("eval", "model")
@@ -94,7 +94,7 @@ def _located(model: str, key: tuple[str, ...], layers: Layers[SftConfig]) -> str
 
 
 def _sample_weights(folder: Path) -> str:
-    """Tells one training's weights from another's, where reading them all would take minutes."""
+    """Hash a sample of the weights, to tell one model from another. Reading them all would take minutes."""
     sample = hashlib.blake2b(digest_size=8)
     for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
         with contextlib.suppress(OSError), path.open("rb") as file:
@@ -105,7 +105,7 @@ def _sample_weights(folder: Path) -> str:
     return sample.hexdigest()
 
 
-def _settle_commands(config: SftConfig, layers: Layers[SftConfig]) -> None:
+def _resolve_commands(config: SftConfig, layers: Layers[SftConfig]) -> None:
     for name, table in (("trainer", config.trainer), ("inference", config.inference)):
         if table.command:
             table.cwd = table.cwd or layers.base((name, "command")).absolute()
@@ -113,7 +113,7 @@ def _settle_commands(config: SftConfig, layers: Layers[SftConfig]) -> None:
                 raise layers.error((name, "command"), problem)
 
 
-def _settle_server(config: SftConfig, layers: Layers[SftConfig]) -> None:
+def _resolve_server(config: SftConfig, layers: Layers[SftConfig]) -> None:
     evals, inference = config.eval, config.inference
     if inference.command:
         if len(evals.client.urls) > 1:

@@ -35,5 +35,5 @@ def why_unrunnable(program: str, cwd: Path) -> str | None:
 
 
 def _search_path() -> str:
-    """Our own environment's scripts come last, so that `python` is found though it has not been activated."""
+    """Add our virtual environment's scripts to PATH, so that `python` is found even if it is not activated."""
     return os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])

@@ -48,7 +48,7 @@ def _secrets_in(command: Sequence[str] | None) -> Iterator[str]:
 def save_config(
     config: SftConfig, identity: dict[str, Any], changes: list[str], folder: RunFolder, attempt: int, redact: Redactor
 ) -> None:
-    """The eval's part is taken from the copy that the attempt has just saved."""
+    """Save `sft.toml` and its record. The eval's part is taken from the copy that the attempt has just saved."""
     own = _hidden(plain(config.model_dump(exclude_unset=True, exclude={"eval"})), redact)
     directory = folder.configs(attempt)
     evals = read_toml(directory / "eval.toml")
@@ -59,7 +59,7 @@ def save_config(
 
 
 def read_record(folder: RunFolder) -> dict[str, Any] | None:
-    """The newest attempt's: its `config`, the trainer's `identity`, and the `changes` that were let through."""
+    """Read the newest attempt's `config`, its trainer's `identity`, and the `changes` that were allowed."""
     if (path := folder.latest(_RESOLVED)) is None:
         return None
     try:
@@ -76,15 +76,15 @@ def load_config(folder: RunFolder) -> SavedConfig:
         raise ConfigError(f"{folder.path} has not saved its trainer; resume with the first command and --run.name")
     own = record["config"]
     for original in secret_sources(files, online=True):
-        for table, key in list(_concealed(own)):
+        for table, key in list(_redacted(own)):
             with contextlib.suppress(KeyError, TypeError, ValueError):
-                own[table][key] = _revealed(own[table][key], original[table][key])
+                own[table][key] = _restored(own[table][key], original[table][key])
     _forget_port(own, evals)
     return SavedConfig(own | {"eval": evals}, origin, files)
 
 
 def check_revealed(data: dict[str, Any]) -> None:
-    for table, key in _concealed(data):
+    for table, key in _redacted(data):
         raise ConfigError(f"{table}.{key} holds a key, so the run did not save it; give it again with --{table}.{key}")
 
 
@@ -96,16 +96,16 @@ def trainer_changes(identity: dict[str, Any], before: dict[str, Any]) -> list[st
     ]
 
 
-def _concealed(data: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _redacted(data: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for table in _TABLES:
         values = data[table].items() if isinstance(data.get(table), dict) else ()
         yield from ((table, key) for key, value in values if key in ("command", "args") and REDACTED in str(value))
 
 
-def _revealed(saved: Any, original: Any) -> Any:
+def _restored(saved: Any, original: Any) -> Any:
     """The file's value, if it is the one that was saved and not one that a flag or an edit has replaced."""
     if isinstance(saved, dict):
-        return {key: _revealed(value, original[key]) if key in original else value for key, value in saved.items()}
+        return {key: _restored(value, original[key]) if key in original else value for key, value in saved.items()}
     original = words(original) if isinstance(saved, list) else original
     pattern = ".+".join(map(re.escape, repr(saved).split(REDACTED)))
     return original if re.fullmatch(pattern, repr(original)) else saved
@@ -120,6 +120,6 @@ def _hidden(value: Any, redact: Redactor) -> Any:
 
 
 def _forget_port(own: dict[str, Any], evals: dict[str, Any]) -> None:
-    """The port that was free then may not be now."""
+    """Drop the port that an earlier attempt chose for `inference.command`, since it may no longer be free."""
     if PORT in str(own.get("inference", {}).get("command")):
         evals.get("client", {}).pop("base_url", None)

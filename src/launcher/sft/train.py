@@ -21,7 +21,7 @@ def main() -> None:
     config, state = TrainerConfig.model_validate(startup_message["trainer"]), Path(startup_message["state"])
     step, saved = _last_saved(state)
     if not startup_message["check"]:
-        _spare_published(step, state)
+        _protect_published(step, state)
     arguments = _arguments(config, state)
     if startup_message["check"] == "args":
         return
@@ -60,7 +60,7 @@ def _arguments(config: TrainerConfig, state: Path) -> Any:
     ours: dict[str, Any] = {
         "num_train_epochs": 1,
         "completion_only_loss": True,
-        "max_length": None,  # TRL would cut chats at 1,024 tokens without a word
+        "max_length": None,  # TRL would cut chats at 1,024 tokens silently
         "logging_steps": 1,
         "logging_nan_inf_filter": False,  # a run that has diverged must not go on showing its old loss
         "disable_tqdm": True,
@@ -122,7 +122,7 @@ def _last_saved(state: Path) -> tuple[int, Path | None]:
     return 0, None
 
 
-def _spare_published(step: int, state: Path) -> None:
+def _protect_published(step: int, state: Path) -> None:
     """Going on from an earlier step would delete the later checkpoints, which may be all that is left of a model."""
     queue = Path(os.environ[training.CHECKPOINTS_VAR])
     if (newest := max(training.numbered(queue, "step_"), default=0)) > step:

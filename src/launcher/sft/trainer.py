@@ -33,7 +33,7 @@ _BUILT_IN_DEFAULTS = {
 class Trainer:
     def __init__(self, config: SftConfig, folder: RunFolder, attempt: int, child_log: ChildLog) -> None:
         self.status = "running"
-        """Then finished, failed or stopped."""
+        """One of running, finished, failed and stopped."""
         self.failure: str | None = None
         self.checkpoints = folder.path / "checkpoints"
         self.log = child_log
@@ -51,7 +51,7 @@ class Trainer:
                 self.status = "finished"
 
     async def run(self, environment: Mapping[str, str], on_row: Callable[[dict[str, Any]], None]) -> None:
-        """Cancelling it ends the trainer."""
+        """Run the trainer to its end, passing on each row of metrics. Cancelling this ends the trainer."""
         if self.status != "running":
             return
         try:
@@ -79,18 +79,18 @@ class Trainer:
             child = start_built_in(self._config, self._state, self.log, {**environment, **ours})
         try:
             while child.is_alive:
-                self._take_rows(on_row)
+                self._read_rows(on_row)
                 await asyncio.sleep(_POLL_SECONDS)
         finally:
             await asyncio.to_thread(programs.end, child)
-            self._take_rows(on_row, to_the_end=True)
+            self._read_rows(on_row, to_the_end=True)
         if child.process.returncode:
             return f"the trainer {describe_exit(child.process.returncode)}"
         if not scan(self.checkpoints):
             return f"the trainer ended without publishing any step_<N>/STABLE under ${CHECKPOINTS_VAR}"
         return None
 
-    def _take_rows(self, on_row: Callable[[dict[str, Any]], None], *, to_the_end: bool = False) -> None:
+    def _read_rows(self, on_row: Callable[[dict[str, Any]], None], *, to_the_end: bool = False) -> None:
         try:
             with self._metrics.open("rb") as file:
                 # A trainer that opens the file with "w" each time starts it again.
@@ -115,7 +115,7 @@ def start_built_in(
     environment: Mapping[str, str],
     check: Literal["args", "chats"] | None = None,
 ) -> Child:
-    """With `check`, it ends once it has come that far."""
+    """Start the TRL trainer. With `check`, it only checks its arguments, or those and the chats, and exits."""
     startup_message = {
         "model": config.model,
         "trainer": plain(config.trainer.given()),
@@ -131,7 +131,7 @@ def _trainers_keys() -> dict[str, str]:
 
 
 def read_row(line: bytes) -> dict[str, Any] | None:
-    """A step and its figures. One that is not finite is null."""
+    """Parse a line of the trainer's metrics. A figure that is not finite becomes None."""
     try:
         row = loads(line)
     except ValueError:
