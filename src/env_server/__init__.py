@@ -1,1 +1,1 @@
-"""Loads a taskset and plays its episodes. Holds no key and calls no model."""
+"""Loads a taskset and runs its episodes. Holds no key and calls no model."""

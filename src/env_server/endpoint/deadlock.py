@@ -12,7 +12,7 @@ from evalstream.dialects.chat import write_error
 from evalstream.errors import EpisodeError
 
 PATIENCE_SECONDS = 5.0  # an episode may do some blocking work while its agent runs in the background
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _HEAD_BYTES = 1 << 16
 
 
@@ -29,13 +29,14 @@ def watch(
     blockers: Callable[[], Mapping[str, Callable[[], None]]],
     hand_back: Callable[[socket.socket], object],
 ) -> None:
-    """Runs on a thread of its own. `blockers` gives the keys of the episode that holds the loop, and how to end each.
+    """Refuse the requests of an episode that blocks the event loop. Run it on a thread of its own.
 
-    Only a request's key tells whose it is, so meanwhile this accepts every connection, and keeps others' for the loop.
+    `blockers` gives that episode's keys, each with a function that fails its endpoint. Only a request's key says
+    whose it is, so this accepts every connection, and passes the others to `hand_back` once the loop runs again.
     """
     held: list[socket.socket] = []
     while True:
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(_POLL_SECONDS)
         if not (blocking := blockers()):
             while held:
                 hand_back(held.pop(0))

@@ -21,11 +21,12 @@ class History:
         self._results: dict[str, dict[str, Any]] = {}
 
     def note(self, reply: Reply) -> None:
+        """Remember a reply, to recognise it and its tool calls in later requests."""
         self._replies[digest(_bare(message_for(reply)))] = reply.as_message()
         self._call_ids.update(call.id for call in reply.tool_calls)
 
     def steady(self, messages: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
-        """A reply that comes back unedited takes the form that continues its trace; a tool's result, its first text."""
+        """Put unedited replies back in their recorded form, and give tool results the text that was recorded."""
         steadied, place = [], self._name
         for message in messages:
             if message["role"] == "assistant":
@@ -51,7 +52,7 @@ class History:
 
 
 def _bare(value: Any) -> Any:
-    """Without the empty and derived fields that client libraries add to a message or drop from it."""
+    """Remove the empty and derived fields that client libraries add to a message or drop from it."""
     if isinstance(value, Mapping):
         kept = (key for key, item in value.items() if item not in (None, "", []) and key not in _ADDED_BY_CLIENTS)
         return {key: _bare(value[key]) for key in kept}

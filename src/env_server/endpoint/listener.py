@@ -24,7 +24,7 @@ class Handler(Protocol):
         """Seconds for which its episode has been holding the event loop. Called from another thread."""
 
     def note_deadlock(self) -> None:
-        """Called from another thread."""
+        """Fail the endpoint, since its episode blocks the event loop. Called from another thread."""
 
 
 handlers: dict[str, Handler] = {}
@@ -32,6 +32,7 @@ handlers: dict[str, Handler] = {}
 
 
 async def base_url() -> str:
+    """Return the server's address, and start it on first use."""
     return await asyncio.shield(_listening())
 
 

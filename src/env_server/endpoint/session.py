@@ -1,4 +1,4 @@
-"""One open endpoint: its requests become the episode's recorded calls."""
+"""One open endpoint: turns its HTTP requests into the episode's model requests."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,6 @@ import hashlib
 import sys
 import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from aiohttp import web
 
@@ -14,50 +13,43 @@ from env_server.endpoint import listener
 from env_server.endpoint.deadlock import EndpointBlocked
 from env_server.endpoint.history import History
 from env_server.endpoint.request import ROUTES, read_request
-from env_server.episode.abandoned_calls import SLACK_SECONDS, GaveUp, blame_for_wait
-from env_server.episode.model_calls import UNWANTED, TooLarge, Trace
+from env_server.episode.abandoned_calls import GaveUp, ReplyWait, check_abandoned
+from env_server.episode.context import DispatchContext
+from env_server.episode.model_requests import UNWANTED, TooLarge
 from evalstream.dialects.base import Dialect, UnsupportedRequest
 from evalstream.limits import REQUEST_BYTES, too_large
 from evalstream.system.json_values import dumps
 
-if TYPE_CHECKING:
-    from env_server.episode.episode import LiveEpisode
-
-_PULSE_SECONDS = 2.0  # below any read timeout in real use, so that our queueing and back-off trip none
+_KEEP_ALIVE_SECONDS = 2.0  # between bytes sent to a waiting client, so that no read timeout expires
 _CLOSING_SECONDS = 1.0  # how long a refusal waits for the block to end, which also slows a client that loops
 _INSTEAD_OF_CHAT = ("/responses", "/completions", "/messages")
 
-_reported: set[str] = set()
+_warned_of: set[str] = set()
 
 
 @dataclass(eq=False)
-class _Call:
-    """One model call. It outlives a client that hangs up, so that the client's next try can take it over."""
+class _Request:
+    """One model request. It outlives a client that hangs up, so that the client's next try can take it over."""
 
+    wait: ReplyWait
     task: asyncio.Task[None] = field(init=False)
     stream: bool = False
     reply: bytes | None = None
     claimed: bool = True
-    began: float = field(default_factory=time.monotonic)
-    waited: float | None = None
-    """After how long its client hung up, unless that has come back."""
+    """A client is waiting for the reply, or has had it."""
     delivered: bool = False
-    seconds: float = 0.0
-    """The model's own time."""
-    delay: float = 0.0
-    """The rest: our queueing, failed tries and back-off."""
 
 
 class EndpointSession:
-    def __init__(self, episode: "LiveEpisode", seat: str, history: History, block: asyncio.Timeout) -> None:
-        self._episode = episode
+    def __init__(self, context: DispatchContext, seat: str, history: History, block: asyncio.Timeout) -> None:
+        """`block` encloses the taskset's `async with` block, which the session ends by making it expire."""
+        self._context = context
         self._seat = seat
         self._history = history
         self._block = block
-        self._alike: dict[bytes, list[_Call]] = {}
-        self._calls: list[_Call] = []
-        self._seat_seconds = episode.calls.seat_seconds.get(seat, 0.0)
-        self._answered: list[Trace] = []
+        self._by_body: dict[bytes, list[_Request]] = {}
+        self._requests: list[_Request] = []
+        self._answered: list[int | None] = []
         self._unserved: str | None = None
         self._closed = asyncio.Event()
         self.ending: Exception | None = None
@@ -65,41 +57,32 @@ class EndpointSession:
 
     def close(self) -> None:
         self._closed.set()
-        for call in self._calls:
-            if call.waited is None and not call.delivered:
-                call.waited = time.monotonic() - call.began
+        for pending in self._requests:
+            if not (pending.wait.gave_up_after or pending.delivered):
+                pending.wait.give_up()
         if self._unserved:
             self.ending = self.ending or UnsupportedRequest(self._unserved)
 
-    async def find_lost_reply(self) -> GaveUp | None:
-        """Such a call is seen through: that tells whose fault it was, and a replay then answers it at once."""
-        lost = [(call, waited) for call in self._calls if (waited := call.waited or 0) > SLACK_SECONDS]
-        if not lost:
-            return None
-        await asyncio.wait([call.task for call, _ in lost])
-        role = self._episode.rules[self._seat].role
-        for call, waited in lost:
-            if error := blame_for_wait(self._seat, role, waited, call.seconds, call.delay):
-                return error
-        return None
+    async def check_abandoned(self) -> GaveUp | None:
+        return await check_abandoned(pending.wait for pending in self._requests)
 
-    def cancel_calls(self) -> None:
-        for call in self._calls:
-            call.task.cancel(UNWANTED)
+    def cancel_requests(self) -> None:
+        for pending in self._requests:
+            pending.task.cancel(UNWANTED)
 
     def blocking_for(self) -> float:
-        return self._episode.account.blocking_for()
+        return self._context.account.blocking_for()
 
     def note_deadlock(self) -> None:
         self.ending = self.ending or EndpointBlocked()
 
     def reject_replies(self) -> None:
-        """One of a judge's replies may be what its reader failed on, and a replay would fail on it for ever."""
-        for trace in self._answered:
-            self._episode.calls.void(trace)
+        """Keep these replies from being replayed: the code that read them failed, and would fail on them again."""
+        for request in self._answered:
+            self._context.requests.reject(request)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        """Runs outside any episode's account, so it only moves bytes."""
+        """Answer an HTTP request. This runs outside the episode's account, so `_ask` does the heavy work."""
         route = request.method, request.path.rstrip("/")
         if dialect := ROUTES.get(route):
             return await self._chat(request, dialect)
@@ -111,7 +94,7 @@ class EndpointSession:
         message = f"the endpoint serves {served} and GET /v1/models, not {' '.join(route):.200}"
         if request.method == "POST" and route[1].endswith("/embeddings"):  # no chat call can stand in for that
             self._end(UnsupportedRequest(message))
-        elif request.method == "POST" and (route[1].endswith(_INSTEAD_OF_CHAT) or not self._calls):
+        elif request.method == "POST" and (route[1].endswith(_INSTEAD_OF_CHAT) or not self._requests):
             self._unserved = message  # it may be a probe, if a chat call follows
         return listener.refusal(404, message)
 
@@ -123,76 +106,79 @@ class EndpointSession:
                 self._end(TooLarge(too_large("the request", REQUEST_BYTES)))
                 break
         if self.ending is not None or self._closed.is_set():
-            return listener.refusal(400, await self._why_not())
+            return listener.refusal(400, await self._refusal_reason())
         self._unserved = None
-        call = self._claim(dialect, bytes(body), is_retry=request.headers.get("x-stainless-retry-count", "0") != "0")
+        pending = self._claim(dialect, bytes(body), is_retry=request.headers.get("x-stainless-retry-count", "0") != "0")
         response = web.StreamResponse()
         try:
             while True:
-                await asyncio.wait([call.task], timeout=_PULSE_SECONDS)
-                response.content_type = "text/event-stream" if call.stream else "application/json"
-                if call.task.done():
+                await asyncio.wait([pending.task], timeout=_KEEP_ALIVE_SECONDS)
+                response.content_type = "text/event-stream" if pending.stream else "application/json"
+                if pending.task.done():
                     break
                 await response.prepare(request)
-                await response.write(b": waiting\n\n" if call.stream else b" ")
-            if (reply := call.reply) is None:
-                error = await self._why_not()
+                await response.write(b": waiting\n\n" if pending.stream else b" ")
+            if (reply := pending.reply) is None:
+                error = await self._refusal_reason()
                 if not response.prepared:
                     return listener.refusal(400, error)
-                reply = dialect.write_error(error, stream=call.stream)
+                reply = dialect.write_error(error, stream=pending.stream)
             await response.prepare(request)
             await response.write_eof(reply)
             if not self._closed.is_set():
-                call.delivered, call.claimed, call.waited = True, True, None
+                pending.delivered, pending.claimed, pending.wait.gave_up_after = True, True, 0.0
         except (ConnectionError, asyncio.CancelledError) as hang_up:
-            call.claimed = False
-            if not (call.delivered or self._closed.is_set()):
-                call.waited = time.monotonic() - call.began
+            pending.claimed = False
+            if not (pending.delivered or self._closed.is_set()):
+                pending.wait.give_up()
             if isinstance(hang_up, asyncio.CancelledError):
                 raise
         return response
 
-    def _claim(self, dialect: Dialect, body: bytes, is_retry: bool) -> _Call:
-        """The same request again is a new sample, unless nobody got the earlier one's reply."""
-        alike = self._alike.setdefault(hashlib.blake2b(body).digest(), [])
-        call = next((call for call in alike if not call.claimed), alike[-1] if alike and is_retry else None)
-        if call is None:
-            alike.append(call := _Call())
-            self._calls.append(call)
-            call.task = self._episode.account.start(self._make(call, dialect, body, len(self._calls)))
-        call.claimed, call.waited = True, None
-        return call
+    def _claim(self, dialect: Dialect, body: bytes, is_retry: bool) -> _Request:
+        """Start a model request, or take over one with the same body whose reply no client has received."""
+        same = self._by_body.setdefault(hashlib.blake2b(body).digest(), [])
+        pending = next((other for other in same if not other.claimed), same[-1] if same and is_retry else None)
+        if pending is None:
+            role = self._context.rules[self._seat].role
+            same.append(pending := _Request(ReplyWait(self._seat, role, time.monotonic, time.monotonic())))
+            self._requests.append(pending)
+            pending.task = self._context.account.start(self._ask(pending, dialect, body, len(self._requests)))
+        pending.claimed, pending.wait.gave_up_after = True, 0.0
+        return pending
 
-    async def _make(self, call: _Call, dialect: Dialect, body: bytes, number: int) -> None:
+    async def _ask(self, pending: _Request, dialect: Dialect, body: bytes, number: int) -> None:
+        model_seconds = None
         try:
             request = read_request(dialect, body)
-            call.stream = request.stream
-            _report(frozenset(request.options), self._seat)
+            pending.stream = request.stream
+            _warn_of_ignored(frozenset(request.options), self._seat)
             messages = self._history.steady(request.messages)
-            reply = await self._episode.complete(messages, seat=self._seat, tools=request.tools)
-            self._answered.append(Trace(0, self._seat, self._episode.last_completed))
-            before, self._seat_seconds = self._seat_seconds, self._episode.calls.seat_seconds[self._seat]
-            call.seconds = self._seat_seconds - before
-            call.delay = time.monotonic() - call.began - call.seconds
+            reply, trace = await self._context.requests.complete(self._seat, messages, dumps(request.tools))
+            self._answered.append(trace.request)
+            model_seconds = trace.seconds
             self._history.note(reply)
             # Nothing in it differs on a replay, so a client may copy any of it into a prompt.
-            call.reply = dialect.reply_writer(request, self._seat, str(number)).whole(reply)
+            pending.reply = dialect.reply_writer(request, self._seat, str(number)).whole(reply)
         except Exception as error:
             self._end(error)
+        finally:
+            pending.wait.finish(model_seconds)
 
     def _end(self, error: Exception) -> None:
+        """End the taskset's block with this error, unless it has ended."""
         if self.ending is None and not self._closed.is_set():
             self.ending = error
             if not self._block.expired():
                 self._block.reschedule(0)
 
-    async def _why_not(self) -> Exception | str:
+    async def _refusal_reason(self) -> Exception | str:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._closed.wait(), _CLOSING_SECONDS)
         return self.ending or "the endpoint has closed"
 
 
-def _report(ignored: frozenset[str], seat: str) -> None:
-    if new := ignored - _reported:
-        _reported.update(new)
+def _warn_of_ignored(ignored: frozenset[str], seat: str) -> None:
+    if new := ignored - _warned_of:
+        _warned_of.update(new)
         print(f"The endpoint ignores {sorted(new)!r:.300} in requests; env.{seat}.sampling applies.", file=sys.stderr)

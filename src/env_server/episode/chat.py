@@ -2,9 +2,10 @@
 
 import functools
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from env_server.episode.model_calls import Trace
+from env_server.episode.context import DispatchContext
+from env_server.episode.model_requests import Trace
 from env_server.episode.tools import call_tool, run_tool, signature_of
 from evalstream.episode import Chat, Tool
 from evalstream.errors import LimitReached
@@ -13,15 +14,12 @@ from evalstream.messages import Content, Message, Reply
 from evalstream.sandbox import SandboxError
 from evalstream.system.json_values import digest, dumps, loads, plain
 
-if TYPE_CHECKING:
-    from env_server.episode.episode import LiveEpisode
-
 
 class LiveChat(Chat):
-    def __init__(self, episode: "LiveEpisode", trace: Trace, system: str | None, tools: Sequence[Tool]) -> None:
+    def __init__(self, context: DispatchContext, trace: Trace, system: str | None, tools: Sequence[Tool]) -> None:
         self.messages = [{"role": "system", "content": system}] if system else []
         self.reply = None
-        self._episode = episode
+        self._context = context
         self._trace = trace
         self._tools = {signature_of(tool).name: tool for tool in tools}
         if len(self._tools) < len(tools):
@@ -29,6 +27,7 @@ class LiveChat(Chat):
         self._schemas = dumps([signature_of(tool).schema for tool in tools])
         self._asked: Content | None = None
         self._unanswered = False
+        """The last reply was rejected, so saying the same again adds no second message."""
         self._uses: dict[str, int] = {}
 
     async def say(self, content: Content | None = None) -> str:
@@ -38,49 +37,49 @@ class LiveChat(Chat):
             self._asked = content
         self._unanswered = False
         while True:
-            self.reply = await self._episode.calls.ask(self._trace, self.messages, self._schemas)
+            self.reply = await self._context.requests.ask(self._trace, self.messages, self._schemas)
             self.messages.append(self.reply.as_message())
             if not (calls := self.reply.tool_calls):
                 return self.reply.text
             for index, call in enumerate(calls):
-                run = functools.partial(run_tool, self._tools, call, self._episode.account.in_thread)
-                result = await self._record(f"tool:{self._trace.turn}:{index}", run)
+                run = functools.partial(run_tool, self._tools, call, self._context.account.in_thread)
+                result = await self._run_recorded(f"tool:{self._trace.turn}:{index}", run)
                 self.messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
 
     async def use(self, tool: Tool, /, *args: Any) -> str:
         call = digest([getattr(tool, "__name__", type(tool).__name__), plain(args, lenient=True)])
         name = f"use:{self._trace.turn or self._trace.number}:{call}"
         self._uses[name] = self._uses.get(name, 0) + 1
-        run = functools.partial(call_tool, tool, self._episode.account.in_thread, *args)
-        return await self._record(f"{name}:{self._uses[name]}", run)
+        run = functools.partial(call_tool, tool, self._context.account.in_thread, *args)
+        return await self._run_recorded(f"{name}:{self._uses[name]}", run)
 
     def reject(self) -> None:
         if self.reply is None or self.messages[-1:] != [self.reply.as_message()]:
             raise RuntimeError("reject() must follow the say() whose reply it voids")
-        self._episode.calls.void(self._trace)
+        self._context.requests.reject(self._trace.request)
         self.messages.pop()
         self.reply = None
         self._unanswered = True
 
-    async def _record(self, name: str, run: Callable[[], Awaitable[tuple[bool, str]]]) -> str:
+    async def _run_recorded(self, name: str, run: Callable[[], Awaitable[tuple[bool, str]]]) -> str:
         """Run a tool. On a replay it runs again, to rebuild its state, but the model sees the first result."""
-        episode = self._episode
+        context = self._context
         try:
-            async with episode.interruptible():
+            async with context.interruptible():
                 ok, content = await run()
             result = {"ok": ok, "content": content}
         except LimitReached as limit:
             result = {"ok": False, "limit": limit.stop}
         except SandboxError as error:
-            episode.fail(error)
+            context.fail(error)
             raise
-        if (recorded := episode.results.get(name)) is None:
-            episode.calls.keep(name, dumps(result))
+        if (recorded := context.dispatch.results.get(name)) is None:
+            context.requests.record_result(name, dumps(result))
         else:
             now, result = result, loads(recorded)
-            episode.diverged |= now["ok"] != result["ok"]
+            context.diverged |= now["ok"] != result["ok"]
         if "limit" in result:
-            raise episode.calls.reach(result["limit"])  # type: ignore[arg-type]
+            raise context.requests.hit_limit(result["limit"])  # type: ignore[arg-type]
         return str(result["content"])
 
 
@@ -88,12 +87,12 @@ class HarnessedChat(Chat):
     """The same conversation, with the harness's tools, instructions and `say`."""
 
     def __init__(
-        self, episode: "LiveEpisode", harness: Harness, trace: Trace, system: str | None, tools: Sequence[Tool]
+        self, context: DispatchContext, harness: Harness, trace: Trace, system: str | None, tools: Sequence[Tool]
     ) -> None:
         own = {signature_of(tool).name for tool in tools}
         added = [tool for tool in harness.tools() if signature_of(tool).name not in own]
         system = "\n\n".join(filter(None, [system, harness.instructions()]))
-        self._chat = LiveChat(episode, trace, system, [*tools, *added])
+        self._chat = LiveChat(context, trace, system, [*tools, *added])
         self._harness = harness
         self._asked: Content | None = None
         self._unanswered = False

@@ -9,8 +9,8 @@ DEFAULT_SECONDS = {"setup": 1800.0, "rollout": 86400.0, "scoring": 1800.0}
 class Clock:
     """Charges each phase for the episode's own time.
 
-    It stands still during a model call, and then moves on by the time of the try that succeeded. So a replay
-    is charged what the first play was, calls made at once overlap, and waiting is free.
+    It is paused during a model request, and then advanced by the time of the try that succeeded. So a replay
+    is charged the same as the first run, parallel requests overlap, and queueing and retries cost nothing.
     """
 
     def __init__(self, now: Callable[[], float], configured: Mapping[str, float]) -> None:
@@ -41,11 +41,13 @@ class Clock:
             self._limits[phase] = timeout
 
     def pause(self) -> tuple[str, float]:
+        """Stop the clock, and return the phase and its spent seconds, for `resume`. Pauses may overlap."""
         self._settle()
         self._pauses += 1
         return self.phase, self._spent[self.phase]
 
     def resume(self, paused_at: tuple[str, float], charge: float = 0.0) -> None:
+        """End a pause, which counts as `charge` seconds from where it began."""
         self._settle()
         self._pauses -= 1
         phase, spent = paused_at

@@ -1,4 +1,4 @@
-"""From however an episode ended to the message that reports it."""
+"""Turns an episode's return value, exception or timeout into the `Done` message that reports it."""
 
 import math
 import traceback
@@ -54,6 +54,7 @@ def as_score(verdict: Verdict) -> Score:
 
 
 def raised(dispatch: int, error: BaseException) -> Done:
+    """Report an exception: a score of 0 for a limit that the policy hit, and otherwise an error."""
     if isinstance(error, BaseExceptionGroup):
         _, others = error.split(LimitReached)
         return raised(dispatch, (others or error).exceptions[0])
@@ -67,7 +68,7 @@ def raised(dispatch: int, error: BaseException) -> Done:
 
 
 def overran(dispatch: int, phase: str) -> Done:
-    """The policy answers for the rollout's time, but not for ours."""
+    """Report a missed deadline: a score of 0 in the rollout, which is the policy's time, and otherwise an error."""
     if phase == "rollout":
         return Done(dispatch, Verdict(0.0, False), limit="timeout")
     message = f"the {phase} phase was cut off at its deadline; env.agent.timeout.{phase} sets it"

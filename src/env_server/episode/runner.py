@@ -1,4 +1,4 @@
-"""Plays one dispatch, from finding its task to reporting how it ended."""
+"""Runs one dispatch, from finding its task to reporting how it ended."""
 
 import asyncio
 import copy
@@ -11,6 +11,8 @@ from typing import Any
 
 import msgspec
 
+from env_server.episode.abandoned_calls import check_abandoned
+from env_server.episode.context import DispatchContext
 from env_server.episode.episode import LiveEpisode
 from env_server.episode.outcome import as_score, check_score, overran, raised
 from env_server.episode.seat_setup import SeatSetup
@@ -25,12 +27,12 @@ from evalstream.wire.messages import Dispatch, Done, SeatRules, ToClient
 
 _UNWIND_SECONDS = 3.0  # for the taskset's own `finally` blocks, once it has been cancelled
 _TEARDOWN_SECONDS = 60.0  # for what the episode holds, such as a container
-_LATE_SECONDS = 0.1  # a reply that lands just inside the deadline still gets graded
+_LATE_SECONDS = 0.1  # a reply that comes just inside the deadline still gets graded
 
 
 @functools.lru_cache(maxsize=64)
 def read_rules(encoded: bytes) -> tuple[dict[str, SeatRules], dict[str, float]]:
-    """Each seat's rules, and the episode's deadlines: the longest that any seat sets for a phase."""
+    """Decode each seat's rules, and the episode's timeouts: the longest that any seat sets for a phase."""
     rules = msgspec.json.decode(encoded, type=dict[str, SeatRules])
     timeouts: dict[str, float] = {}
     for seat in rules.values():
@@ -46,33 +48,35 @@ class TaskRunner:
         dispatch: Dispatch,
         taskset: Taskset,
         task_index: TaskIndex,
-        equip: Callable[[bytes], Mapping[str, SeatSetup]],
-        steps: LoopAccounting,
+        set_up_seats: Callable[[bytes], Mapping[str, SeatSetup]],
+        accounting: LoopAccounting,
         send: Callable[[ToClient], None],
         on_finished: Callable[[Done], None],
     ) -> None:
+        """Start the episode. `on_finished` is called once, however it ends."""
         rules, timeouts = read_rules(dispatch.rules)
         self._dispatch = dispatch
         self._taskset = taskset
         self._task_index = task_index
-        self._equip = equip
-        self._playing = True
+        self._set_up_seats = set_up_seats
         self._on_finished: Callable[[Done], None] | None = on_finished
-        self._account = EpisodeAccount(steps, dispatch.id, timeouts)
+        self._account = EpisodeAccount(accounting, dispatch.id, timeouts)
+        self.context = DispatchContext(dispatch, rules, self._account, send, self._fail)
+        self._episode: LiveEpisode | None = None
+        self._tearing_down = False
         self._done: Done | None = None
-        self.episode = LiveEpisode(dispatch, rules, self._account, send, taskset, self._fail)
-        self._task = self._account.start(self._play())
+        """The outcome. The first one that is set stands."""
+        self._task = self._account.start(self._run_to_end())
         self._task.add_done_callback(lambda _: self._finish())
 
-    def tick(self) -> None:
-        """Enforce the deadlines."""
+    def enforce_deadline(self) -> None:
         account = self._account
         if account.closes_at is not None:
             if time.monotonic() > account.closes_at:
                 self._finish()
         elif account.clock.running and account.clock.left() <= 0:
             phase = account.clock.phase
-            if not (phase == "rollout" and self.episode.interrupt()):
+            if not (phase == "rollout" and self.context.interrupt()):
                 self._cut_off(overran(self._dispatch.id, phase))
 
     def cancel(self) -> None:
@@ -82,8 +86,8 @@ class TaskRunner:
         if self._done is None:
             self._done = raised(self._dispatch.id, error)
             self._account.closes_at = time.monotonic() + _UNWIND_SECONDS
-            # Later, since this may be the episode's own step, and the cancelling must not land in its teardown.
-            asyncio.get_running_loop().call_soon(lambda: self._playing and self._task.cancel())
+            # Not at once: this may be the episode's own step, and the cancellation must not reach its teardown.
+            asyncio.get_running_loop().call_soon(lambda: self._tearing_down or self._task.cancel())
 
     def _cut_off(self, done: Done) -> None:
         if self._done is None:
@@ -91,37 +95,40 @@ class TaskRunner:
             self._account.closes_at = time.monotonic() + _UNWIND_SECONDS
             self._task.cancel()
 
-    async def _play(self) -> None:
-        dispatch, episode, clock = self._dispatch, self.episode, self._account.clock
+    async def _run_to_end(self) -> None:
+        dispatch, context, clock = self._dispatch, self.context, self._account.clock
+        episode: LiveEpisode | None = None
         try:
-            episode.seat_setup = self._equip(dispatch.rules)
-            task = episode.task = copy.deepcopy(await self._find(dispatch.task, dispatch.digest))
-            episode.earlier = [
-                Link(copy.deepcopy(await self._find(link.task, link.digest)), as_score(link.verdict))
+            seat_setup = self._set_up_seats(dispatch.rules)
+            task = await self._copy_of_task(dispatch.task, dispatch.digest)
+            earlier = [
+                Link(await self._copy_of_task(link.task, link.digest), as_score(link.verdict))
                 for link in dispatch.earlier
             ]
-            done = Done(dispatch.id, check_score(await self._run(task), episode.rules))
+            episode = self._episode = LiveEpisode(context, self._taskset, task, earlier, seat_setup)
+            done = Done(dispatch.id, check_score(await self._run_taskset(episode), context.rules))
         except BaseException as error:
             done = raised(dispatch.id, error)
-        if episode.calls.abandoned and done.error is None and self._done is None:
+        if context.requests.abandoned and done.error is None and self._done is None:
             done = await self._check_abandoned(done)
-        self._playing = False
-        if done.error is None and clock.left() < -_LATE_SECONDS:  # it blocked, so no tick could cut it off
+        self._tearing_down = True
+        if done.error is None and clock.left() < -_LATE_SECONDS:  # it blocked the loop, so it was not cut off
             done = overran(dispatch.id, clock.phase)
         self._done = self._done or done
-        if episode.teardown is not None:
+        if episode and episode.lease:
             self._account.closes_at = time.monotonic() + _TEARDOWN_SECONDS
             self._account.publish_deadline()
             try:
-                await episode.teardown.aclose()
+                await episode.lease.close()
             except Exception:
                 traceback.print_exc(file=sys.stderr)
         self._finish()
 
-    async def _run(self, task: Any) -> Any:
+    async def _run_taskset(self, episode: LiveEpisode) -> Any:
+        """Return what `run` does. A policy that wrecks its sandbox scores 0."""
         try:
             try:
-                return await self._taskset.run(task, self.episode)
+                return await self._taskset.run(episode.task, episode)
             except ExceptionGroup as group:
                 if group.split(SandboxWrecked)[1] is None:
                     raise SandboxWrecked(group.exceptions[0]) from group
@@ -130,34 +137,35 @@ class TaskRunner:
             return Score(0.0, info={"wrecked": str(wreck)})
 
     async def _check_abandoned(self, done: Done) -> Done:
-        """A deadline of the taskset's own must not turn our back-off into the policy's zero."""
+        """Replace the score with an error if the taskset gave up on a reply that the policy did not delay."""
         try:
             with self._account.clock.paused():
-                for blame in list(self.episode.calls.abandoned):  # a task left running may add more for ever
-                    if error := await blame:
-                        raise error
+                if error := await check_abandoned(self.context.requests.abandoned):
+                    raise error
         except BaseException as ending:
             return raised(done.id, ending)
         return done
 
-    async def _find(self, key: str, digest: str) -> Any:
-        if self._task_index.has(key, digest):
-            return self._task_index.find(key, digest)
-        with self._account.clock.paused():
-            return await asyncio.to_thread(self._task_index.find, key, digest)
+    async def _copy_of_task(self, key: str, digest: str) -> Any:
+        if not self._task_index.has(key, digest):
+            with self._account.clock.paused():
+                await asyncio.to_thread(self._task_index.find, key, digest)
+        return copy.deepcopy(self._task_index.find(key, digest))
 
     def _finish(self) -> None:
+        """Report the outcome, and cancel whatever the episode has left running."""
         if self._on_finished is None or self._done is None:
             return
         on_finished, self._on_finished = self._on_finished, None
         self._account.closes_at = time.monotonic() + _UNWIND_SECONDS
-        if self.episode.lease is not None:
-            self.episode.lease.abandon()
+        if self._episode and self._episode.lease:
+            self._episode.lease.abandon()
         for task in self._account.tasks - {asyncio.current_task()}:
             task.cancel()
-        self._done.limit = self.episode.calls.limit or self._done.limit
-        self._done.diverged = self.episode.diverged
+        self._done.limit = self.context.requests.limit or self._done.limit
+        self._done.diverged = self.context.diverged
         on_finished(self._done)
-        # With these cycles broken, an episode's memory is freed at once, and not when the collector comes round.
-        self.episode.calls.close()
-        del self.episode
+        # Break the reference cycles, so that the episode's memory is freed now and not at the next collection.
+        self.context.requests.close()
+        self._episode = None
+        del self.context

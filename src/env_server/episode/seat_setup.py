@@ -38,7 +38,7 @@ class SeatSetup:
         return _read_config(self.runtime_keys)
 
     def choose_runtime(self, spec: SandboxSpec) -> Runtime:
-        """The runtime, not yet started, that serves a task's needs under this config. It may block."""
+        """Choose the runtime for a task's sandbox, without starting it. This may block."""
         key, config = f"env.{self.seat}.runtime", self.config
         if spec.network and config.network is False:
             raise ConfigError("the task needs a network, and this key denies it one", f"{key}.network")
@@ -79,13 +79,13 @@ class SeatSetup:
         return dataclasses.replace(spec, network=config.network) if spec.network is None else spec
 
 
-def equip(taskset: Taskset, rules: Mapping[str, SeatRules], unconfined: bool) -> dict[str, SeatSetup]:
-    """Raises ConfigError. It looks at no runtime's programs, so a source that needs none pays nothing."""
-    return {seat: _equip(taskset, seat, own, unconfined) for seat, own in rules.items()}
+def set_up_seats(taskset: Taskset, rules: Mapping[str, SeatRules], unconfined: bool) -> dict[str, SeatSetup]:
+    """Load each seat's harness and runtime and check their options, or raise ConfigError. It runs no program."""
+    return {seat: _set_up_seat(taskset, seat, own, unconfined) for seat, own in rules.items()}
 
 
 def sandbox_needs(taskset: Taskset, task: Any, seat_setup: Mapping[str, SeatSetup]) -> dict[str, SandboxSpec]:
-    """What the taskset and the harnesses have declared for one task, by seat."""
+    """Collect the sandboxes that the taskset and the harnesses declare for one task, by seat."""
     needs = {seat: SandboxSpec() for seat, own in seat_setup.items() if own.harness.needs_sandbox}
     for seat, spec in taskset.sandboxes(task).items():
         if seat not in seat_setup:
@@ -116,7 +116,7 @@ def check_tasks(taskset: Taskset, tasks: Iterable[tuple[str, Any]], seat_setup: 
             passed.add(need)
 
 
-def _equip(taskset: Taskset, seat: str, rules: SeatRules, unconfined: bool) -> SeatSetup:
+def _set_up_seat(taskset: Taskset, seat: str, rules: SeatRules, unconfined: bool) -> SeatSetup:
     table, title = f"env.{seat}.harness", type(taskset).__name__
     given = dict(rules.harness)
     if "id" not in given and taskset.needs_harness and rules.role == "policy":

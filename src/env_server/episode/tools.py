@@ -37,7 +37,7 @@ _signatures: dict[tuple[Any, ...], Signature] = {}
 
 @functools.cache
 def load_pydantic() -> None:
-    """Its first model takes a tenth of a second, which a worker without tools is spared."""
+    """Import and warm up pydantic. That takes a tenth of a second, so only a worker with tools does it."""
     _build("first", load_pydantic.__wrapped__, [])
 
 
@@ -81,7 +81,7 @@ async def invoke(function: Callable[..., Any], in_thread: InThread, /, *args: An
 
 
 async def run_tool(tools: Mapping[str, Tool], call: ToolCall, in_thread: InThread) -> tuple[bool, str]:
-    """Whether the call succeeded, and what the model is told."""
+    """Run a model's tool call. Returns whether it succeeded, and the text that the model is told."""
     from pydantic import ValidationError
 
     if call.name not in tools:

@@ -1,4 +1,4 @@
-"""What a seat's chats are equipped with. Each is imported only when a seat names it."""
+"""Harnesses, which add tools and instructions to a seat's chats. Each is imported only when a seat names it."""
 
 ENTRY_POINTS = "evalstream.harnesses"
 

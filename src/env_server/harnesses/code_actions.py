@@ -1,4 +1,4 @@
-"""What the harnesses that run code have in common: it comes as tool calls, or in fenced blocks."""
+"""The base of harnesses that run the model's code, whether it comes in tool calls or in fenced blocks."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -27,7 +27,7 @@ class CodeActions(Harness):
     """Bytes of a command's output that the model sees: its start and its end."""
 
     def actions(self) -> Sequence[Tool]:
-        """The first takes one argument, and is what runs a block."""
+        """Return the harness's tools. The first takes one argument, and also runs fenced blocks."""
         raise NotImplementedError
 
     def tools(self) -> Sequence[Tool]:
@@ -52,7 +52,7 @@ class CodeActions(Harness):
         return answer
 
     def report(self, done: Completed) -> str:
-        """What the model is told of a command."""
+        """Format a command's output and exit code for the model."""
         notes = [done.stdout.rstrip("\n"), done.stderr.rstrip("\n")]
         if done.timed_out:
             notes.append(f"[killed after {self.timeout:g} seconds]")
@@ -67,7 +67,7 @@ class CodeActions(Harness):
 
 
 def fenced_blocks(text: str, languages: Collection[str]) -> list[str]:
-    """The code of each block in one of these languages. One that is never closed was cut off, and is left out."""
+    """Extract the code blocks in these languages. An unclosed block was cut off, and is left out."""
     blocks = []
     lines = iter(text.replace("\r\n", "\n").split("\n"))
     for line in lines:

@@ -1,4 +1,4 @@
-"""Plays each task's reference solution, to check a taskset without a model."""
+"""Runs each task's reference solution, to check a taskset without a model."""
 
 from env_server.episode.episode import LiveEpisode
 from evalstream.episode import Chat
@@ -10,8 +10,8 @@ class Oracle(Harness):
     async def say(self, chat: Chat, content: Content | None) -> str:
         episode = self.episode
         assert isinstance(episode, LiveEpisode)
-        episode.calls.policy_has_acted = True
-        async with episode.interruptible():
+        episode.context.requests.policy_has_acted = True
+        async with episode.context.interruptible():
             answer = await episode.taskset.solve(episode.task, episode)
         if content is not None:
             chat.messages.append({"role": "user", "content": content})

@@ -28,14 +28,14 @@ class Repl:
         self.context = context
         self._sandbox = sandbox
         self._ask = ask
-        self._folder = self._pid = self._held = ""
+        self._folder = self._pid = self._sent_context = ""
 
     async def execute(self, code: str, seconds: float, max_output: int) -> Completed:
-        """`seconds` leave out the time that is spent waiting for the model."""
+        """Run code in the REPL, and serve its sub-calls. Waiting for the model does not count against `seconds`."""
         if not self._pid:
             await self._start()
-        if self._held != self.context:
-            self._held = self.context
+        if self._sent_context != self.context:
+            self._sent_context = self.context
             await self.execute(f"context = {self.context!a}", 60, 0)
         output = Excerpt(max_output)
         request: dict[str, Any] = {"code": code, "seconds": seconds}
@@ -68,7 +68,7 @@ class Repl:
     async def _start(self) -> None:
         source = Path(__file__).with_name("kernel.py").read_bytes()
         made = await self._sandbox.run('at=$(mktemp -d) && cat >"$at/kernel.py" && echo "$at"', stdin=source)
-        self._folder, self._held = made.stdout.strip(), self.context
+        self._folder, self._sent_context = made.stdout.strip(), self.context
         if not made.exit_code:
             # The Python is chosen first, as a task's own may be too old for the kernel.
             serve = f"_python=$(command -v python3); {READ_BASHRC}; " + self._command(

@@ -18,12 +18,12 @@ from evalstream.messages import Content, text_of
 from evalstream.sandbox import SandboxError
 
 _NO_PYTHON = "the rlm harness needs python3 in the sandbox"
-_AT_ONCE = 8  # of one batch; an episode counts as one in flight, however many calls it makes
+_AT_ONCE = 8  # sub-calls of one batch, which the run's concurrency limit does not count
 
 
 @dataclasses.dataclass
 class _Tree:
-    """Shared by a chat and its sub-calls."""
+    """State that a chat shares with all its sub-calls."""
 
     calls: int = 0
     has_python: bool = False
@@ -41,6 +41,8 @@ class RLM(CodeActions):
 
     def __init__(self, episode: Episode, seat: str, **options: Any) -> None:
         super().__init__(episode, seat, **options)
+        assert isinstance(episode, LiveEpisode)
+        self._dispatch = episode.context
         self._options = options
         self._tree = _Tree()
         self._context = ""
@@ -88,13 +90,11 @@ class RLM(CodeActions):
         return self.report(done)
 
     async def _check_for_python(self) -> None:
-        """Before the first call, or only the episodes that happen to run no code would be scored."""
-        episode = self.episode
-        assert isinstance(episode, LiveEpisode)
-        if self._tree.has_python or episode.policy_has_acted(self.seat):
+        """Fail before the first request if Python is missing. Otherwise only episodes that run no code are scored."""
+        if self._tree.has_python or self._dispatch.policy_has_acted(self.seat):
             return
-        if (await (await episode.sandbox(self.seat)).run("command -v python3")).exit_code:
-            raise episode.fail(SandboxError(f"{_NO_PYTHON}; the bash harness does not"))
+        if (await (await self.episode.sandbox(self.seat)).run("command -v python3")).exit_code:
+            raise self._dispatch.fail(SandboxError(f"{_NO_PYTHON}; the bash harness does not"))
 
     def _shorten(self, content: Content) -> Content:
         text, half = self._context, self.max_prompt // 2
@@ -121,16 +121,14 @@ class RLM(CodeActions):
         return list(map(str, replies))
 
     async def _sub_call(self, prompt: str, gate: asyncio.Semaphore) -> str:
-        episode = self.episode
-        assert isinstance(episode, LiveEpisode)
         async with gate:
-            trace = episode.calls.new_trace(self.seat, by_policy=True)
+            trace = self._dispatch.requests.new_trace(self.seat, by_policy=True)
             try:
                 if self.max_depth == 1:
-                    return await LiveChat(episode, trace, None, ()).say(prompt)
-                inner = RLM(episode, self.seat, **self._options | {"max_depth": self.max_depth - 1})
+                    return await LiveChat(self._dispatch, trace, None, ()).say(prompt)
+                inner = RLM(self.episode, self.seat, **self._options | {"max_depth": self.max_depth - 1})
                 inner._tree = self._tree
-                answer = await inner.say(LiveChat(episode, trace, inner.instructions(), inner.tools()), prompt)
+                answer = await inner.say(LiveChat(self._dispatch, trace, inner.instructions(), inner.tools()), prompt)
             except LimitReached as limit:
                 if limit.stop != "context":
                     raise

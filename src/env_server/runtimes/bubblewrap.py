@@ -48,7 +48,7 @@ done
 
 class Bubblewrap(Runtime):
     has_images = False
-    _first: Program | None = None
+    _bwrap: Program | None = None
 
     def check(self) -> None:
         if sys.platform != "linux":
@@ -80,18 +80,18 @@ class Bubblewrap(Runtime):
         if _counts_processes_by_namespace():
             limits += f"; ulimit -u {spec.max_processes}"
         ready = asyncio.Event()
-        self._first = await Program.start(
+        self._bwrap = await Program.start(
             [*command, "--chdir", workdir, "bash", "--norc", "-c", limits + _FIRST_PROCESS],
             lambda _: ready.set(),
             self._errors.feed,
             env=split_marks()[0],
         )
-        await first_of(ready, self._first.ended)
+        await first_of(ready, self._bwrap.ended)
         if not ready.is_set():
             raise SandboxError(f"bubblewrap did not start: {self._errors}")
 
     async def execute(self, script: str, stdin: bytes, stdout: Sink, stderr: Sink, user: str | None) -> None:
-        assert self._first is not None
+        assert self._bwrap is not None
         if user not in (None, "root", "0"):
             raise SandboxError(f"bubblewrap has one user, and cannot run as {user!r}")
         number = next(self._numbers)
@@ -102,31 +102,31 @@ class Bubblewrap(Runtime):
             paths[1].write_bytes(stdin)
             for path, sink in zip(paths[2:], (stdout, stderr), strict=True):
                 fifos.append(_Fifo(path, sink))
-            self._first.send(b"%d\n" % number)
+            self._bwrap.send(b"%d\n" % number)
             for fifo in fifos:
-                await first_of(fifo.ended, self._first.ended)
+                await first_of(fifo.ended, self._bwrap.ended)
         finally:
             for path in paths:
                 path.unlink(missing_ok=True)
             for fifo in fifos:
                 fifo.close()
-        if not self._first.ended.is_set():
+        if not self._bwrap.ended.is_set():
             # A command that was cut short may be the first sign that the whole sandbox has gone.
-            await self._first.wait(_NOTICE_SECONDS)
-        if (status := self._first.status) is not None and (status < 0 or status == 137):
+            await self._bwrap.wait(_NOTICE_SECONDS)
+        if (status := self._bwrap.status) is not None and (status < 0 or status == 137):
             raise SandboxError(f"the sandbox was ended from outside: bubblewrap {describe_exit(status)}")
 
     async def is_busy(self) -> bool:
-        assert self._first is not None
+        assert self._bwrap is not None
         with contextlib.suppress(psutil.Error):
-            return len(psutil.Process(self._first.pid).children(recursive=True)) > 1
+            return len(psutil.Process(self._bwrap.pid).children(recursive=True)) > 1
         return False
 
     async def stop(self) -> None:
-        if self._first is not None:
-            self._first.close_input()
-            await self._first.wait(1)
-            self._first.kill()
+        if self._bwrap is not None:
+            self._bwrap.close_input()
+            await self._bwrap.wait(1)
+            self._bwrap.kill()
 
 
 class _Fifo:

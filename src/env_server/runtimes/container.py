@@ -20,7 +20,7 @@ from evalstream.system.trees import tree_digest
 
 _DEFAULT_IMAGE = "docker.io/library/python:3.13-slim"
 _READY = b"evalstream is ready"
-# It ends when its input does, which is at the latest when this process dies.
+# The container's first process. It ends when its stdin closes, which is at the latest when this process dies.
 _WAIT = f"trap '' HUP INT TERM; echo {_READY.decode()}; while read -r _; do :; done"
 # While it reads, bash reaps orphans and sh does not. They would count against the limit on processes.
 _FIRST_PROCESS = f'command -v bash >/dev/null && exec bash -pc "{_WAIT}"; {_WAIT}'
@@ -42,7 +42,7 @@ class Container(Runtime):
     run_args: list[str] = []
     """Further arguments for `run`, such as mounts or devices."""
 
-    _first: Program | None = None
+    _run_process: Program | None = None
     _ends_with_input = True
 
     def check(self) -> None:
@@ -72,11 +72,11 @@ class Container(Runtime):
                 ready.set()
             self._output.feed(chunk)
 
-        # Out of reach of what kills a worker: half way through making a container, it would leave it half made.
-        self._first = await Program.start(command, listen, listen, env=split_marks()[1], start_new_session=True)
-        while not (ready.is_set() or self._first.ended.is_set()):
+        # Without the worker's marks, so that killing the worker does not leave a container half made.
+        self._run_process = await Program.start(command, listen, listen, env=split_marks()[1], start_new_session=True)
+        while not (ready.is_set() or self._run_process.ended.is_set()):
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(first_of(ready, self._first.ended), _ENTRY_POINT_SECONDS)
+                await asyncio.wait_for(first_of(ready, self._run_process.ended), _ENTRY_POINT_SECONDS)
                 break
             if await self._is_running():  # an entry point, such as a supervisor, need never run our command
                 self._ends_with_input = False
@@ -85,7 +85,7 @@ class Container(Runtime):
             raise SandboxError(f"{self.program} could not start {image}: {self._output}")
 
     async def execute(self, script: str, stdin: bytes, stdout: Sink, stderr: Sink, user: str | None) -> None:
-        assert self._first is not None
+        assert self._run_process is not None
         complaint = Tail()
 
         def listen(chunk: bytes) -> None:
@@ -101,27 +101,27 @@ class Container(Runtime):
             if status is None or status < 0 or (status in self.own_failures and not _WRECKED.search(str(complaint))):
                 raise SandboxError(f"{self.program} exec {describe_exit(status)}: {complaint}")
             return
-        # Process 1 takes no SIGKILL from inside.
-        ending = await self._first.wait(_EXIT_SECONDS)
+        # The container has stopped. Its process 1 cannot be killed from inside, so a kill is not the policy's doing.
+        ending = await self._run_process.wait(_EXIT_SECONDS)
         if ending is None or ending < 0 or ending in (*_ENGINE_FAILED, 137):
             said = without_markers(complaint.decode(errors="replace"))
             raise SandboxError(f"the container was lost: {self.program} run {describe_exit(ending)}. {said.strip()}")
 
     async def is_busy(self) -> bool:
-        answers, table = await self._call("top", self.name)
+        answers, table = await self._engine("top", self.name)
         return not answers or len(table.splitlines()) > 2  # a heading, and the first process
 
     async def stop(self) -> None:
-        if self._first is not None:
-            self._first.close_input()
-            await self._first.wait(_EXIT_SECONDS if self._ends_with_input else 0)
-            self._first.kill()
+        if self._run_process is not None:
+            self._run_process.close_input()
+            await self._run_process.wait(_EXIT_SECONDS if self._ends_with_input else 0)
+            self._run_process.kill()
 
     def removal(self) -> list[str]:
         return [self.program, "rm", "--force", "--volumes", self.name]
 
     def _limits(self) -> dict[str, list[str]]:
-        """By the cgroup controller that each needs."""
+        """Return the flags that limit resources, by the cgroup controller that each needs."""
         spec = self.spec
         limits = {
             "pids": ["--pids-limit", str(spec.max_processes)],
@@ -133,38 +133,38 @@ class Container(Runtime):
         return []
 
     async def _is_running(self) -> bool:
-        return "true" in (await self._call("inspect", "--format", "{{.State.Running}}", self.name))[1].splitlines()
+        return "true" in (await self._engine("inspect", "--format", "{{.State.Running}}", self.name))[1].splitlines()
 
     async def _pull(self, image: str) -> str:
-        if await self._has(image):
+        if await self._has_image(image):
             return image
         image = in_full(image)
         async with exclusive(digest([self.program, image])):
-            if not await self._has(image):
-                await self._must(f"pull {image}", "pull", image)
+            if not await self._has_image(image):
+                await self._engine_checked(f"pull {image}", "pull", image)
         return image
 
     async def _build(self, folder: Path) -> str:
         image = f"localhost/evalstream:{await asyncio.to_thread(tree_digest, folder)}"
         async with exclusive(digest([self.program, image])):
-            if not await self._has(image):
-                await self._make(image, folder)
+            if not await self._has_image(image):
+                await self._build_image(image, folder)
         return image
 
-    async def _make(self, image: str, folder: Path) -> None:
-        await self._must(f"build {folder}", "build", "--tag", image, str(folder))
+    async def _build_image(self, image: str, folder: Path) -> None:
+        await self._engine_checked(f"build {folder}", "build", "--tag", image, str(folder))
 
-    async def _has(self, image: str) -> bool:
+    async def _has_image(self, image: str) -> bool:
         if image.startswith("-"):
             raise SandboxError(f"{image!r} is not the name of an image")
-        return (await self._call("image", "inspect", "--format", "{{.Id}}", image))[0]
+        return (await self._engine("image", "inspect", "--format", "{{.Id}}", image))[0]
 
-    async def _must(self, what: str, *arguments: str) -> None:
-        done, output = await self._call(*arguments)
+    async def _engine_checked(self, what: str, *arguments: str) -> None:
+        done, output = await self._engine(*arguments)
         if not done:
             raise SandboxError(f"{self.program} could not {what}: {output[-2000:]}")
 
-    async def _call(self, *arguments: str) -> tuple[bool, str]:
+    async def _engine(self, *arguments: str) -> tuple[bool, str]:
         output = Tail()
         return await run_program([self.program, *arguments], b"", output.feed, output.feed) == 0, str(output)
 

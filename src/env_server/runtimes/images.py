@@ -10,7 +10,7 @@ _HERE_DOCUMENT = re.compile(r"<<-?[\"']?(\w+)[\"']?.*?\n\s*\1\s*$", re.DOTALL | 
 
 
 def in_full(image: str) -> str:
-    """With the registry that Docker assumes, since Podman assumes none."""
+    """Add the registry that Docker assumes to a short image name, since Podman assumes none."""
     first, slash, _ = image.partition("/")
     if slash and ("." in first or ":" in first or first == "localhost"):
         return image
@@ -18,7 +18,7 @@ def in_full(image: str) -> str:
 
 
 def short_names(dockerfile: str) -> list[str]:
-    """The images that a Dockerfile uses without naming their registry."""
+    """List the images that a Dockerfile uses without naming their registry."""
     arguments: dict[str, str] = {}
     stages, names = {"scratch"}, []
     text = _HERE_DOCUMENT.sub("", re.sub(r"(?m)^[ \t]*#.*\n?", "", dockerfile))

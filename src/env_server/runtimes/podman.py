@@ -1,4 +1,4 @@
-"""Where Podman must be told to do as Docker does."""
+"""The Podman runtime: the flags and steps that make it behave like Docker."""
 
 import contextlib
 import functools
@@ -17,7 +17,7 @@ from evalstream.system.processes import python_command
 class Podman(Container):
     program = "podman"
     how_to_install = "apt install podman, dnf install podman or brew install podman"
-    own_failures = (125, 255)  # 1 is the container's, and the words that would say so are sometimes lost
+    own_failures = (125, 255)  # not 1, which is the command's own status
 
     def check(self) -> None:
         super().check()
@@ -28,18 +28,18 @@ class Podman(Container):
         return [*super().removal(), "--time", "0"]
 
     def _limits(self) -> dict[str, list[str]]:
-        """Without root it has only the controllers that the host hands down, and will not start if asked for more."""
+        """Drop the limits whose cgroup controller is missing, since rootless Podman would refuse to start."""
         limits = super()._limits()
         for controller in sorted(limits.keys() - self._controllers):
-            _tell_of_no_limit(controller)
+            _warn_of_no_limit(controller)
             del limits[controller]
         return limits
 
-    async def _make(self, image: str, folder: Path) -> None:
+    async def _build_image(self, image: str, folder: Path) -> None:
         with contextlib.suppress(OSError):  # it builds on a short name only if that image is already here
             for name in short_names((folder / "Dockerfile").read_text(errors="replace")):
                 await self._pull(name)
-        # Its own format has no SHELL, and would pass over that instruction.
+        # Podman's default image format ignores the SHELL instruction.
         command = [self.program, "build", "--format", "docker", *self._ulimits(), "--tag", image, str(folder)]
         command, output = [*python_command("env_server.runtimes.podman_build"), *command], Tail()
         build = await Program.start(command, output.feed, output.feed, env=split_marks()[1], start_new_session=True)
@@ -55,7 +55,7 @@ class Podman(Container):
         return [*self._ulimits(), *([] if self.spec.network and not has_password else ["--http-proxy=false"])]
 
     def _ulimits(self) -> list[str]:
-        """As root, Podman asks for higher limits than it has, which a VM or an outer container may refuse."""
+        """Pass on our own limits. As root, Podman asks for higher ones, which a VM or outer container may refuse."""
         flags = []
         if sys.platform == "linux" and os.geteuid() == 0:
             pid_max = int(Path("/proc/sys/kernel/pid_max").read_text())  # Podman lowers its own limit to this
@@ -70,5 +70,5 @@ class Podman(Container):
 
 
 @functools.cache
-def _tell_of_no_limit(controller: str) -> None:
+def _warn_of_no_limit(controller: str) -> None:
     print(f"Containers have no {controller} limit, as podman has no such cgroup controller here", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""A process that runs `podman build`, and ends it once its own input closes, as that does however the worker ends.
+"""A process that runs `podman build`, and stops it once stdin closes, as it does when the worker is killed.
 
 Given any signal, Podman leaves the step of the Dockerfile running, and its working container on disk. When the step
 itself is killed, Podman clears up.
@@ -21,7 +21,7 @@ _PATIENCE_SECONDS = 10.0  # between two steps there is nothing to kill
 def main(command: list[str]) -> int:
     orphaned = threading.Event()
     on_orphaned(orphaned.set)
-    # Through us, since Podman would die of writing to a worker that is gone.
+    # Its output goes through us, since Podman would die of writing to a worker that is gone.
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True) as build:
         threading.Thread(target=_end, args=(build, orphaned), daemon=True).start()
         assert build.stdout is not None
@@ -46,11 +46,11 @@ def _end(build: "subprocess.Popen[bytes]", orphaned: threading.Event) -> None:
 
 
 def _is_a_step(process: psutil.Process) -> bool:
-    """A step has a process namespace of its own, and so more numbers than we have."""
-    return _count_numbers(process.pid) > _count_numbers(os.getpid())
+    """Whether this is a Dockerfile's step, which runs in a deeper PID namespace than ours."""
+    return _namespace_depth(process.pid) > _namespace_depth(os.getpid())
 
 
-def _count_numbers(pid: int) -> int:
+def _namespace_depth(pid: int) -> int:
     with open(f"/proc/{pid}/status", "rb") as status:
         return sum(len(line.split()) for line in status if line.startswith(b"NSpid:"))
 

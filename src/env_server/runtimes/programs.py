@@ -11,21 +11,21 @@ from typing import Any
 Sink = Callable[[bytes], None]
 
 _PROBE_SECONDS = 60
-_PROBE_KEEPS_SECONDS = 300  # an env-server may outlive the installing of what was missing
+_PROBE_CACHE_SECONDS = 300  # so that a long-lived env-server notices a program that was installed since
 _KEPT_BYTES = 4000
 
 _probes: dict[tuple[str, ...], tuple[float, bool, str]] = {}
 
 
 def probe(*command: str) -> tuple[bool, str]:
-    """Whether a command succeeds, and what it prints. It blocks, and is remembered for a while."""
+    """Run a command, and return whether it succeeded and its output. It blocks, and caches the result."""
     if command not in _probes or time.monotonic() > _probes[command][0]:
         try:
             done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_SECONDS)
             ok, text = not done.returncode, (done.stderr if done.returncode else done.stdout).decode(errors="replace")
         except (OSError, subprocess.TimeoutExpired) as error:
             ok, text = False, str(error)
-        _probes[command] = time.monotonic() + _PROBE_KEEPS_SECONDS, ok, text.strip()
+        _probes[command] = time.monotonic() + _PROBE_CACHE_SECONDS, ok, text.strip()
     return _probes[command][1:]
 
 
@@ -94,7 +94,7 @@ class Program:
 
 
 async def run_program(command: Sequence[str], stdin: bytes, stdout: Sink, stderr: Sink) -> int | None:
-    """Its exit status. When cancelled, the program is killed."""
+    """Run a program and return its exit status. When cancelled, the program is killed."""
     program = await Program.start(command, stdout, stderr)
     try:
         program.send(stdin)
@@ -105,7 +105,7 @@ async def run_program(command: Sequence[str], stdin: bytes, stdout: Sink, stderr
 
 
 def split_marks() -> tuple[dict[str, str], dict[str, str]]:
-    """Our environment in two: the marks by which a worker's processes are found and killed, and the rest."""
+    """Split our environment into the marks by which a worker's processes are found and killed, and the rest."""
     marks = {name: value for name, value in os.environ.items() if name.startswith("EVALSTREAM_OWNER_")}
     return marks, {name: value for name, value in os.environ.items() if name not in marks}
 

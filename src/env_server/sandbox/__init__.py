@@ -1,1 +1,1 @@
-"""What is the same under every runtime: waiting for room, running commands, and clearing up."""
+"""What is the same under every runtime: waiting for capacity, running commands, and cleaning up."""

@@ -1,7 +1,7 @@
 """Admits sandboxes by the CPU and memory that they ask for, across all of this user's processes on the host.
 
-Each asker makes a numbered ticket file and holds a lock on it. The kernel drops the lock when its holders die, so
-no crash can leak room.
+Each episode makes a numbered ticket file and holds a lock on it. The kernel drops the lock when its holders die,
+so no crash can leak capacity.
 """
 
 import asyncio
@@ -22,12 +22,12 @@ from evalstream.config.agent import RuntimeConfig
 from evalstream.errors import ConfigError
 from evalstream.sandbox import SandboxError, SandboxSpec
 
-_IDLE_CPUS = 0.25  # a sandbox that names no figure mostly waits for the model
+_IDLE_CPUS = 0.25  # for a sandbox that sets no `cpus`, which mostly waits for the model
 _MEMORY_SHARE = 0.8
 _POLL_SECONDS = 0.05
 _CGROUPS = Path("/sys/fs/cgroup")
 
-_turn = asyncio.Lock()  # only the first of a process's waiters holds a ticket, so that workers take turns
+_first_in_line = asyncio.Lock()  # only the first of a process's waiters holds a ticket, so that workers take turns
 
 
 class Share(NamedTuple):
@@ -39,14 +39,14 @@ def share_of(specs: Sequence[SandboxSpec]) -> Share:
     return Share(round(sum(spec.cpus or _IDLE_CPUS for spec in specs) * 1000), sum(spec.memory_mb for spec in specs))
 
 
-def room_of(config: RuntimeConfig) -> Share:
+def capacity_of(config: RuntimeConfig) -> Share:
     memory_mb = config.host_memory_mb or int(host_memory_mb() * _MEMORY_SHARE)
     return Share(round((config.host_cpus or host_cpus()) * 1000), memory_mb)
 
 
-def may_start(own: Share, ahead: Sequence[Share], room: Share) -> bool:
-    """First come, first served, so that a large request is not starved. One larger than the room runs alone."""
-    return not ahead or all(sum(asked) <= limit for *asked, limit in zip(own, *ahead, room, strict=True))
+def may_start(own: Share, ahead: Sequence[Share], capacity: Share) -> bool:
+    """First come, first served, so that a large request is not starved. One beyond the capacity runs alone."""
+    return not ahead or all(sum(asked) <= limit for *asked, limit in zip(own, *ahead, capacity, strict=True))
 
 
 def check_fits(spec: SandboxSpec, config: RuntimeConfig, seat: str) -> None:
@@ -65,12 +65,13 @@ class Ticket:
         fcntl.flock(self.fd, fcntl.LOCK_EX)
 
     def release(self) -> None:
-        """The room is free once every process that was handed `fd` has ended too."""
+        """The capacity is free once every process that was handed `fd` has ended too."""
         os.close(self.fd)
 
 
-async def admit(share: Share, room: Share) -> Ticket:
-    async with _turn:
+async def admit(share: Share, capacity: Share) -> Ticket:
+    """Wait until the host has capacity for `share`, and return the ticket that reserves it."""
+    async with _first_in_line:
         async with exclusive("tickets"):
             ticket = Ticket(share)
         try:
@@ -78,7 +79,7 @@ async def admit(share: Share, room: Share) -> Ticket:
             while True:
                 async with exclusive("tickets"):
                     ahead = [other for number, other in _tickets().items() if number < ticket.number]
-                if may_start(share, ahead, room):
+                if may_start(share, ahead, capacity):
                     return ticket
                 if not told:
                     print(f"A sandbox is waiting for room on this host, behind {len(ahead)}", file=sys.stderr)
@@ -91,7 +92,7 @@ async def admit(share: Share, room: Share) -> Ticket:
 
 @contextlib.asynccontextmanager
 async def exclusive(name: str) -> AsyncIterator[None]:
-    """A lock between episodes, in whichever process they are."""
+    """Hold a named lock that is shared by all of this user's processes on the host."""
     with (shared_folder() / f"{name}.lock").open("ab") as file:
         while not _try_lock(file.fileno()):
             await asyncio.sleep(_POLL_SECONDS)
@@ -99,6 +100,7 @@ async def exclusive(name: str) -> AsyncIterator[None]:
 
 
 def shared_folder() -> Path:
+    """Return this user's private folder for tickets, locks and sandboxes' scratch files."""
     folder = Path(tempfile.gettempdir()) / f"evalstream-sandboxes-{os.getuid()}"
     folder.mkdir(mode=0o700, exist_ok=True)
     found = folder.lstat()
@@ -121,7 +123,7 @@ def host_memory_mb() -> int:
 
 
 def _cgroup_limits(name: str) -> list[list[str]]:
-    """What a job scheduler or an outer container allows us, at each level that sets a figure."""
+    """Read a limit that a job scheduler or an outer container sets, at each cgroup level that has one."""
     own, found = Path(), []
     with contextlib.suppress(OSError):
         own = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
@@ -133,7 +135,7 @@ def _cgroup_limits(name: str) -> list[list[str]]:
 
 
 def _tickets() -> dict[int, Share]:
-    """Those that are held. The others are removed."""
+    """List the tickets that are still locked, and delete the others."""
     held = {}
     for path in shared_folder().glob("*.ticket"):
         with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""A process that removes one sandbox once its input closes, as that does however the worker ends."""
+"""A process that removes one sandbox once its stdin closes, which also happens when the worker is killed."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +22,7 @@ done
 
 
 async def start_cleanup(scratch: Path, removal: Sequence[str], held: Sequence[int]) -> Program:
-    """`held` are descriptors that stay open until the sandbox is gone."""
+    """Start the process that will run `removal` and delete `scratch`. It keeps the descriptors `held` open."""
     command = ["/bin/sh", "-c", _SCRIPT, "evalstream-janitor", str(scratch), *removal]
     # Outside the worker's session and without its marks, or it would be killed along with the worker.
     options = {"env": split_marks()[1], "start_new_session": True, "pass_fds": held, "cwd": "/"}

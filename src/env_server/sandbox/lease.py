@@ -1,28 +1,29 @@
-"""One episode's sandboxes, from waiting for room to their removal."""
+"""One episode's sandboxes, from waiting for capacity to their removal."""
 
 import asyncio
 import contextlib
 import dataclasses
 import shlex
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
+from env_server.episode.context import DispatchContext
+from env_server.episode.seat_setup import SeatSetup
 from env_server.runtimes.programs import Program
-from env_server.sandbox.capacity import Ticket, admit, room_of, share_of, shared_folder
+from env_server.sandbox.capacity import Ticket, admit, capacity_of, share_of, shared_folder
 from env_server.sandbox.cleanup_process import start_cleanup
 from env_server.sandbox.live import LiveSandbox, as_sandbox_error
 from evalstream.errors import ConfigError
 from evalstream.sandbox import Runtime, SandboxError, SandboxSpec
 
-if TYPE_CHECKING:
-    from env_server.episode.episode import LiveEpisode
-
 _STOP_SECONDS = 25.0
 
 
 class Lease:
-    def __init__(self, episode: "LiveEpisode", needs: Mapping[str, SandboxSpec]) -> None:
-        self._episode = episode
+    def __init__(
+        self, context: DispatchContext, seat_setup: Mapping[str, SeatSetup], needs: Mapping[str, SandboxSpec]
+    ) -> None:
+        self._context = context
+        self._seat_setup = seat_setup
         self._needs = dict(needs)
         self._runtimes: dict[str, Runtime] = {}
         self._starts: dict[str, asyncio.Task[LiveSandbox]] = {}
@@ -31,6 +32,7 @@ class Lease:
         self._ticket: Ticket | None = None
 
     async def get(self, seat: str) -> LiveSandbox:
+        """Return the seat's sandbox, which the first call starts."""
         if seat not in self._starts:
             self._starts[seat] = asyncio.ensure_future(self._start(seat))
         return await asyncio.shield(self._starts[seat])
@@ -45,19 +47,19 @@ class Lease:
             self.abandon()
 
     def abandon(self) -> None:
-        """Leave the rest to the janitors. The room stays taken until they are done."""
-        for _, _, janitor in self._started:
-            janitor.close_input()
+        """Leave the removal to the cleanup processes. The host's capacity stays reserved until they end."""
+        for _, _, cleanup in self._started:
+            cleanup.close_input()
         if self._ticket is not None:
             self._ticket.release()
             self._ticket = None
 
     async def _start(self, seat: str) -> LiveSandbox:
-        episode = self._episode
+        context = self._context
         try:
-            with episode.account.clock.paused():
+            with context.account.clock.paused():
                 runtime = await self._admit(seat)
-                seconds = episode.rules[seat].timeouts.get("setup", runtime.spec.start_timeout)
+                seconds = context.rules[seat].timeouts.get("setup", runtime.spec.start_timeout)
                 try:
                     async with asyncio.timeout(seconds):
                         return await self._bring_up(seat, runtime)
@@ -67,33 +69,32 @@ class Lease:
                     ) from None
         except Exception as error:
             failure = SandboxError(str(error)) if isinstance(error, ConfigError) else as_sandbox_error(error)
-            raise episode.fail(failure) from failure.__cause__
+            raise context.fail(failure) from failure.__cause__
 
     async def _admit(self, seat: str) -> Runtime:
-        """All that the episode has declared, at once: to hold one while waiting for another could deadlock."""
-        seat_setup = self._episode.seat_setup
+        """Wait for capacity for all the episode's sandboxes at once, since taking them in turn could deadlock."""
         async with self._admitting:
             self._needs.setdefault(seat, SandboxSpec())
             for name, spec in self._needs.items():
                 if name not in self._runtimes:
-                    self._runtimes[name] = await asyncio.to_thread(seat_setup[name].choose_runtime, spec)
+                    self._runtimes[name] = await asyncio.to_thread(self._seat_setup[name].choose_runtime, spec)
             local = [runtime.spec for runtime in self._runtimes.values() if runtime.local]
             if local and self._ticket is None:
-                self._ticket = await admit(share_of(local), room_of(seat_setup[seat].config))
+                self._ticket = await admit(share_of(local), capacity_of(self._seat_setup[seat].config))
         return self._runtimes[seat]
 
     async def _bring_up(self, seat: str, runtime: Runtime) -> LiveSandbox:
-        episode, is_up = self._episode, False
+        context, is_up = self._context, False
         sandbox = LiveSandbox(
-            runtime, episode.account.clock, lambda: is_up and episode.policy_has_acted(seat), episode.fail
+            runtime, context.account.clock, lambda: is_up and context.policy_has_acted(seat), context.fail
         )
         scratch = shared_folder() / runtime.name
-        janitor = await start_cleanup(scratch, runtime.removal(), [self._ticket.fd] if self._ticket else [])
-        self._started.append((runtime, sandbox, janitor))
+        cleanup = await start_cleanup(scratch, runtime.removal(), [self._ticket.fd] if self._ticket else [])
+        self._started.append((runtime, sandbox, cleanup))
         scratch.mkdir()
         await runtime.start(scratch)
         spec = runtime.spec
-        # Even with nothing to make: a sandbox that never could run a command must not pass for one that was wrecked.
+        # Always run, so that a sandbox that never worked fails here and is not later scored as wrecked by the policy.
         made = await sandbox.run(f"mkdir -p -- {shlex.quote(spec.workdir or '.')} && pwd", user="0", timeout=None)
         if made.exit_code:
             raise SandboxError(f"the sandbox cannot make its working folder: {made.stderr}")
@@ -104,11 +105,11 @@ class Lease:
         is_up = True
         return sandbox
 
-    async def _stop(self, runtime: Runtime, sandbox: LiveSandbox, janitor: Program) -> None:
+    async def _stop(self, runtime: Runtime, sandbox: LiveSandbox, cleanup: Program) -> None:
         try:
-            await sandbox.settle()
+            await sandbox.close()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(runtime.stop(), _STOP_SECONDS)
         finally:
-            janitor.close_input()
-        await janitor.wait(_STOP_SECONDS)
+            cleanup.close_input()
+        await cleanup.wait(_STOP_SECONDS)

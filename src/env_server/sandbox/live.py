@@ -21,12 +21,12 @@ _FILE_BYTES = 64 * MIB
 _FLOOD_BYTES = 256 * MIB  # a command that has printed this much is not going to stop
 _FILE_SECONDS = 600.0
 _KILL_SECONDS = 20.0
-_LINGER_SECONDS = 2.0
+_LINGER_SECONDS = 2.0  # how long a finished command's output stays open, for its background processes
 _SECOND_TRY_SECONDS = 0.5
 
 
 @dataclass
-class _Ran:
+class _Command:
     out: shell.Capture
     err: shell.Capture
     timed_out: bool = False
@@ -45,7 +45,7 @@ class LiveSandbox(Sandbox):
         fail: Callable[[SandboxError], SandboxError],
     ) -> None:
         self._runtime = runtime
-        self._pace = ReplayDelay(clock, runtime.is_busy)
+        self._replay_delay = ReplayDelay(clock, runtime.is_busy)
         self._policy_has_acted = policy_has_acted
         self._fail = fail
         self._background: set[asyncio.Task[None]] = set()
@@ -90,33 +90,33 @@ class LiveSandbox(Sandbox):
             content = await asyncio.to_thread(content.read_bytes)
         _check(await self._run(command, _as_bytes(content), {}, user, _FILE_SECONDS, 2000), f"cannot write {path}")
 
-    async def settle(self) -> None:
-        """Let go of the commands that are still being read or killed."""
+    async def close(self) -> None:
+        """Cancel the tasks that are still reading or killing commands."""
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)
 
     async def _run(
         self, command: str, stdin: bytes, env: Mapping[str, str], user: str | None, timeout: float | None, limit: int
-    ) -> _Ran:
+    ) -> _Command:
         spec = self._runtime.spec
         stdin = shell.first_line(command, spec.workdir, {**spec.env, **env}) + stdin
         if self._killing is not None:  # a command that ran out of time must not go on beside the tests
             await asyncio.wait([self._killing])
-        await self._pace.catch_up()
+        await self._replay_delay.catch_up()
         for pause in (0, _SECOND_TRY_SECONDS):  # no marker means that it never began, so trying again is safe
             await asyncio.sleep(pause)
-            ran = await self._try(stdin, spec.user if user is None else user or None, timeout, limit)
-            self._pace.note()
+            ran = await self._run_once(stdin, spec.user if user is None else user or None, timeout, limit)
+            self._replay_delay.note()
             if ran.out.session is not None:
                 return ran
         complaint = (ran.err.finish() + ran.out.finish()).decode(errors="replace").strip()[-500:]
         message = "the sandbox cannot run commands" + (f": {complaint}" if complaint else "")
         raise SandboxWrecked(message) if self._policy_has_acted() else self._fail(SandboxError(message))
 
-    async def _try(self, stdin: bytes, user: str | None, timeout: float | None, limit: int) -> _Ran:
+    async def _run_once(self, stdin: bytes, user: str | None, timeout: float | None, limit: int) -> _Command:
         nonce, over = os.urandom(8).hex(), asyncio.Event()
-        ran = _Ran(shell.Capture(nonce, limit), shell.Capture(nonce, limit))
+        ran = _Command(shell.Capture(nonce, limit), shell.Capture(nonce, limit))
 
         def feed(stream: shell.Capture, chunk: bytes) -> None:
             stream.feed(chunk)
@@ -126,14 +126,14 @@ class LiveSandbox(Sandbox):
         work = self._runtime.execute(
             shell.script(nonce), stdin, lambda chunk: feed(ran.out, chunk), lambda chunk: feed(ran.err, chunk), user
         )
-        reading = self._keep(asyncio.ensure_future(work))
+        reading = self._track(asyncio.ensure_future(work))
         reading.add_done_callback(lambda _: over.set())
         try:
             await asyncio.wait_for(over.wait(), timeout)
         except TimeoutError:
             ran.timed_out = True
         except asyncio.CancelledError:
-            self._killing = self._keep(asyncio.ensure_future(self._kill(ran, reading, user)))
+            self._killing = self._track(asyncio.ensure_future(self._kill(ran, reading, user)))
             raise
         if ran.out.status is not None and not ran.timed_out:
             asyncio.get_running_loop().call_later(_LINGER_SECONDS, reading.cancel)
@@ -145,8 +145,8 @@ class LiveSandbox(Sandbox):
             raise self._fail(as_sandbox_error(error))
         return ran
 
-    async def _kill(self, ran: _Ran, reading: asyncio.Task[None], user: str | None) -> None:
-        """A sandbox that cannot even do this will say so at its next command."""
+    async def _kill(self, ran: _Command, reading: asyncio.Task[None], user: str | None) -> None:
+        """Kill a command's processes. Errors are ignored, since a broken sandbox also fails its next command."""
         try:
             with contextlib.suppress(Exception):
                 async with asyncio.timeout(_KILL_SECONDS):
@@ -155,12 +155,12 @@ class LiveSandbox(Sandbox):
                     if ran.out.session is not None and ran.out.session > 1:
                         script = shell.kill_script(ran.out.session)
                         killing = self._runtime.execute(script, b"", lambda _: None, lambda _: None, user)
-                        either = [self._keep(asyncio.ensure_future(killing)), reading]
+                        either = [self._track(asyncio.ensure_future(killing)), reading]
                         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
             reading.cancel()
 
-    def _keep(self, task: asyncio.Task[None]) -> asyncio.Task[None]:
+    def _track(self, task: asyncio.Task[None]) -> asyncio.Task[None]:
         self._background.add(task)
         task.add_done_callback(self._background.discard)
         task.add_done_callback(lambda _: task.cancelled() or task.exception())
@@ -175,7 +175,7 @@ def as_sandbox_error(error: BaseException) -> SandboxError:
     return failure
 
 
-def _check(ran: _Ran, what: str) -> None:
+def _check(ran: _Command, what: str) -> None:
     if ran.status:
         reason = "it timed out" if ran.timed_out else ran.err.finish().decode(errors="replace").strip()[-500:]
         raise OSError(f"{what}: {reason}")

@@ -12,7 +12,7 @@ _SLACK_SECONDS = 0.05
 
 
 class ReplayDelay:
-    """A replayed turn is charged its recorded time. So the episode's clock outruns the real one, and only then."""
+    """A replayed turn is instant but charged its recorded time, which puts the episode's clock ahead."""
 
     def __init__(self, clock: Clock, is_busy: Callable[[], Awaitable[bool]]) -> None:
         self._clock = clock
@@ -20,10 +20,11 @@ class ReplayDelay:
         self.note()
 
     def note(self) -> None:
-        """A command has just ended."""
+        """Note the time on both clocks. Call it when a command ends."""
         self._phase, self._spent, self._at = self._clock.phase, self._clock.limit - self._clock.left(), time.monotonic()
 
     async def catch_up(self) -> None:
+        """Wait until real time has caught up with the episode's clock, or the sandbox is idle."""
         clock = self._clock
         if clock.phase != self._phase:
             return

@@ -1,6 +1,6 @@
-"""How one command is put to a sandbox's shell, and how its output is read. Pure.
+"""Wraps one command for a sandbox's shell, and reads its output. Pure.
 
-A background process keeps the command's output open, so the end is told by a marker and not by the closing.
+A background process keeps the command's output open, so a printed marker signals the end of the command.
 """
 
 import re
@@ -11,7 +11,7 @@ KILLED = 137
 READ_BASHRC = (
     """if [ "$BASH" ] && [ -r ~/.bashrc ]; then PS1='$ '; . ~/.bashrc </dev/null >/dev/null 2>&1; unset PS1; fi"""
 )
-"""As a terminal does. SWE-bench's images choose the repository's Python there."""
+"""Reads ~/.bashrc as a terminal does. SWE-bench's images choose the repository's Python there."""
 
 _DIGITS = 10
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -57,6 +57,7 @@ def without_markers(output: str) -> str:
 
 
 def first_line(command: str, workdir: str | None, env: Mapping[str, str]) -> bytes:
+    """Encode a command, its variables and its folder as the first line of the wrapper script's stdin."""
     steps = [f"_command={_quote(command)}"]
     for name, value in env.items():
         if not _NAME.fullmatch(name):
@@ -74,7 +75,7 @@ def _quote(text: str) -> str:
 
 
 class Excerpt:
-    """Output, less its middle if it is longer than the limit."""
+    """Collects output, and drops its middle if it is longer than the limit."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -99,25 +100,25 @@ class Excerpt:
 
 
 class Capture:
-    """One stream of one command: what lies between its two markers."""
+    """Collects one output stream of a command, between its start marker and its end marker."""
 
     def __init__(self, nonce: str, limit: int) -> None:
         self._marker = b"\x1e" + nonce.encode()
-        self._unsure = b""
+        self._possible_marker = b""
         self.kept = Excerpt(limit)
         self.session: int | None = None
-        """From the first marker. Until then, what arrives is the runtime's own."""
+        """The shell's session id, from the start marker. Output before that marker is the runtime's own."""
         self.status: int | None = None
 
     def feed(self, chunk: bytes) -> None:
-        data, self._unsure = self._unsure + chunk, b""
+        data, self._possible_marker = self._possible_marker + chunk, b""
         while self.status is None:
             at = data.find(self._marker)
             end = at + len(self._marker) + _DIGITS
             if at < 0 or end > len(data):
                 sure = at if at >= 0 else max(0, len(data) - len(self._marker))
                 self.kept.add(data[:sure])
-                self._unsure = data[sure:]
+                self._possible_marker = data[sure:]
                 return
             if not (digits := data[end - _DIGITS : end]).isdigit():
                 self.kept.add(data[:end])
@@ -129,6 +130,6 @@ class Capture:
             data = data[end:]
 
     def finish(self) -> bytes:
-        self.kept.add(self._unsure)
-        self._unsure = b""
+        self.kept.add(self._possible_marker)
+        self._possible_marker = b""
         return bytes(self.kept)

@@ -7,7 +7,7 @@ import sys
 import traceback
 
 from env_server.episode.runner import TaskRunner, read_rules
-from env_server.episode.seat_setup import check_tasks, equip
+from env_server.episode.seat_setup import check_tasks, set_up_seats
 from env_server.ipc.pipe import Pipe
 from env_server.ipc.worker_status import SharedStatus
 from env_server.worker.loop_accounting import LoopAccounting
@@ -24,7 +24,9 @@ class Worker:
     def __init__(self, taskset: Taskset, shared_status: SharedStatus, unconfined: bool) -> None:
         self._taskset = taskset
         # Each dispatch brings its own rules, and a client need not have asked for a survey.
-        self._equip = functools.lru_cache(64)(lambda rules: equip(taskset, read_rules(rules)[0], unconfined))
+        self._set_up_seats = functools.lru_cache(64)(
+            lambda rules: set_up_seats(taskset, read_rules(rules)[0], unconfined)
+        )
         self._task_index = TaskIndex(taskset)
         self.pipe = Pipe(self.receive, lambda: None)
         self._accounting = LoopAccounting(shared_status, self.pipe.exchange_now)
@@ -36,7 +38,13 @@ class Worker:
         for message in wire.read_to_server(frame):
             if isinstance(message, wire.Dispatch):
                 self._runners[message.id] = TaskRunner(
-                    message, self._taskset, self._task_index, self._equip, self._accounting, self._send, self._finished
+                    message,
+                    self._taskset,
+                    self._task_index,
+                    self._set_up_seats,
+                    self._accounting,
+                    self._send,
+                    self._finished,
                 )
             elif isinstance(message, wire.Survey):
                 task = asyncio.create_task(self._survey(message))
@@ -46,14 +54,14 @@ class Worker:
                 if isinstance(message, wire.Cancel):
                     runner.cancel()
                 elif not isinstance(message, wire.Hello):
-                    runner.episode.calls.deliver(message)
+                    runner.context.requests.deliver(message)
 
     async def enforce_deadlines(self) -> None:
         while True:
             self._accounting.shared_status.beat()
             await asyncio.sleep(_TICK_SECONDS)
             for runner in list(self._runners.values()):
-                runner.tick()
+                runner.enforce_deadline()
 
     def _finished(self, done: wire.Done) -> None:
         del self._runners[done.id]
@@ -62,7 +70,7 @@ class Worker:
     async def _survey(self, survey: wire.Survey) -> None:
         def choose() -> wire.Tasks | wire.Refusal:
             try:
-                seat_setup = self._equip(survey.rules)
+                seat_setup = self._set_up_seats(survey.rules)
                 chosen = self._task_index.choose(survey.count, survey.shuffle_seed)
                 tasks = ((task.key, self._task_index.find(task.key, task.digest)) for task in chosen)
                 check_tasks(self._taskset, tasks, seat_setup)
@@ -91,6 +99,7 @@ async def refuse(greeting: wire.Refusal, channel: socket.socket) -> None:
 
 
 def refusal(number: int, error: BaseException, when: str) -> wire.Refusal:
+    """Report an exception from loading the taskset or its tasks. All but a ConfigError are also logged."""
     if isinstance(error, ConfigError):
         return wire.Refusal(number, scrub(str(error)), error.key)
     trace = scrub("".join(traceback.format_exception(error)))

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from env_server.episode.clock import Clock
-from env_server.episode.seat_setup import check_tasks, equip
+from env_server.episode.seat_setup import check_tasks, set_up_seats
 from env_server.harnesses.code_actions import fenced_blocks
 from env_server.ipc.pipe import Pipe
 from env_server.ipc.worker_status import SharedStatus
@@ -58,7 +58,7 @@ def rules(harness=None, **runtime):
 )
 def test_a_bad_harness_or_runtime_is_refused_by_its_key(given_rules, key, complaint):
     with pytest.raises(ConfigError, match=complaint) as refusal:
-        equip(Plain(), given_rules, unconfined=False)
+        set_up_seats(Plain(), given_rules, unconfined=False)
     assert refusal.value.key == f"env.agent.{key}"
 
 
@@ -75,7 +75,7 @@ def test_a_bad_harness_or_runtime_is_refused_by_its_key(given_rules, key, compla
 def test_a_task_whose_needs_cannot_be_met_is_refused_by_name(runtime, spec, complaint):
     with pytest.raises(ConfigError, match=f"for task hard, .*{complaint}"):
         tasks = [("easy", {}), ("hard", {"agent": spec})]
-        check_tasks(Plain(), tasks, equip(Plain(), rules(**runtime), unconfined=True))
+        check_tasks(Plain(), tasks, set_up_seats(Plain(), rules(**runtime), unconfined=True))
 
 
 @pytest.mark.parametrize("unconfined", [False, True])

@@ -10,7 +10,7 @@ __all__ = ["Panel", "Questions"]
 class Question(vf.Task[vf.TaskData]):
     @vf.stop
     async def note_clock(self, trace: vf.Trace) -> bool:
-        clock = sys.modules["evalstream.adapters.verifiers.episode_context"].current.get().episode.account.clock
+        clock = sys.modules["evalstream.adapters.verifiers.episode_context"].current.get().episode.context.account.clock
         trace.info.setdefault("clock", (clock.phase, clock.limit))
         return False
 
