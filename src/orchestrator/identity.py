@@ -18,6 +18,7 @@ Roots = Mapping[Seat, str]
 
 _OPTION = "env.taskset."
 _ROOT = ".model (the root that its server reports)"
+_UNRECORDED_PRECISION = "int8"  # the only one that the embedded server had before attempts recorded it
 
 
 def identify(source: Source, seed: int, roots: Roots, before: Identity | None = None) -> Identity:
@@ -66,6 +67,22 @@ def changes(sources: Sequence[Source], seed: int, roots: Roots, tally: Tally) ->
                 continue
             found.append(f"{source.name}: {key} was {_show(old.get(key))}, and is now {_show(new.get(key))}")
     return found
+
+
+def precision_changes(sources: Sequence[Source], precisions: Mapping[str, str], tally: Tally) -> list[str]:
+    """One line for each embedded model that has answered in another precision. This is a note, never a refusal."""
+    recorded = {model: precision for attempt in tally.attempts for model, precision in attempt.precisions.items()}
+    answered = {
+        tally.identity.get(source.name, {}).get(f"env.{seat}.model")
+        for source in sources
+        for seat in source.seats
+        if (source.name, seat) in tally.answered
+    }
+    return [
+        f"{model} computed in {before} earlier in this run, and now in {now}, so the run mixes replies from both"
+        for model, now in precisions.items()
+        if model in answered and (before := recorded.get(model, _UNRECORDED_PRECISION)) != now
+    ]
 
 
 def _has_had_effect(key: str, source: Source, tally: Tally) -> bool:

@@ -39,6 +39,8 @@ class Attempt(Record, tag="attempt"):
     identity: dict[str, dict[str, Any]]
     changes: list[str] = []
     """What `--allow-changes` let through."""
+    precisions: dict[str, str] = {}
+    """By model name, what the embedded server computed in. Not part of the identity: it can differ by machine."""
 
 
 class End(Record, tag="end"):

@@ -24,7 +24,7 @@ from launcher.config.launch import Launch
 from launcher.config.retry_names import warnings_after, warnings_before
 from launcher.config.saved import hide_secrets, save_config, save_identities
 from launcher.console.notices import describe_folder, describe_models, describe_resume
-from orchestrator.identity import Roots, identify
+from orchestrator.identity import Roots, identify, precision_changes
 from orchestrator.monitors.group import MonitorGroup
 from orchestrator.recording.recorder import Recorder
 from orchestrator.recording.writer import StreamError
@@ -102,7 +102,7 @@ class Attempt:
         monitors = MonitorGroup(prepared.monitors, run.tally, prepared.servers.redact)
         try:
             links = await monitors.start(_run_info(prepared, run))
-            _record_attempt(prepared, run, served.roots, changed)
+            _record_attempt(prepared, run, served, changed)
             admission = open_admission(prepared, served.clients, monitors.report)
         except BaseException as error:
             await _close_monitors(prepared, monitors, *_ending_for(error), give_up=lambda: False)
@@ -191,23 +191,27 @@ def _run_info(prepared: Prepared, run: LockedRun) -> RunInfo:
     return RunInfo(path.name, path, run.attempt, model, run.tally.plan.online, config)
 
 
-def _record_attempt(prepared: Prepared, run: LockedRun, roots: Roots, changed: list[str]) -> None:
+def _record_attempt(prepared: Prepared, run: LockedRun, served: "Served", changed: list[str]) -> None:
     config, sources, folder, tally = prepared.config, prepared.sources, run.folder, run.tally
     identity = {
-        source.name: identify(source, config.seed, roots, tally.identity.get(source.name)) for source in sources
+        source.name: identify(source, config.seed, served.roots, tally.identity.get(source.name)) for source in sources
     }
+    notes = precision_changes(sources, served.precisions, tally)
+    record = records.Attempt(records.now(), records.FORMAT_VERSION, run.attempt, identity, changed, served.precisions)
     with writing_to(folder):
         save_config(prepared.launch, sources, folder, run.attempt, prepared.servers.redact)
         save_identities(folder, run.attempt, identity)
         tally.plan.save(folder.plan)
         prepared.servers.publish(folder, run.attempt)
         prepared.stack.enter_context(log_to(run.logs / "eval.log", config.log.level))
-        run.recorder.append(records.Attempt(records.now(), records.FORMAT_VERSION, run.attempt, identity, changed))
+        run.recorder.append(record)
         if not tally.plan.online and any(one.owed for one in tally.at_step(None).values()):
             folder.summary().unlink(missing_ok=True)  # if we are killed, it must not go on saying "complete"
     log.info("Attempt %d. %s", run.attempt, describe_models(sources))
     for change in changed:
         log.warning("Allowed a change: %s", change)
+    for note in notes:
+        log.warning("%s", note)
     for source in sources:
         for warning in warnings_before(source):
             log.warning("%s", warning)

@@ -63,6 +63,7 @@ class Server:
         info = self._engine.model.info
         entry = {"id": self._name, "object": "model", "created": self._started, "owned_by": "evalstream"}
         entry |= {"aliases": [self._alias], "root": info.root, "max_model_len": info.window}
+        entry["precision"] = self._engine.model.precision
         return web.json_response({"object": "list", "data": [entry]})
 
     async def _model_info(self, request: web.Request) -> web.Response:

@@ -209,7 +209,8 @@ async def _connect(
     if others.unreachable:
         raise Unavailable(others.unreachable)
     own = await prepared.models.connect(following, run.logs, unlisted)
-    served = Served(others.clients | own.clients, unreachable=own.unreachable)  # no roots: each reload changes them
+    # No roots, since each reload changes them.
+    served = Served(others.clients | own.clients, {}, others.precisions | own.precisions, own.unreachable)
     if served.unreachable:
         return served, None
     if hosting is None:

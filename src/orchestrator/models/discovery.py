@@ -32,6 +32,8 @@ class Served:
     clients: dict[Seat, ModelClient] = field(default_factory=dict)
     roots: dict[Seat, str] = field(default_factory=dict)
     """The weights that the server says lie behind the model's name."""
+    precisions: dict[str, str] = field(default_factory=dict)
+    """By model name, what our own embedded server computes in."""
     unreachable: str | None = None
     """Why some seat has no client."""
 
@@ -85,6 +87,8 @@ class Models:
                     entry = await self._check(seat, hosts, seat.client.skip_model_check or seat in unlisted)
                     if root := self._root(entry):
                         served.roots[seat] = root
+                    if entry.get("owned_by") == "evalstream" and "precision" in entry:
+                        served.precisions[seat.model] = str(entry["precision"])
                     served.clients[seat] = self._client(seat, urls, hosts)
         except Fault as fault:
             served.unreachable = self._redact(fault.message)
