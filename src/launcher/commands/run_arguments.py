@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 
 from evalstream.errors import ConfigError
 from evalstream.store.records import Stop
-from launcher.results.selection import read_run as read_run
 
 RUN_HELP = "a run folder, or the name of one in outputs/"
 

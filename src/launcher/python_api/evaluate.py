@@ -46,21 +46,21 @@ def evaluate(
     Raises ConfigError, or OSError if something that the run needs to start is down. On KeyboardInterrupt the calls
     in flight are recorded first, and the run can be resumed.
     """
-    job = _Job(taskset, config, progress, monitors, quiet, keys)
+    thread = _EvalThread(taskset, config, progress, monitors, quiet, keys)
     try:
-        job.start()
-        while not concurrent.futures.wait([job.done], 0.2).done:  # a signal that another thread took wakes no wait
+        thread.start()
+        while not concurrent.futures.wait([thread.done], 0.2).done:  # polled, as a signal may go to another thread
             pass
     except BaseException as interruption:
-        job.interrupt()
-        while job.is_alive:
+        thread.interrupt()
+        while thread.is_alive:
             with contextlib.suppress(KeyboardInterrupt):
-                concurrent.futures.wait([job.done], 0.2)
+                concurrent.futures.wait([thread.done], 0.2)
                 continue
-            job.interrupt()
-        job.explain(interruption)
+            thread.interrupt()
+        thread.add_resume_note(interruption)
         raise
-    return job.done.result()
+    return thread.done.result()
 
 
 async def evaluate_async(
@@ -73,18 +73,18 @@ async def evaluate_async(
     **keys: Any,
 ) -> Run:
     """`evaluate`, to be awaited. If it is cancelled, the calls in flight are recorded, and the run can be resumed."""
-    job = _Job(taskset, config, progress, monitors, quiet, keys)
-    job.start()
-    done = asyncio.wrap_future(job.done)
+    thread = _EvalThread(taskset, config, progress, monitors, quiet, keys)
+    thread.start()
+    done = asyncio.wrap_future(thread.done)
     done.add_done_callback(lambda _: done.cancelled() or done.exception())
     try:
         await asyncio.wait([done])
     except asyncio.CancelledError as interruption:
         while not done.done():
-            job.interrupt()
+            thread.interrupt()
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.wait([done])
-        job.explain(interruption)
+        thread.add_resume_note(interruption)
         raise
     return done.result()
 
@@ -97,7 +97,9 @@ class _Callback(Monitor):
         self._call(progress)
 
 
-class _Job:
+class _EvalThread:
+    """One call of `evaluate`: its config, the thread that runs it, and its result in `done`."""
+
     def __init__(
         self,
         taskset: Subject,
@@ -135,13 +137,13 @@ class _Job:
         self._thread.start()
 
     def interrupt(self) -> None:
-        """From the caller's thread. The first stops in good order, and the second at once."""
+        """Stop the eval, from the caller's thread. The first call lets calls in flight finish; the second does not."""
         self._interruptions += 1
         if self._task is not None:
             with contextlib.suppress(RuntimeError):  # its loop has closed
                 self._task.get_loop().call_soon_threadsafe(self._stop, self._interruptions == 1)
 
-    def explain(self, interruption: BaseException) -> None:
+    def add_resume_note(self, interruption: BaseException) -> None:
         if self._attempt is not None:
             interruption.add_note(f"Nothing is lost. To go on: {_how_to_resume(self._attempt.folder)}")
 
@@ -168,11 +170,9 @@ class _Job:
                 self._attempt = attempt
                 summary = await attempt.play()
             if summary["status"] != "complete" and not self._interruptions:
-                source_tallies = attempt.tally.at_step(None).values()
-                cause = summary["stopped"] or next(
-                    (source_tally.last_error for source_tally in source_tallies if source_tally.errors), ""
-                )
-                owed, resume = sum(source_tally.owed for source_tally in source_tallies), _how_to_resume(attempt.folder)
+                tallies = attempt.tally.at_step(None).values()
+                cause = summary["stopped"] or next((tally.last_error for tally in tallies if tally.errors), "")
+                owed, resume = sum(tally.owed for tally in tallies), _how_to_resume(attempt.folder)
                 log.warning("Episodes still owed: %d (%.500s). To go on: %s", owed, cause, resume)
         return attempt.folder
 
