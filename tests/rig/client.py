@@ -13,8 +13,8 @@ from orchestrator.client.secrets import Redactor
 
 def with_client(urls, work, sampling=None, **config):
     async def main():
-        async with http.open_connector() as connector:
-            hosts = [http.Host(connector, url, {"Authorization": "Bearer sk-secret"}) for url in urls]
+        async with http.open_session() as session:
+            hosts = [http.Host(session, url, {"Authorization": "Bearer sk-secret"}) for url in urls]
             settings = ClientConfig(**config), Sampling(**sampling or {})
             return await work(
                 ModelClient("scripted", *settings, hosts, EndpointHealth("endpoint"), Redactor(["sk-secret"]))

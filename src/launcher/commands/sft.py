@@ -14,7 +14,7 @@ from launcher.console.dashboard_link import show_dashboard_link
 from launcher.console.progress import show_warnings
 from launcher.console.text import command_line, inert, plural, say
 from launcher.processes.signals import Signals
-from launcher.sft.check_trainer import rehearse
+from launcher.sft.check_trainer import check_trainer
 from launcher.sft.job import Job
 from launcher.sft.report import print_curve
 from launcher.sft.serving import divide_seats
@@ -42,7 +42,7 @@ async def _run(job: Job, as_json: bool) -> int:
             return await _dry_run(job, as_json)
         job.check_installed()
         if job.config.trainer.args:
-            await rehearse(job, chats=False)
+            await check_trainer(job, chats=False)
         async with open_session(job) as session:
             signals.stop = session.stop
             if evals.dashboard:
@@ -90,7 +90,7 @@ async def _check_built_in(job: Job) -> None:
     except ConfigError as error:
         say(f"warning: trainer.args and the chat template are not checked, as {error}")
     else:
-        await rehearse(job, chats=True)
+        await check_trainer(job, chats=True)
 
 
 def _say_how_it_ended(session: Session, summary: Summary) -> None:

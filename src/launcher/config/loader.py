@@ -16,10 +16,10 @@ from launcher.config.keys import lookup, nest
 from launcher.config.launch import Launch, anchor_id
 from launcher.config.layers import Layer, Layers, Origin, read_layer
 from launcher.config.saved import SavedConfig, check_restored, load_saved
+from launcher.config.saved_sft import check_revealed, load_config
 from launcher.config.syntax import EVAL, SFT, Syntax
 from launcher.config.variables import read_variables, warn_of_unknown_variables
 from launcher.console.text import say
-from launcher.sft.saved import check_revealed, load_config
 
 _KEYWORDS = Origin("evaluate()")
 _FOLDER_KEYS = {"output_dir", "run", *LAUNCH_KEYS}

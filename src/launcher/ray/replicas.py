@@ -33,7 +33,7 @@ class Cluster:
         self,
         name: str,
         serve: ServeConfig,
-        shipment: Bundle,
+        bundle: Bundle,
         secret: str,
         environment: Mapping[str, str],
         child_log: ChildLog,
@@ -49,15 +49,15 @@ class Cluster:
         self.serve = serve
         self.needs = config.needs()
         workers = serve.pool.workers(max(1, int(config.num_cpus)))
-        server = ServerSpec(shipment.spec, secret, unconfined=True, workers=workers)
+        server = ServerSpec(bundle.spec, secret, unconfined=True, workers=workers)
         self._startup_message = StartupMessage(
             where,
             self.needs,
             config.runtime_env,
             server,
-            shipment.archive,
-            shipment.folder,
-            shipment.search,
+            bundle.archive,
+            bundle.folder,
+            bundle.search,
             sorted(os.environ.keys() - environment.keys()),
         )
         self._environment = environment

@@ -14,7 +14,7 @@ from launcher.sft.trainer import start_built_in
 _POLL_SECONDS = 0.05
 
 
-async def rehearse(job: Job, *, chats: bool) -> None:
+async def check_trainer(job: Job, *, chats: bool) -> None:
     """Check `trainer.args`, and with `chats` put each chat through the model's template. Raises ConfigError."""
     log = ChildLog(job.redact)
     with tempfile.TemporaryDirectory() as scratch:

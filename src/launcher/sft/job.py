@@ -14,10 +14,10 @@ from launcher.config.arguments import Arguments
 from launcher.config.launch import Launch
 from launcher.config.layers import Layers
 from launcher.config.loader import Loader
+from launcher.config.saved_sft import find_own_secrets
 from launcher.config.syntax import SFT
 from launcher.sft.chats import read_chats
 from launcher.sft.programs import why_unrunnable
-from launcher.sft.saved import find_own_secrets
 from launcher.sft.serving import free_url
 from orchestrator.client.secrets import Redactor
 from orchestrator.models.providers import LOCAL

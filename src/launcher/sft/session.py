@@ -17,11 +17,11 @@ from launcher.attempt.model_names import name_models
 from launcher.attempt.prepare import Prepared, open_models, prepare
 from launcher.attempt.run_folder import LockedRun, check_named_folder, find_matching_run, named_folder, writing_to
 from launcher.attempt.sources import Unavailable
+from launcher.config.saved_sft import read_record, save_config, trainer_changes
 from launcher.console.text import say
 from launcher.processes.child_log import ChildLog
 from launcher.sft.job import Job
 from launcher.sft.report import Report
-from launcher.sft.saved import read_record, save_config, trainer_changes
 from launcher.sft.serving import CommandServer, ExternalServer, divide_seats
 from launcher.sft.trainer import Trainer
 from orchestrator.models.discovery import Served

@@ -35,7 +35,7 @@ class _Connector(aiohttp.TCPConnector):
             connection.close()
 
 
-def open_connector() -> aiohttp.ClientSession:
+def open_session() -> aiohttp.ClientSession:
     """The connection pool that all hosts share. It keeps no cookies, and leaves timing a call to the caller."""
     # uvicorn drops an idle connection after 5 s, which would race with a new request on it.
     connector = _Connector(limit=0, keepalive_timeout=4)

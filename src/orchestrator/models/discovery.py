@@ -12,7 +12,7 @@ from typing import Any
 from evalstream.errors import ConfigError
 from orchestrator.client.faults import Fault
 from orchestrator.client.health import EndpointHealth
-from orchestrator.client.http import Host, open_connector
+from orchestrator.client.http import Host, open_session
 from orchestrator.client.model import ModelClient
 from orchestrator.client.readiness import find_model, list_models
 from orchestrator.client.secrets import Redactor
@@ -43,8 +43,8 @@ class Models:
         self._stack = stack
         self._redact = redact
         self._serve_embedded = serve_embedded
-        self._connector = open_connector()
-        stack.push_async_callback(self._connector.close)
+        self._session = open_session()
+        stack.push_async_callback(self._session.close)
         self._endpoints: dict[tuple[str, ...], EndpointHealth] = {}
         self._listings: dict[tuple[str, str], list[dict[str, Any]]] = {}
         self._embedded: dict[str, str] = {}
@@ -154,8 +154,8 @@ class Models:
 
     def _hosts(self, seat: Seat, urls: Sequence[str]) -> list[Host]:
         if seat.is_embedded:
-            return [Host(self._connector, url, {}) for url in urls]
-        return [Host(self._connector, url, request_headers(seat.client, url, os.environ)) for url in urls]
+            return [Host(self._session, url, {}) for url in urls]
+        return [Host(self._session, url, request_headers(seat.client, url, os.environ)) for url in urls]
 
     async def _start_embedded(self, model: str, logs: Path) -> str:
         if model not in self._embedded:

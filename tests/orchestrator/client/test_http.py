@@ -59,11 +59,11 @@ async def listening(handle, context=None):
 def talk(request, monkeypatch):
     def run(server, work, base_url="http://127.0.0.1:{port}/v1", proxy=None, headers=None):
         async def main():
-            async with listening(server.handle) as port, http.open_connector() as connector:
+            async with listening(server.handle) as port, http.open_session() as session:
                 if proxy:
                     monkeypatch.setenv("http_proxy", proxy.format(port=port))
                     monkeypatch.setenv("no_proxy", "")
-                return await work(http.Host(connector, base_url.format(port=port), headers or {}))
+                return await work(http.Host(session, base_url.format(port=port), headers or {}))
 
         return request.param(main())
 
@@ -283,10 +283,10 @@ def test_the_environment_decides_what_goes_through_a_proxy(monkeypatch, variable
     proxy, server = Server(lambda head, body: sized(b"proxy")), Server(lambda head, body: sized(b"server"))
 
     async def main():
-        async with listening(proxy.handle) as via, listening(server.handle) as port, http.open_connector() as connector:
+        async with listening(proxy.handle) as via, listening(server.handle) as port, http.open_session() as session:
             monkeypatch.setenv(variable, f"127.0.0.1:{via}")
             monkeypatch.setenv("NO_PROXY", no_proxy)
-            return await post()(http.Host(connector, f"http://127.0.0.1:{port}/v1", {}))
+            return await post()(http.Host(session, f"http://127.0.0.1:{port}/v1", {}))
 
     assert asyncio.run(main()).body == (b"proxy" if proxied else b"server")
 
