@@ -20,7 +20,7 @@ from launcher.attempt.log_file import log_to
 from launcher.attempt.model_names import name_models
 from launcher.attempt.prepare import Prepared, prepare
 from launcher.attempt.run_folder import LockedRun, check_identity, check_named_folder, lock_folder, writing_to
-from launcher.config.launch import Launch
+from launcher.config.checked_config import Launch
 from launcher.config.retry_names import warnings_after, warnings_before
 from launcher.config.saved import hide_secrets, save_config, save_identities
 from launcher.console.notices import describe_folder, describe_models, describe_resume

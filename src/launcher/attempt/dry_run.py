@@ -14,7 +14,7 @@ from evalstream.wire import messages as wire
 from launcher.attempt.model_names import name_models, recorded_models, with_models
 from launcher.attempt.prepare import Prepared, prepare
 from launcher.attempt.run_folder import check_identity, check_named_folder, choose_folder, named_folder, read_tally
-from launcher.config.launch import Launch
+from launcher.config.checked_config import Launch
 from launcher.config.retry_names import warnings_before
 from launcher.console.notices import count_episodes, describe_models
 from launcher.console.results import print_table

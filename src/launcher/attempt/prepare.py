@@ -11,7 +11,7 @@ from evalstream.config.eval import EvalConfig
 from evalstream.monitor import Monitor
 from launcher.attempt.log_file import claim_log_records
 from launcher.attempt.sources import Sources
-from launcher.config.launch import Launch
+from launcher.config.checked_config import Launch
 from orchestrator.models.seats import Seat
 from orchestrator.monitors.loading import load_monitors
 from orchestrator.source import Source, seats_of

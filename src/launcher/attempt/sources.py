@@ -16,7 +16,7 @@ from evalstream.store.folder import RunFolder
 from evalstream.system.files import safe_name, write_atomic
 from evalstream.wire.keys import load_secret
 from evalstream.wire.messages import Description, ServerSpec, TasksetSpec
-from launcher.config.launch import Launch
+from launcher.config.checked_config import Launch
 from launcher.processes.child_log import ChildLog
 from launcher.processes.env_servers import EnvServer, Spawned, is_free_loopback
 from orchestrator.client.secrets import Redactor

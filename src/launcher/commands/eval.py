@@ -8,7 +8,7 @@ from evalstream.results.summary import Summary
 from evalstream.system.loop import run_loop
 from launcher.attempt.attempt import Attempt, open_eval
 from launcher.attempt.sources import Unavailable
-from launcher.config.launch import Launch
+from launcher.config.checked_config import Launch
 from launcher.config.loader import load_eval
 from launcher.config.syntax import EVAL
 from launcher.console.dashboard_link import show_dashboard_link

@@ -7,7 +7,7 @@ from evalstream.results.index import RunIndex
 from evalstream.results.run import index_of
 from evalstream.system.loop import run_loop
 from launcher.attempt.sources import Unavailable
-from launcher.config.launch import Launch
+from launcher.config.checked_config import Launch
 from launcher.config.rescore import load_rescore
 from launcher.config.syntax import EVAL
 from launcher.console.progress import show_warnings

@@ -15,10 +15,10 @@ from launcher.console.progress import show_warnings
 from launcher.console.text import command_line, inert, plural, say
 from launcher.processes.signals import Signals
 from launcher.sft.check_trainer import check_trainer
-from launcher.sft.job import Job
+from launcher.sft.checked_config import Job
 from launcher.sft.report import print_curve
 from launcher.sft.serving import divide_seats
-from launcher.sft.session import Session, open_session
+from launcher.sft.train_and_evaluate import Session, open_session
 
 
 def main(argv: list[str]) -> int:

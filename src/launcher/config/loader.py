@@ -12,13 +12,13 @@ from evalstream.errors import ConfigError
 from evalstream.store.folder import RunFolder
 from evalstream.system.files import safe_name
 from launcher.config.arguments import Arguments, Flag
+from launcher.config.checked_config import Launch, anchor_id
+from launcher.config.env_vars import read_variables, warn_of_unknown_variables
 from launcher.config.keys import lookup, nest
-from launcher.config.launch import Launch, anchor_id
 from launcher.config.layers import Layer, Layers, Origin, read_layer
 from launcher.config.saved import SavedConfig, check_restored, load_saved
 from launcher.config.saved_sft import check_revealed, load_config
 from launcher.config.syntax import EVAL, SFT, Syntax
-from launcher.config.variables import read_variables, warn_of_unknown_variables
 from launcher.console.text import say
 
 _KEYWORDS = Origin("evaluate()")

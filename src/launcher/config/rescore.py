@@ -7,7 +7,7 @@ from evalstream.errors import ConfigError
 from evalstream.results.index import RunIndex
 from launcher.attempt.run_folder import named_folder
 from launcher.config.arguments import Arguments, Flag
-from launcher.config.launch import Launch
+from launcher.config.checked_config import Launch
 from launcher.config.loader import Loader
 from launcher.config.saved import load_saved
 from launcher.config.syntax import EVAL

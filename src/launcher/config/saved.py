@@ -18,11 +18,11 @@ from evalstream.store.plan import Plan
 from evalstream.store.records import FORMAT_VERSION
 from evalstream.system.files import write_atomic, write_json
 from evalstream.system.json_values import loads, plain, scrub
+from launcher.config.checked_config import Launch
+from launcher.config.env_vars import read_variables
 from launcher.config.keys import KeyPath, dotted
-from launcher.config.launch import Launch
 from launcher.config.layers import Layers, Origin, read_toml
 from launcher.config.syntax import EVAL, SFT
-from launcher.config.variables import read_variables
 from launcher.console.text import command_line
 from orchestrator.client.secrets import REDACTED, Redactor, is_secret, public_url
 from orchestrator.source import Source

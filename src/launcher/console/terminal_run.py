@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from evalstream.results.summary import Summary
 from launcher.attempt.attempt import Attempt, is_acceptable
 from launcher.attempt.sources import Unavailable
-from launcher.config.launch import Launch
+from launcher.config.checked_config import Launch
 from launcher.config.saved import public_command
 from launcher.console.progress import Progress, show_progress
 from launcher.console.results import print_results

@@ -11,7 +11,7 @@ import msgspec
 
 from evalstream.errors import ConfigError, import_extra
 from evalstream.system.processes import on_orphaned
-from launcher.inference.reports import Downloading, Failed, Listening, Loaded, Report, StartupMessage
+from launcher.inference.startup_messages import Downloading, Failed, Listening, Loaded, Report, StartupMessage
 
 _PACKAGES = ("ctranslate2", "jinja2", "ml_dtypes", "safetensors", "tokenizers")
 _OTHERWISE = "To use a model that is served elsewhere, point at its endpoint: --client.base_url http://HOST:8000/v1"
@@ -25,8 +25,8 @@ async def serve(startup_message: StartupMessage, pipe: int) -> None:
         for package in _PACKAGES:
             import_extra(package, "local")
         from launcher.inference.model import Model
+        from launcher.inference.model_cache import open_model
         from launcher.inference.server import Server
-        from launcher.inference.store import open_model
 
         if startup_message.loaded:
             model = Model(Path(startup_message.loaded.converted), startup_message.loaded.source)

@@ -5,7 +5,7 @@ import time
 from typing import TYPE_CHECKING
 
 from launcher.console.text import inert, say
-from launcher.inference.reports import Downloading
+from launcher.inference.startup_messages import Downloading
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

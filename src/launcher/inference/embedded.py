@@ -16,7 +16,7 @@ from evalstream.errors import ConfigError
 from evalstream.system.child import Child
 from evalstream.system.processes import describe_exit, python_command
 from launcher.inference.download_bar import DownloadBar
-from launcher.inference.reports import Downloading, Failed, Listening, Loaded, Report, StartupMessage
+from launcher.inference.startup_messages import Downloading, Failed, Listening, Loaded, Report, StartupMessage
 from launcher.processes.child_log import ChildLog
 
 log = logging.getLogger("evalstream")

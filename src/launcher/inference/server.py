@@ -17,8 +17,8 @@ from evalstream.messages import Reply, Usage
 from evalstream.system.json_values import loads
 from launcher.inference.engine import Engine, Generation, GenerationFailed
 from launcher.inference.model import Model
+from launcher.inference.model_cache import discard, open_folder, open_model
 from launcher.inference.request import Refusal, check_request
-from launcher.inference.store import discard, open_folder, open_model
 
 _LARGEST_BODY = 4 << 20  # a hundred times what fits a window
 

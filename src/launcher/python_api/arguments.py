@@ -11,8 +11,8 @@ from evalstream.errors import ConfigError
 from evalstream.system.json_values import plain
 from evalstream.taskset import Taskset, option_types
 from launcher.config.arguments import Arguments
+from launcher.config.checked_config import Launch
 from launcher.config.keys import nest
-from launcher.config.launch import Launch
 from launcher.config.loader import Loader
 from launcher.config.syntax import EVAL
 from launcher.python_api.notebook_export import taskset_id

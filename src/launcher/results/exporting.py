@@ -15,7 +15,7 @@ from evalstream.results.episode_result import is_damaged
 from evalstream.results.run import Run, select_tallies
 from evalstream.store.folder import RunFolder
 from launcher.console.text import plural, say
-from launcher.results import formats
+from launcher.results import export_formats
 from launcher.results.selection import select_episodes
 
 _RUN_FILES = ("traces.jsonl", "metrics.jsonl", "summary.json", "plan.json", "run.lock")
@@ -25,11 +25,11 @@ def export(run: Run, kind: str, flags: argparse.Namespace) -> None:
     left_out: Counter[str] = Counter()
     with _open_output(flags.output) as file:
         if kind == "chat":
-            count = formats.write_jsonl(file, islice(_chats(run, flags, left_out), flags.limit))
+            count = export_formats.write_jsonl(file, islice(_chats(run, flags, left_out), flags.limit))
         elif kind == "jsonl":
-            count = formats.write_jsonl(file, (episode.to_dict() for episode in select_episodes(run, flags)))
+            count = export_formats.write_jsonl(file, (episode.to_dict() for episode in select_episodes(run, flags)))
         else:
-            write = formats.write_csv if kind == "csv" else formats.write_parquet
+            write = export_formats.write_csv if kind == "csv" else export_formats.write_parquet
             count = write(file, select_episodes(run, flags), _score_columns(run, flags))
     where = "" if flags.output == "-" else f" to {flags.output}"
     say(f"Wrote {plural(count, 'conversation' if kind == 'chat' else 'episode')}{where}")
@@ -50,7 +50,7 @@ def _chats(run: Run, flags: argparse.Namespace, left_out: Counter[str]) -> Itera
             left_out["cut short by a limit (see --stop)"] += 1
         elif is_damaged(episode):
             left_out["with a damaged record"] += 1
-        elif rows := list(formats.chat_rows(episode, flags.seat, flags.reasoning)):
+        elif rows := list(export_formats.chat_rows(episode, flags.seat, flags.reasoning)):
             yield from rows
         else:
             left_out[f"without a reply from {flags.seat or 'the model under test'}"] += 1

@@ -7,9 +7,9 @@ from pathlib import Path
 from evalstream.errors import ConfigError
 from evalstream.system.processes import describe_exit
 from launcher.processes.child_log import ChildLog
-from launcher.sft import programs
-from launcher.sft.job import Job
-from launcher.sft.trainer import start_built_in
+from launcher.sft import spawning
+from launcher.sft.checked_config import Job
+from launcher.sft.trainer_process import start_built_in
 
 _POLL_SECONDS = 0.05
 
@@ -23,7 +23,7 @@ async def check_trainer(job: Job, *, chats: bool) -> None:
             while child.is_alive:
                 await asyncio.sleep(_POLL_SECONDS)
         finally:
-            programs.end(child)
+            spawning.end(child)
     if (status := child.process.returncode) == 2:
         raise ConfigError(f"\n{log.tail()}".rpartition("\nerror: ")[2])
     if status:

@@ -11,7 +11,7 @@ from launcher.attempt.attempt import Attempt, is_acceptable
 from launcher.console.progress import Progress, show_progress
 from launcher.console.results import figure, interval, print_table
 from launcher.console.text import inert, plural, say
-from launcher.sft.trainer import Trainer, read_row
+from launcher.sft.trainer_process import Trainer, read_row
 from orchestrator.client.secrets import Redactor
 from orchestrator.online.checkpoint_queue import CheckpointQueue
 from orchestrator.online.schedule import DROPPED

@@ -14,7 +14,7 @@ from evalstream.errors import ConfigError
 from evalstream.system.child import Child
 from evalstream.system.processes import describe_exit
 from launcher.processes.child_log import ChildLog
-from launcher.sft import programs
+from launcher.sft import spawning
 from orchestrator.client.secrets import public_url
 from orchestrator.models.seats import Seat
 from orchestrator.online.weight_reload import IN_PLACE, ReloadError, Server
@@ -91,7 +91,7 @@ class CommandServer:
     def close(self) -> None:
         child, self._child = self._child, None
         if child is not None:
-            programs.end(child)
+            spawning.end(child)
 
     async def _reap(self) -> str | None:
         child = self._child
@@ -104,7 +104,7 @@ class CommandServer:
             connection = await asyncio.to_thread(socket.create_connection, (urlsplit(self._url).hostname, port), 3)
         except OSError:
             command = [word.replace(PORT, str(port)) for word in self._config.command or ()]
-            self._child = programs.start(command, self._config.cwd, self._log, self._environment)
+            self._child = spawning.start(command, self._config.cwd, self._log, self._environment)
             self.untouched = True
             return
         connection.close()

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from evalstream.config.client import ClientConfig
+from evalstream.config.env_var_names import is_config_variable
 from evalstream.config.eval import EvalConfig
-from evalstream.config.variables import is_config_variable
 from evalstream.dialects import DEFAULT_DIALECT
 from evalstream.dialects.base import Dialect
 from evalstream.errors import ConfigError

@@ -12,7 +12,7 @@ from evalstream.store.records import Epoch, now
 from orchestrator.client.model import ModelClient
 from orchestrator.models.seats import Seat
 from orchestrator.online.checkpoint_queue import CheckpointQueue
-from orchestrator.online.policy import Policy
+from orchestrator.online.policy_server import Policy
 from orchestrator.online.schedule import Due
 from orchestrator.online.weight_reload import ReloadError
 from orchestrator.orchestrator import Orchestrator

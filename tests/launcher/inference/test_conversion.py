@@ -8,7 +8,7 @@ from rig.checkpoints import numpy, parrot, random_weights, save  # isort: skip  
 
 from evalstream.errors import ConfigError
 from launcher.inference import precision
-from launcher.inference.store import open_folder, open_model
+from launcher.inference.model_cache import open_folder, open_model
 from launcher.inference.template import ChatTemplate
 
 

@@ -128,8 +128,8 @@ def test_the_orchestrator_understands_its_context_errors(served):
 
 
 def test_a_greedy_request_with_a_seed_is_not_batched(served, monkeypatch):
+    from launcher.inference.model_cache import open_folder
     from launcher.inference.request import check_request
-    from launcher.inference.store import open_folder
 
     monkeypatch.setattr(tempfile, "tempdir", str(served.path))
     model = open_folder(str(served.path / "parrot"))

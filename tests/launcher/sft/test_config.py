@@ -7,7 +7,7 @@ from evalstream.config.sft import InferenceConfig
 from evalstream.errors import ConfigError
 from launcher.commands.sft import main
 from launcher.config.syntax import SFT
-from launcher.sft.job import Job
+from launcher.sft.checked_config import Job
 from launcher.sft.serving import divide_seats
 from orchestrator.models.seats import resolve_seats
 from rig.tasksets import QUIZ

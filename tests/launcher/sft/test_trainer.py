@@ -13,7 +13,7 @@ import pytest
 from evalstream.errors import ConfigError
 from evalstream.training import Publisher
 from launcher.sft.chats import examples, read_chats
-from launcher.sft.train import main as train_main
+from launcher.sft.trl_trainer import main as train_main
 from orchestrator.online.checkpoints import scan
 from rig.workspace import ROOT
 

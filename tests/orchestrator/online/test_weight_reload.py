@@ -14,7 +14,7 @@ from launcher.sft.serving import free_url
 from orchestrator.client.health import EndpointHealth
 from orchestrator.client.model import ModelClient
 from orchestrator.online.checkpoints import Checkpoint, scan
-from orchestrator.online.policy import Policy
+from orchestrator.online.policy_server import Policy
 from orchestrator.online.weight_reload import ReloadError, Server, open_http
 from orchestrator.scheduling.stop import Stopped
 from rig.model import failure

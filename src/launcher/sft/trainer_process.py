@@ -17,7 +17,7 @@ from evalstream.system.json_values import digest, loads, plain
 from evalstream.system.processes import describe_exit, python_command
 from evalstream.training import CHECKPOINTS_VAR, INTERVALS_VAR, METRICS_VAR
 from launcher.processes.child_log import ChildLog
-from launcher.sft import programs
+from launcher.sft import spawning
 from orchestrator.online.checkpoints import scan
 
 log = logging.getLogger("evalstream")
@@ -74,7 +74,7 @@ class Trainer:
         intervals = ",".join(map(str, sorted(set(self._config.eval.intervals.values()))))
         ours = {CHECKPOINTS_VAR: str(self.checkpoints), INTERVALS_VAR: intervals, METRICS_VAR: str(self._metrics)}
         if own.command:
-            child = programs.start(own.command, own.cwd, self.log, {**environment, **ours, **_trainers_keys()})
+            child = spawning.start(own.command, own.cwd, self.log, {**environment, **ours, **_trainers_keys()})
         else:
             child = start_built_in(self._config, self._state, self.log, {**environment, **ours})
         try:
@@ -82,7 +82,7 @@ class Trainer:
                 self._read_rows(on_row)
                 await asyncio.sleep(_POLL_SECONDS)
         finally:
-            await asyncio.to_thread(programs.end, child)
+            await asyncio.to_thread(spawning.end, child)
             self._read_rows(on_row, to_the_end=True)
         if child.process.returncode:
             return f"the trainer {describe_exit(child.process.returncode)}"
@@ -122,8 +122,11 @@ def start_built_in(
         "state": str(state),
         "check": check,
     }
-    command, whole = python_command("launcher.sft.train"), {**_BUILT_IN_DEFAULTS, **environment, **_trainers_keys()}
-    return programs.start(command, config.trainer.cwd, child_log, whole, json.dumps(startup_message))
+    command, whole = (
+        python_command("launcher.sft.trl_trainer"),
+        {**_BUILT_IN_DEFAULTS, **environment, **_trainers_keys()},
+    )
+    return spawning.start(command, config.trainer.cwd, child_log, whole, json.dumps(startup_message))
 
 
 def _trainers_keys() -> dict[str, str]:

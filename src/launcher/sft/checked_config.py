@@ -11,14 +11,14 @@ from evalstream.config.sft import PORT, SftConfig
 from evalstream.errors import ConfigError, import_extra
 from launcher.attempt.sources import Sources
 from launcher.config.arguments import Arguments
-from launcher.config.launch import Launch
+from launcher.config.checked_config import Launch
 from launcher.config.layers import Layers
 from launcher.config.loader import Loader
 from launcher.config.saved_sft import find_own_secrets
 from launcher.config.syntax import SFT
 from launcher.sft.chats import read_chats
-from launcher.sft.programs import why_unrunnable
 from launcher.sft.serving import free_url
+from launcher.sft.spawning import why_unrunnable
 from orchestrator.client.secrets import Redactor
 from orchestrator.models.providers import LOCAL
 

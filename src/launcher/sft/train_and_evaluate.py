@@ -20,16 +20,16 @@ from launcher.attempt.sources import Unavailable
 from launcher.config.saved_sft import read_record, save_config, trainer_changes
 from launcher.console.text import say
 from launcher.processes.child_log import ChildLog
-from launcher.sft.job import Job
+from launcher.sft.checked_config import Job
 from launcher.sft.report import Report
 from launcher.sft.serving import CommandServer, ExternalServer, divide_seats
-from launcher.sft.trainer import Trainer
+from launcher.sft.trainer_process import Trainer
 from orchestrator.models.discovery import Served
 from orchestrator.models.providers import request_headers
 from orchestrator.models.seats import Seat
 from orchestrator.online.checkpoint_queue import CheckpointQueue
 from orchestrator.online.epochs import Epochs
-from orchestrator.online.policy import Hosting, Policy
+from orchestrator.online.policy_server import Hosting, Policy
 from orchestrator.online.schedule import Schedule
 from orchestrator.online.weight_reload import ReloadError, Server, open_http
 from orchestrator.recording.writer import StreamError

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from evalstream.config.env_var_names import DELIMITER, PREFIX, is_config_variable, top_key
 from evalstream.config.eval import EvalConfig
-from evalstream.config.variables import DELIMITER, PREFIX, is_config_variable, top_key
 from evalstream.errors import ConfigError, nearest
 from evalstream.training import CHECKPOINTS_VAR, INTERVALS_VAR, METRICS_VAR
 from evalstream.wire.keys import KEY_VAR
