@@ -6,7 +6,7 @@ import secrets
 from collections.abc import AsyncIterator
 
 from env_server.endpoint import listener
-from env_server.endpoint.history import History
+from env_server.endpoint.replay_stable_messages import History
 from env_server.endpoint.session import EndpointSession
 from env_server.episode.abandoned_calls import GaveUp
 from env_server.episode.context import DispatchContext

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from env_server.endpoint import listener
 from env_server.endpoint.deadlock import EndpointBlocked
-from env_server.endpoint.history import History
+from env_server.endpoint.replay_stable_messages import History
 from env_server.endpoint.request import ROUTES, read_request
 from env_server.episode.abandoned_calls import GaveUp, ReplyWait, check_abandoned
 from env_server.episode.context import DispatchContext

@@ -1,24 +1,11 @@
-"""Decides from a worker's shared status whether it hangs, and which episode crashed or hung it. Pure."""
+"""Decides from a worker's shared status which episode crashed or hung it. Pure."""
 
 from collections.abc import Collection
 
 from env_server.episode.outcome import overran
+from env_server.front.hang_detection import step_is_late
 from env_server.ipc.worker_status import PHASES, StatusSnapshot
 from evalstream.wire import messages as wire
-
-# A step that starts at its deadline, such as grading a reply that only just made it, gets this long.
-_GRACE_SECONDS = 1.5
-_UNOWNED_SECONDS = 1800.0  # for blocking code that belongs to no episode, such as a library's callback
-
-
-def hangs(snapshot: StatusSnapshot, now: float) -> bool:
-    """Whether the worker's event loop is stuck past a deadline, which it therefore cannot enforce itself."""
-    stuck_since = max(snapshot.heartbeat, snapshot.since)
-    if _step_is_late(snapshot, now):
-        return True
-    if snapshot.threaded:  # one long call in C, such as a regex that backtracks, never lets the loop run
-        return bool(snapshot.heartbeat) and now > max(snapshot.thread_deadline, stuck_since) + _GRACE_SECONDS
-    return not snapshot.dispatch and bool(snapshot.heartbeat) and now > stuck_since + _UNOWNED_SECONDS
 
 
 def after_hang(snapshot: StatusSnapshot, ids: Collection[int], now: float) -> list[wire.ToClient]:
@@ -26,7 +13,7 @@ def after_hang(snapshot: StatusSnapshot, ids: Collection[int], now: float) -> li
 
     A timeout is a final outcome, so only a sure culprit gets one. A suspect is dispatched again, in isolation.
     """
-    if _step_is_late(snapshot, now) and snapshot.threaded in (0, snapshot.dispatch):
+    if step_is_late(snapshot, now) and snapshot.threaded in (0, snapshot.dispatch):
         culprit, phase = snapshot.dispatch, snapshot.phase
     elif list(ids) == [snapshot.threaded]:
         culprit, phase = snapshot.threaded, snapshot.thread_phase
@@ -42,7 +29,3 @@ def after_death(snapshot: StatusSnapshot, ids: Collection[int], cause: str) -> l
     cleared = snapshot.dispatch and not snapshot.threaded
     suspects = snapshot.dispatch, snapshot.threaded
     return [wire.Lost(each, cause, "this" if each in suspects else "other" if cleared else "unknown") for each in ids]
-
-
-def _step_is_late(snapshot: StatusSnapshot, now: float) -> bool:
-    return bool(snapshot.dispatch) and now > max(snapshot.deadline, snapshot.since) + _GRACE_SECONDS

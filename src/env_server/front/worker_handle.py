@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from env_server.front import crash_blame
+from env_server.front import hang_detection
 from env_server.front.autoscale import WorkerLoad
 from env_server.ipc.pipe import Pipe
 from env_server.ipc.worker_status import SharedStatus
@@ -53,7 +53,7 @@ class WorkerHandle:
     def hangs(self) -> bool:
         snapshot = self.status.read()
         # A running worker may change the status while we read it. One that hangs gives the same twice.
-        return crash_blame.hangs(snapshot, time.monotonic()) and snapshot == self.status.read()
+        return hang_detection.hangs(snapshot, time.monotonic()) and snapshot == self.status.read()
 
     def end(self, wait: float = 0.0) -> int | None:
         """Kill it and all that it started. Returns its exit status, if it exits by itself within `wait` seconds."""

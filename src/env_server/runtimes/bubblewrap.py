@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from env_server.runtimes.programs import Program, Sink, Tail, first_of, probe, split_marks
+from env_server.runtimes.host_processes import Program, Sink, Tail, first_of, probe, split_marks
 from evalstream.errors import ConfigError
 from evalstream.sandbox import Runtime, SandboxError
 from evalstream.system.files import cache_dir

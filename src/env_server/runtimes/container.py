@@ -8,15 +8,15 @@ import shutil
 from pathlib import Path
 from typing import ClassVar
 
+from env_server.runtimes.host_processes import Program, Sink, Tail, first_of, probe, run_program, split_marks
 from env_server.runtimes.images import in_full
-from env_server.runtimes.programs import Program, Sink, Tail, first_of, probe, run_program, split_marks
 from env_server.sandbox.capacity import exclusive, host_cpus
 from env_server.sandbox.shell import without_markers
 from evalstream.errors import ConfigError
 from evalstream.sandbox import Runtime, SandboxError
+from evalstream.system.hash_and_tar import tree_digest
 from evalstream.system.json_values import digest
 from evalstream.system.processes import describe_exit
-from evalstream.system.trees import tree_digest
 
 _DEFAULT_IMAGE = "docker.io/library/python:3.13-slim"
 _READY = b"evalstream is ready"

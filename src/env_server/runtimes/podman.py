@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 from env_server.runtimes.container import Container
+from env_server.runtimes.host_processes import Program, Tail, probe, split_marks
 from env_server.runtimes.images import short_names
-from env_server.runtimes.programs import Program, Tail, probe, split_marks
 from evalstream.sandbox import SandboxError
 from evalstream.system.processes import python_command
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from env_server.runtimes.programs import Program, Sink, split_marks
+from env_server.runtimes.host_processes import Program, Sink, split_marks
 from evalstream.errors import ConfigError
 from evalstream.sandbox import Runtime
 from evalstream.system.processes import kill_group

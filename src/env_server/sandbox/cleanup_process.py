@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from env_server.runtimes.programs import Program, split_marks
+from env_server.runtimes.host_processes import Program, split_marks
 
 # If the worker was killed, the sandbox's processes may go on writing for a moment.
 _SCRIPT = """

@@ -10,7 +10,7 @@ from msgspec import Struct
 from evalstream.dashboard.state.open_runs import NotReady, OpenRuns
 from evalstream.dashboard.state.run_directory import RunDirectory
 from evalstream.dashboard.views.compare import compare
-from evalstream.dashboard.views.documents import Kind, documents
+from evalstream.dashboard.views.configs_and_logs import Kind, documents
 from evalstream.dashboard.views.episode import episode
 from evalstream.dashboard.views.listing import Listing
 from evalstream.dashboard.views.overview import heading, overview

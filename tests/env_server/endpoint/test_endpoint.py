@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from env_server.endpoint.history import History
+from env_server.endpoint.replay_stable_messages import History
 from env_server.endpoint.request import read_request
 from evalstream.adapters.verifiers.episode_context import EpisodeContext, VerifiersError, current
-from evalstream.adapters.verifiers.finding import is_installed
+from evalstream.adapters.verifiers.find_installed import is_installed
 from evalstream.adapters.verifiers.network_guard import block_outside_hosts, proxy_ports
 from evalstream.dialects import chat
 from evalstream.dialects.base import UnsupportedRequest

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from env_server.front import autoscale, crash_blame
+from env_server.front import autoscale, crash_blame, hang_detection
 from env_server.ipc.worker_status import SharedStatus, StatusSnapshot
 from evalstream.wire import messages as wire
 from rig.servers import serve
@@ -67,13 +67,13 @@ def test_a_worker_that_is_descheduled_while_it_writes_its_status_is_not_taken_fo
         status.leave_step(0.1)
     status.enter_step(1 if in_mid_step else 2, "scoring", Descheduled(100.0), Descheduled(1900.0))
 
-    assert [crash_blame.hangs(snapshot, 100) for snapshot in seen] == [False, False]
-    assert crash_blame.hangs(status.read(), 2000)
+    assert [hang_detection.hangs(snapshot, 100) for snapshot in seen] == [False, False]
+    assert hang_detection.hangs(status.read(), 2000)
 
 
 def test_a_hang_is_an_outcome_only_for_a_sure_culprit():
     def told(snapshot, jobs):
-        assert crash_blame.hangs(snapshot, 100)
+        assert hang_detection.hangs(snapshot, 100)
         notices = crash_blame.after_hang(snapshot, jobs, 100)
         return [notice.blame if isinstance(notice, wire.Lost) else "cut off" for notice in notices]
 
@@ -83,8 +83,8 @@ def test_a_hang_is_an_outcome_only_for_a_sure_culprit():
     assert told(step._replace(threaded=2, thread_deadline=999), [1, 2, 3]) == ["this", "this", "unknown"]
     assert told(thread, [1, 2]) == ["unknown", "this"]
     assert told(thread, [2]) == ["cut off"]
-    assert not crash_blame.hangs(step._replace(deadline=200), 100)
-    assert not crash_blame.hangs(thread._replace(heartbeat=99.9), 100)
+    assert not hang_detection.hangs(step._replace(deadline=200), 100)
+    assert not hang_detection.hangs(thread._replace(heartbeat=99.9), 100)
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from env_server.ipc.pipe import Pipe
 from env_server.ipc.worker_status import SharedStatus
 from env_server.runtimes.images import in_full, short_names
 from env_server.runtimes.unconfined import Subprocess
-from env_server.sandbox import live
+from env_server.sandbox import commands_and_files
 from env_server.sandbox.capacity import Share, may_start
 from env_server.sandbox.shell import Capture
 from env_server.worker.worker import Worker
@@ -137,8 +137,10 @@ def test_a_runtime_that_never_begins_a_command_is_an_error_and_not_the_commands_
         async def execute(self, *_):
             await asyncio.Event().wait()
 
-    monkeypatch.setattr(live, "_KILL_SECONDS", 0.01)
-    sandbox = live.LiveSandbox(Stalled(SandboxSpec()), Clock(time.monotonic, {}), lambda: True, lambda error: error)
+    monkeypatch.setattr(commands_and_files, "_KILL_SECONDS", 0.01)
+    sandbox = commands_and_files.LiveSandbox(
+        Stalled(SandboxSpec()), Clock(time.monotonic, {}), lambda: True, lambda error: error
+    )
     with pytest.raises(SandboxError, match="never began"):
         asyncio.run(sandbox.run("true", timeout=0.01))
 

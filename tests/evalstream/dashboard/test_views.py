@@ -10,7 +10,7 @@ from evalstream.dashboard.state import open_runs
 from evalstream.dashboard.state.open_runs import NotReady
 from evalstream.dashboard.state.run_directory import NotFound, RunDirectory
 from evalstream.dashboard.views import table
-from evalstream.dashboard.views.documents import WINDOW
+from evalstream.dashboard.views.configs_and_logs import WINDOW
 from evalstream.dashboard.views.histogram import histogram
 from evalstream.errors import ConfigError
 from evalstream.system.json_values import loads

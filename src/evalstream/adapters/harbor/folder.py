@@ -12,8 +12,8 @@ from pathlib import Path
 
 from evalstream import ConfigError, SandboxSpec
 from evalstream.adapters.harbor.settings import read_settings, read_task_file
+from evalstream.system.hash_and_tar import tree_digest
 from evalstream.system.json_values import digest
-from evalstream.system.trees import tree_digest
 
 _PARTS = ("environment", "tests", "solution")
 _CANARY = re.compile(r"(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*(?:\n|\Z))*(?:[ \t]*\n)*", re.IGNORECASE)

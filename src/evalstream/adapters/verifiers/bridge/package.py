@@ -21,7 +21,7 @@ from verifiers.v1.utils import loaders
 
 from evalstream import ConfigError, SandboxSpec
 from evalstream.adapters.verifiers.bridge import hooks, settings
-from evalstream.adapters.verifiers.finding import source_files
+from evalstream.adapters.verifiers.find_installed import source_files
 from evalstream.episode import PhaseName
 from evalstream.loading.fingerprint import files_hash
 from evalstream.system.json_values import digest

@@ -15,7 +15,7 @@ from env_server.sandbox import shell
 from env_server.sandbox.replay_delay import ReplayDelay
 from evalstream.limits import MIB, too_large
 from evalstream.sandbox import Completed, Runtime, Sandbox, SandboxError, SandboxWrecked
-from evalstream.system.trees import pack
+from evalstream.system.hash_and_tar import pack
 
 _FILE_BYTES = 64 * MIB
 _FLOOD_BYTES = 256 * MIB  # a command that has printed this much is not going to stop

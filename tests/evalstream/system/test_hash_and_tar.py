@@ -2,7 +2,7 @@ import io
 import subprocess
 import tarfile
 
-from evalstream.system.trees import pack, tree_digest
+from evalstream.system.hash_and_tar import pack, tree_digest
 
 
 def test_a_repository_inside_a_task_is_part_of_it(tmp_path):
