@@ -35,8 +35,6 @@ def show_summary(run: Run, flags: argparse.Namespace) -> None:
         print(f"\nAt step {step}:" if rows else "No checkpoint has been evaluated yet.")
     if summary["sources"]:
         print_results(summary)
-    for change in summary["changes"]:
-        print(inert(f"Mixed by --allow-changes: {change}"))
     if run.status in ("interrupted", "incomplete"):
         if summary["stopped"]:
             say(f"Stopped: {summary['stopped']}")

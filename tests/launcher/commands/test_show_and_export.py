@@ -6,6 +6,7 @@ import json
 import shutil
 import threading
 
+import msgspec
 import pytest
 from msgspec import Raw
 
@@ -260,3 +261,12 @@ def test_a_refused_export_overwrites_nothing(run, tmp_path):
             export.main([str(copy), *map(str, flags)])
     assert (copy / "traces.jsonl").read_bytes() == stream and kept.read_text() == "mine"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["copy", "kept.jsonl", "link.jsonl"]
+
+
+def test_show_lists_an_allowed_change_once(tmp_path, capsys):
+    write_run(tmp_path, {"quiz": [1, 0]})
+    change = "quiz: seed was 0, and is now 1"
+    with (tmp_path / "traces.jsonl").open("ab") as stream:
+        stream.write(msgspec.json.encode(records.Attempt(3.0, 1, 2, {}, [change])) + b"\n")
+    assert show.main([str(tmp_path)]) == 0
+    assert capsys.readouterr().out.count(change) == 1
