@@ -7,6 +7,7 @@ import io
 import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 from evalstream.errors import ConfigError, nearest
@@ -70,21 +71,12 @@ def _run(name: str, argv: list[str]) -> NoReturn:
     sys.exit(status)
 
 
-def eval_script() -> NoReturn:
-    _run("eval", sys.argv[1:])
+def _script(name: str) -> Callable[[], NoReturn]:
+    return lambda: _run(name, sys.argv[1:])
 
 
-def env_server_script() -> NoReturn:
-    _run("env-server", sys.argv[1:])
-
-
-def inference_script() -> NoReturn:
-    _run("inference", sys.argv[1:])
-
-
-def dashboard_script() -> NoReturn:
-    _run("dashboard", sys.argv[1:])
-
-
-def sft_script() -> NoReturn:
-    _run("sft", sys.argv[1:])
+eval_script = _script("eval")
+env_server_script = _script("env-server")
+inference_script = _script("inference")
+dashboard_script = _script("dashboard")
+sft_script = _script("sft")

@@ -1,9 +1,11 @@
 """Small files: naming them, and replacing them atomically."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -16,18 +18,27 @@ def safe_name(name: str) -> str:
     return reduced if reduced.strip(".") else "-" + reduced
 
 
-def write_atomic(path: Path, data: bytes) -> None:
-    """Replace a file in one step, so that even after a crash it holds either the old contents or the new."""
+@contextlib.contextmanager
+def open_atomic(path: Path, scratch_name: str = "") -> Iterator[BinaryIO]:
+    """Write a file that replaces `path` in one step, so that even after a crash it holds the old contents or the new.
+
+    A sole writer can give a fixed `scratch_name`, so that what a killed one left is overwritten.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    scratch = path.with_name(scratch_name or f".{path.name:.50}.{os.urandom(4).hex()}.tmp")
     try:
         with scratch.open("wb") as file:
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_atomic(path: Path, data: bytes) -> None:
+    with open_atomic(path) as file:
+        file.write(data)
 
 
 def write_json(path: Path, value: Any) -> None:

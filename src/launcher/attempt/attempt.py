@@ -103,6 +103,7 @@ class Attempt:
         try:
             links = await monitors.start(_run_info(prepared, run))
             _record_attempt(prepared, run, served, changed)
+            monitors.send_plan()
             admission = open_admission(prepared, served.clients, monitors.report)
         except BaseException as error:
             await _close_monitors(prepared, monitors, *_ending_for(error), give_up=lambda: False)

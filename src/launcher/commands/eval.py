@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from pathlib import Path
 
 from evalstream.results.summary import Summary
 from evalstream.system.loop import run_loop
@@ -14,7 +13,7 @@ from launcher.config.syntax import EVAL
 from launcher.console.dashboard_link import show_dashboard_link
 from launcher.console.progress import show_warnings
 from launcher.console.terminal_run import TerminalRun, without_secrets
-from launcher.console.text import command_line, say
+from launcher.console.text import command_line, say, short_path
 
 
 def main(argv: list[str]) -> int:
@@ -69,10 +68,9 @@ def _say_what_is_owed(attempt: Attempt, summary: Summary) -> None:
         say(f"Every error is in {attempt.run.logs / 'eval.log'}")
     if stopped:
         say(f"Stopped: {stopped.text}")
-    path = attempt.folder.path
-    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
     owed = sum(tally.owed for tally in tallies.values())
-    say(f"Episodes still owed: {owed:,}. To resume:\n{command_line('eval', '--resume', str(shown))}")
+    resume = command_line("eval", "--resume", short_path(attempt.folder.path))
+    say(f"Episodes still owed: {owed:,}. To resume:\n{resume}")
 
 
 def _same_command(launch: Launch) -> str:

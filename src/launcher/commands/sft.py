@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from pathlib import Path
 
 from evalstream.errors import ConfigError
 from evalstream.results.summary import Summary
@@ -12,7 +11,7 @@ from launcher.config.saved import public_command
 from launcher.config.syntax import SFT
 from launcher.console.dashboard_link import show_dashboard_link
 from launcher.console.progress import show_warnings
-from launcher.console.text import command_line, inert, plural, say
+from launcher.console.text import command_line, inert, plural, say, short_path
 from launcher.processes.signals import Signals
 from launcher.sft.check_trainer import check_trainer
 from launcher.sft.checked_config import Job
@@ -100,15 +99,11 @@ def _say_how_it_ended(session: Session, summary: Summary) -> None:
             if not checkpoints.lost_id(step):
                 say(f"Step {step} was never marked STABLE, so it was not evaluated")
     if checkpoints.present and (newest := checkpoints.known[checkpoints.present[-1]].path):
-        say(f"The last checkpoint: {_shown(newest)}")
+        say(f"The last checkpoint: {short_path(newest)}")
     if summary["status"] == "complete":
         return
     if trainer.failure:
-        say(f"error: {trainer.failure}. The end of {_shown(trainer.log_path)}:\n{trainer.log.tail()}")
+        say(f"error: {trainer.failure}. The end of {short_path(trainer.log_path)}:\n{trainer.log.tail()}")
     elif summary["stopped"]:
         say(f"Stopped: {summary['stopped']}")
-    say(f"To resume:\n{command_line('sft', '--resume', _shown(session.attempt.folder.path))}")
-
-
-def _shown(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    say(f"To resume:\n{command_line('sft', '--resume', short_path(session.attempt.folder.path))}")

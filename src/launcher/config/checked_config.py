@@ -50,9 +50,15 @@ class Launch:
         return model
 
 
+def file_of(taskset_id: str) -> str:
+    """The file in an id such as `quiz.py` or `quiz.py:Quiz`, and "" for any other id."""
+    file = taskset_id if taskset_id.endswith(".py") else taskset_id.rpartition(":")[0]
+    return file if file.endswith(".py") else ""
+
+
 def anchor_id(taskset_id: str, base: Path) -> str:
-    file, colon, name = (taskset_id, "", "") if taskset_id.endswith(".py") else taskset_id.rpartition(":")
-    return f"{(base / Path(file).expanduser()).absolute()}{colon}{name}" if file.endswith(".py") else taskset_id
+    file = file_of(taskset_id)
+    return f"{(base / Path(file).expanduser()).absolute()}{taskset_id.removeprefix(file)}" if file else taskset_id
 
 
 def taskset_spec(taskset: TasksetConfig, layers: Layers[Any], at: KeyPath) -> TasksetSpec:

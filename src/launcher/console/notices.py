@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from evalstream.results.tally import Tally
 from evalstream.store.folder import RunFolder
-from launcher.console.text import plural
+from launcher.console.text import plural, skipping_lines
 from orchestrator.client.secrets import public_url
 from orchestrator.models.providers import DEMO_MODEL
 from orchestrator.models.seats import Seat
@@ -32,9 +32,8 @@ def describe_folder(folder: RunFolder, recorder: Recorder) -> Iterator[str]:
     yield f"Run: {folder.path}"
     if recorder.torn_bytes:
         yield f"Removed a torn record of {plural(recorder.torn_bytes, 'byte')} from the end of traces.jsonl"
-    if damaged := recorder.damaged_lines:
-        listed = ", ".join(map(str, damaged[:20])) + (", ..." if len(damaged) > 20 else "")
-        yield f"Skipping damaged line{'s' if len(damaged) > 1 else ''} {listed} of traces.jsonl; the rest counts"
+    if recorder.damaged_lines:
+        yield skipping_lines(recorder.damaged_lines, "traces.jsonl")
 
 
 def describe_resume(tally: Tally) -> Iterator[str]:

@@ -5,6 +5,8 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Sequence
+from pathlib import Path
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -25,6 +27,15 @@ def command_line(script: str, *arguments: str) -> str:
     if "UV_RUN_RECURSION_DEPTH" in os.environ:
         return shlex.join(["uv", "run", script, *arguments])
     return shlex.join(["evalstream", script, *arguments])
+
+
+def short_path(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def skipping_lines(damaged: Sequence[int], file: str) -> str:
+    listed = ", ".join(map(str, damaged[:20])) + (", ..." if len(damaged) > 20 else "")
+    return f"Skipping damaged line{'s' * (len(damaged) > 1)} {listed} of {file}; the rest counts"
 
 
 def count(number: float) -> str:

@@ -38,9 +38,8 @@ class TranscriptPrinter:
                 self._answered.add(call.id)
                 yield from self._turn_to(call)
                 yield from _reply(call, call.reply)
-            if (
-                not waiting and call.id not in continued
-            ):  # the last tool results are in no later request, so they are shown here
+            # The last tool results are in no later request, so they are shown here.
+            if not waiting and call.id not in continued:
                 for _, result in sorted(call.results.items()):
                     yield from self._turn_to(call)
                     yield from _message("tool", result)

@@ -17,7 +17,7 @@ _PACKAGES = ("ctranslate2", "jinja2", "ml_dtypes", "safetensors", "tokenizers")
 _OTHERWISE = "To use a model that is served elsewhere, point at its endpoint: --client.base_url http://HOST:8000/v1"
 
 
-async def serve(startup_message: StartupMessage, pipe: int) -> None:
+async def serve(startup: StartupMessage, pipe: int) -> None:
     def report(message: Report) -> None:
         os.write(pipe, msgspec.json.encode(message) + b"\n")
 
@@ -28,12 +28,12 @@ async def serve(startup_message: StartupMessage, pipe: int) -> None:
         from launcher.inference.model_cache import open_model
         from launcher.inference.server import Server
 
-        if startup_message.loaded:
-            model = Model(Path(startup_message.loaded.converted), startup_message.loaded.source)
+        if startup.loaded:
+            model = Model(Path(startup.loaded.converted), startup.loaded.source)
         else:
-            model = open_model(startup_message.name, lambda *progress: report(Downloading(*progress)))
+            model = open_model(startup.name, lambda *progress: report(Downloading(*progress)))
     except ConfigError as error:
-        report(Failed(f"cannot run {startup_message.name} here: {str(error).rstrip('.')}. {_OTHERWISE}"))
+        report(Failed(f"cannot run {startup.name} here: {str(error).rstrip('.')}. {_OTHERWISE}"))
         return
 
     def report_loaded(model: Model) -> None:
@@ -41,25 +41,23 @@ async def serve(startup_message: StartupMessage, pipe: int) -> None:
         report(Loaded(model.source, str(model.folder)))
 
     report_loaded(model)
-    server = Server(startup_message.name, model, report_loaded)
+    server = Server(startup.name, model, report_loaded)
     del model  # this reference would keep the weights in memory after a weight update
     try:
-        report(Listening(await server.listen(startup_message.host, startup_message.port)))
+        report(Listening(await server.listen(startup.host, startup.port)))
     except OSError as error:
-        report(
-            Failed(f"cannot listen on {startup_message.host}, port {startup_message.port}: {error.strerror or error}")
-        )
+        report(Failed(f"cannot listen on {startup.host}, port {startup.port}: {error.strerror or error}"))
         return
     await asyncio.Event().wait()
 
 
 def main() -> None:
-    startup_message = msgspec.json.decode(sys.stdin.buffer.readline(), type=StartupMessage)
-    os.makedirs(startup_message.scratch, 0o700, exist_ok=startup_message.loaded is not None)
-    tempfile.tempdir = startup_message.scratch
+    startup = msgspec.json.decode(sys.stdin.buffer.readline(), type=StartupMessage)
+    os.makedirs(startup.scratch, 0o700, exist_ok=startup.loaded is not None)
+    tempfile.tempdir = startup.scratch
 
     def end() -> None:
-        shutil.rmtree(startup_message.scratch, ignore_errors=True)
+        shutil.rmtree(startup.scratch, ignore_errors=True)
         os._exit(0)
 
     on_orphaned(end)
@@ -67,7 +65,7 @@ def main() -> None:
     os.dup2(2, 1)  # stdout carries the reports, so send what libraries print to the log
     # CTranslate2 imports these if it can, which takes seconds, for converters that we do not use.
     sys.modules.update(dict.fromkeys(("torch", "transformers")))  # type: ignore[arg-type]
-    asyncio.run(serve(startup_message, pipe))
+    asyncio.run(serve(startup, pipe))
 
 
 if __name__ == "__main__":

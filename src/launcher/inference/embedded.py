@@ -45,7 +45,7 @@ class ServerProcess:
         self._log = child_log
         # Holds converted checkpoints. Both processes delete it on exit, since either may be killed.
         scratch = Path(tempfile.gettempdir(), f"evalstream-inference-{os.urandom(8).hex()}")
-        self._startup_message = StartupMessage(model, host, port, str(scratch))
+        self._startup = StartupMessage(model, host, port, str(scratch))
         self._environment = {**environment, "TOKENIZERS_PARALLELISM": "false"}
         self._child: Child | None = None
         self._unread: list[str] = []
@@ -53,21 +53,19 @@ class ServerProcess:
     async def start(self) -> str:
         """Start the process, and return its base URL once it listens. Raises ConfigError."""
         command = python_command("launcher.inference")
-        self._child = Child(command, self._log, self._environment, msgspec.json.encode(self._startup_message))
-        with contextlib.closing(DownloadBar(self._startup_message.name)) as bar:
+        self._child = Child(command, self._log, self._environment, msgspec.json.encode(self._startup))
+        with contextlib.closing(DownloadBar(self._startup.name)) as bar:
             while isinstance(report := await self._next_report(), Downloading | Loaded):
                 if isinstance(report, Downloading):
                     bar.show(report)
                 else:
-                    self._startup_message.loaded = report
+                    self._startup.loaded = report
         if not isinstance(report, Listening):
             death = self._end_child()
-            message = (
-                f"the embedded server {death} while loading {self._startup_message.name}\n{self._log.tail()}".strip()
-            )
+            message = f"the embedded server {death} while loading {self._startup.name}\n{self._log.tail()}".strip()
             raise ConfigError(report.message if isinstance(report, Failed) else message)
-        self._startup_message.port = report.port
-        host = self._startup_message.host
+        self._startup.port = report.port
+        host = self._startup.host
         return f"http://{f'[{host}]' if ':' in host else host}:{report.port}/v1"
 
     async def keep_alive(self) -> None:
@@ -75,7 +73,7 @@ class ServerProcess:
         deaths: list[float] = []
         while True:
             while isinstance(report := await self._next_report(), Loaded):
-                self._startup_message.loaded = report
+                self._startup.loaded = report
             if self._child:  # kill it first: if it is alive, closing its stdin makes it delete the converted weights
                 self._child.process.kill()
             death, now = self._end_child(), time.monotonic()
@@ -90,7 +88,7 @@ class ServerProcess:
 
     def close(self) -> None:
         self._end_child()
-        shutil.rmtree(self._startup_message.scratch, ignore_errors=True)
+        shutil.rmtree(self._startup.scratch, ignore_errors=True)
 
     async def _next_report(self) -> Report | None:
         """Read the server's next report, or None once the process has ended."""

@@ -28,6 +28,7 @@ from evalstream.loading.options import build_taskset
 from evalstream.system.json_values import plain
 from evalstream.taskset import Chain, Taskset, option_types
 from evalstream.wire.messages import Description, TasksetSpec
+from launcher.config.checked_config import file_of
 
 log = logging.getLogger("evalstream")
 
@@ -89,20 +90,15 @@ def _load_here(spec: TasksetSpec) -> Taskset | None:
     except (Exception, SystemExit) as error:
         if isinstance(error, ImportError):
             log.warning("%s cannot be imported here (%s), so no data goes to the cluster with it", spec.id, error)
-        elif isinstance(error, ConfigError) and _file_of(spec.id) and not Path(_file_of(spec.id)).is_file():
+        elif isinstance(error, ConfigError) and file_of(spec.id) and not Path(file_of(spec.id)).is_file():
             raise
         return None
-
-
-def _file_of(taskset_id: str) -> str:
-    file = taskset_id if taskset_id.endswith(".py") else taskset_id.rpartition(":")[0]
-    return file if file.endswith(".py") else ""
 
 
 def _source_files(bundle: Bundle, taskset: Taskset | None) -> set[Path]:
     """The source files to pack: the taskset's, its local imports, and their packages. Installed code is left out."""
     spec = bundle.spec
-    if file := _file_of(spec.id):
+    if file := file_of(spec.id):
         path = _absolute(Path(file))
         root = path.parent
         spec.id = os.path.relpath(path) + spec.id.removeprefix(file)

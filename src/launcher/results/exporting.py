@@ -14,6 +14,7 @@ from evalstream.errors import ConfigError, nearest
 from evalstream.results.episode_result import is_damaged
 from evalstream.results.run import Run, select_tallies
 from evalstream.store.folder import RunFolder
+from evalstream.system.files import open_atomic
 from launcher.console.text import plural, say
 from launcher.results import export_formats
 from launcher.results.selection import select_episodes
@@ -75,21 +76,13 @@ def _open_output(name: str) -> Iterator[IO[bytes]]:
         return
     given = Path(os.path.expanduser(name))
     path = Path(os.path.realpath(given))
-    scratch = path.with_name(f".export.{os.urandom(4).hex()}.tmp") if path.name else path
     try:
         if path.name.lower() in _RUN_FILES and RunFolder(path.parent).is_run():
             raise ConfigError(f"{name} is one of a run's own files; choose another name")
-        if given.exists() and not given.is_file():  # a pipe or a device, or a folder, which fails here
-            with given.open("wb") as stream:
-                yield stream
-            return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with scratch.open("wb") as file:
-                yield file
-            scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
+        # A pipe or a device is written in place. A folder fails to open.
+        is_special = path.is_dir() or (given.exists() and not given.is_file())
+        with given.open("wb") if is_special else open_atomic(path) as file:
+            yield file
     except BrokenPipeError:
         raise
     except OSError as error:

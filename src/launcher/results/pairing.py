@@ -59,11 +59,9 @@ def pair_up(a: Side, b: Side) -> dict[str, Pair]:
 
 
 def unpaired(side: Side, other: Side) -> list[str]:
-    return (
-        []
-        if len(side.tallies) == len(other.tallies) == 1
-        else [one for one in side.tallies if one not in other.tallies]
-    )
+    if len(side.tallies) == len(other.tallies) == 1:
+        return []
+    return [one for one in side.tallies if one not in other.tallies]
 
 
 def refusals(a: Side, b: Side, pairs: dict[str, Pair], least_overlap: float) -> Iterator[str]:

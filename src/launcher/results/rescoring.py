@@ -16,6 +16,7 @@ from evalstream.store import records
 from evalstream.store.plan import Plan
 from evalstream.store.records import AnyRecord, EpisodeKey, Error, Outcome
 from evalstream.store.stream import StreamReader
+from evalstream.system.files import open_atomic
 from launcher.attempt.attempt import Attempt
 from launcher.attempt.model_names import name_models
 from launcher.attempt.prepare import prepare
@@ -103,7 +104,9 @@ class RescoreRecorder(Recorder):
         path.touch()
         self.is_new = not path.stat().st_size
         if self.is_new:
-            self._copy_old_records(path)
+            # Atomically, since `eval --resume` would pay again for whatever a half-written copy lacked.
+            with open_atomic(path, ".traces.jsonl.tmp") as file:
+                file.writelines(msgspec.json.encode(record) + b"\n" for record in self._inherited())
         elif next((record for _, record in StreamReader(path).read()), None) != next(self._inherited(), None):
             raise ConfigError(
                 f"{path.parent} is not a rescore of {old.folder.path}, so --resume cannot go on with it; "
@@ -156,18 +159,6 @@ class RescoreRecorder(Recorder):
                 break
             newest = max(newest, record.at)
         return newest
-
-    def _copy_old_records(self, path: Path) -> None:
-        """Write them atomically, since `eval --resume` would pay again for whatever a half-written copy lacked."""
-        scratch, encode = path.with_name(".traces.jsonl.tmp"), msgspec.json.Encoder().encode
-        try:
-            with scratch.open("wb") as file:
-                file.writelines(encode(record) + b"\n" for record in self._inherited())
-                file.flush()
-                os.fsync(file.fileno())
-            scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
 
     def _inherited(self) -> Iterator[AnyRecord]:
         new_keys = {name: {old: new for new, old in keys.items()} for name, keys in self._old_keys.items()}

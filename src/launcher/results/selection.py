@@ -8,15 +8,14 @@ from itertools import islice
 from evalstream.errors import ConfigError, nearest
 from evalstream.results.episode_result import EpisodeResult
 from evalstream.results.run import Run, index_of, open_run, select_tallies
-from launcher.console.text import say
+from launcher.console.text import say, skipping_lines
 
 
 def read_run(path: str) -> Run:
     """Open a run, and say which lines of its trace stream are damaged."""
     run = open_run(path)
     if damaged := index_of(run).reader.damaged:
-        listed = ", ".join(map(str, damaged[:20])) + (", ..." if len(damaged) > 20 else "")
-        say(f"Skipping damaged line{'s' * (len(damaged) > 1)} {listed} of {run.name}/traces.jsonl; the rest counts")
+        say(skipping_lines(damaged, f"{run.name}/traces.jsonl"))
         from launcher.config.saved import load_identities
 
         # A damaged line may have held the sources' identities, of which the folder has a copy.

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from evalstream.results.summary import Summary, summarize
@@ -24,14 +24,11 @@ class Report:
         self._attempt = attempt
         self._trainer = trainer
         self._checkpoints = checkpoints
-        self._redact = redact
+        self.redact: Callable[[str], str] = redact
         self._changes = changes
         self._summaries: dict[int, Summary] = {}
         self._losses = dict(_losses_so_far(attempt))
         self._printed_at = float("-inf")
-
-    def redact(self, text: str) -> str:
-        return self._redact(text)
 
     def trained(self, row: dict[str, Any]) -> None:
         self._attempt.report("train", **row)

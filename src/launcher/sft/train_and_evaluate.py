@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 
 import httpx
 
@@ -36,62 +37,54 @@ from orchestrator.recording.writer import StreamError
 from orchestrator.scheduling.stop import CANCELLED, StopReason
 
 
+@dataclass
 class Session:
     """Made by `open_session`."""
 
-    def __init__(
-        self,
-        job: Job,
-        attempt: Attempt,
-        trainer: Trainer,
-        checkpoints: CheckpointQueue,
-        report: Report,
-        epochs: Epochs | None,
-    ) -> None:
-        """There are no `epochs` if nothing is owed."""
-        self.attempt = attempt
-        self.trainer = trainer
-        self.checkpoints = checkpoints
-        self._job = job
-        self._report = report
-        self._epochs = epochs
-        self._training: asyncio.Task[None] | None = None
+    job: Job
+    attempt: Attempt
+    trainer: Trainer
+    checkpoints: CheckpointQueue
+    report: Report
+    epochs: Epochs | None
+    """None if nothing is owed."""
+    _training: asyncio.Task[None] | None = None
 
     async def run(self) -> Summary:
-        if self._epochs is None:
+        if self.epochs is None:
             self.attempt.finish(None)
-            return self._report.write()
-        self._report.write()  # if we are killed, an older summary must not go on saying "complete"
+            return self.report.write()
+        self.report.write()  # if we are killed, an older summary must not go on saying "complete"
         training = self._training = asyncio.create_task(self._train())
         reason: StopReason | None = CANCELLED
         try:
-            await self._epochs.run(lambda: self.trainer.status in ("finished", "failed"))
-            reason = self._epochs.halted or self._shortfall()
+            await self.epochs.run(lambda: self.trainer.status in ("finished", "failed"))
+            reason = self.epochs.halted or self._shortfall()
         except StreamError as error:  # the disk is full, or another process has taken the folder
             reason = StopReason("internal", str(error))
         finally:
             self._end_training()
             await asyncio.wait([training])
             self.attempt.finish(reason)
-            summary = self._report.write()
+            summary = self.report.write()
         return summary
 
     def stop(self, reason: StopReason, grace: float) -> None:
-        if self._epochs is not None:
-            self._epochs.halt(reason, grace)
+        if self.epochs is not None:
+            self.epochs.halt(reason, grace)
         self._end_training()
 
     def _shortfall(self) -> StopReason | None:
         if self.trainer.failure:
             return StopReason("training", self.trainer.failure)
-        if self._report.is_acceptable():
+        if self.report.is_acceptable():
             return None
         steps = [str(due.step) for due in self.checkpoints.pending()]
         owed = StopReason("training", f"evals are owed at step{'s' * (len(steps) > 1)} {', '.join(steps)}")
         return self.attempt.orchestrator.stopped or owed
 
     async def _train(self) -> None:
-        await self.trainer.run(self._job.environment, self._report.trained)
+        await self.trainer.run(self.job.environment, self.report.trained)
         if self.trainer.failure and self.checkpoints.pending():  # the evals may take long, so it is said now too
             say(f"Finishing the evals, though {self.trainer.failure}: {self.trainer.log.tail(1):.300}")
 
@@ -117,10 +110,8 @@ async def open_session(job: Job) -> AsyncIterator[Session]:
         changes = _check_trainer(job, run)
         announce_run(prepared, run, {})
         trainer = Trainer(config, run.folder, run.attempt, ChildLog(job.redact))
-        schedule, first = (
-            Schedule(evals.intervals, evals.skip_first_step),
-            config.model or prepared.sources[0].primary.model,
-        )
+        schedule = Schedule(evals.intervals, evals.skip_first_step)
+        first = config.model or prepared.sources[0].primary.model
         checkpoints = CheckpointQueue(
             trainer.checkpoints, schedule, run.tally, digest(first), config.trainer.keep_checkpoints
         )

@@ -122,11 +122,9 @@ def start_built_in(
         "state": str(state),
         "check": check,
     }
-    command, whole = (
-        python_command("launcher.sft.trl_trainer"),
-        {**_BUILT_IN_DEFAULTS, **environment, **_trainers_keys()},
-    )
-    return spawning.start(command, config.trainer.cwd, child_log, whole, json.dumps(startup_message))
+    command = python_command("launcher.sft.trl_trainer")
+    environment = {**_BUILT_IN_DEFAULTS, **environment, **_trainers_keys()}
+    return spawning.start(command, config.trainer.cwd, child_log, environment, json.dumps(startup_message))
 
 
 def _trainers_keys() -> dict[str, str]:

@@ -27,8 +27,6 @@ class MonitorGroup:
         self._tally = tally
         self._redact = redact
         self._threads: list[MonitorThread] = []
-        self._held_reports: list[tuple[str, dict[str, Any]]] | None = []
-        """Reports that came before `follow`, held until the monitors have the plan."""
         self._progress_task: asyncio.Task[None] | None = None
         self._in_flight: Mapping[str, int] = {}
         self._last_progress: dict[str, Any] | None = None
@@ -52,24 +50,21 @@ class MonitorGroup:
                 links[name] = self._redact(str(url))
         return links
 
-    def follow(self, in_flight: Mapping[str, int]) -> None:
-        """Send the plan, and begin to send progress. Call it once the attempt is recorded, before any episode."""
+    def send_plan(self) -> None:
+        """Call it once the attempt is recorded, before any report."""
         sources = {
             name: {"taskset": one.taskset, "tasks": len(one.tasks), "group_size": one.group_size}
             | {"planned": one.episodes}
             for name, one in self._tally.plan.sources.items()
         }
         self._send("plan", {"sources": sources})
-        held, self._held_reports = self._held_reports or [], None
-        for kind, figures in held:
-            self.report(kind, figures)
+
+    def follow(self, in_flight: Mapping[str, int]) -> None:
+        """Begin to send progress."""
         self._in_flight = in_flight
         self._progress_task = asyncio.create_task(self._send_progress_forever())
 
     def report(self, kind: str, figures: dict[str, Any]) -> None:
-        if self._held_reports is not None:
-            self._held_reports.append((kind, figures))
-            return
         for thread in self._threads:
             thread.report(kind, plain(figures, lenient=True))
 

@@ -33,7 +33,7 @@ _WENT_BACK = "training went back to an earlier step"
 class EpochReporter(Protocol):
     """Shows the epochs to the user."""
 
-    def redact(self, text: str) -> str: ...
+    redact: Callable[[str], str]
 
     def playing(self, step: int) -> AbstractAsyncContextManager[None]: ...
 

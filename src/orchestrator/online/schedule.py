@@ -1,6 +1,6 @@
 """Which checkpoints are evaluated, on which sources, and which may be deleted. No I/O."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 DROPPED = ("skipped", "cancelled")
@@ -33,11 +33,7 @@ class Schedule:
 
         `published` gives each step's weights, and `last` is the final step, once the trainer has ended.
         """
-        return list(self._pending(published, epochs, last))
-
-    def _pending(
-        self, published: Mapping[int, str], epochs: Mapping[int, RecordedEpoch], last: int | None
-    ) -> Iterator[Due]:
+        due = []
         previous = 0
         missed: set[str] = set()  # sources that lost their turn to a dropped epoch, and join the next one
         for step in sorted({*published, *epochs}):
@@ -59,7 +55,8 @@ class Schedule:
                 if not owed:
                     continue
             if step in published:
-                yield Due(step, published[step], tuple(name for name in self.intervals if name in sources))
+                due.append(Due(step, published[step], tuple(name for name in self.intervals if name in sources)))
+        return due
 
 
 def prunable(steps: list[int], pending: list[Due], keep: int) -> list[int]:

@@ -25,10 +25,8 @@ class ReplayCache:
 
     def feed(self, record: OfEpisode) -> None:
         if type(record) is Start:
-            self._same_task, self._same_weights = (
-                record.digest == self._digest,
-                record.weights == self._weights,
-            )
+            self._same_task = record.digest == self._digest
+            self._same_weights = record.weights == self._weights
         elif not self._same_weights:
             return
         elif type(record) is Turn:
