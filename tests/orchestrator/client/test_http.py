@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import gzip
+import ipaddress
 import json
 import os
 import ssl
@@ -11,6 +12,8 @@ import ssl
 import pytest
 import trustme
 import uvloop
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 
 from evalstream.dialects import chat
 from orchestrator.client import http
@@ -262,6 +265,34 @@ def test_tls_trusts_the_authority_that_the_environment_names_and_no_other(ws, tr
     assert not any("Proxy-Authorization" in head for head in server.heads)
     assert bool(tunnels) == tunnelled
     assert all(head.startswith("CONNECT models.invalid:443 ") and "Proxy-Authorization" in head for head in tunnels)
+
+
+def test_tls_trusts_a_self_signed_server_that_the_environment_names(ws):
+    """`openssl req -x509` marks a server's own certificate as an authority's, which some TLS libraries refuse."""
+    authority, pem = trustme.CA(), ws.path / "server.pem"
+    key = serialization.load_pem_private_key(authority.private_key_pem.bytes(), None)
+    own = x509.load_pem_x509_certificate(authority.cert_pem.bytes())
+    certificate = (
+        x509.CertificateBuilder(
+            own.subject, own.subject, key.public_key(), 1, own.not_valid_before_utc, own.not_valid_after_utc
+        )
+        .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem.write_bytes(certificate.public_bytes(serialization.Encoding.PEM) + authority.private_key_pem.bytes())
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(pem)
+    server = Server(lambda head, body: sized(json.dumps(completion("4")).encode()))
+    ws.env |= {"SSL_CERT_FILE": str(pem)}
+
+    async def main():
+        async with listening(server.handle, context) as port:
+            flags = "-n", "1", "-m", "any", "--client.base_url", f"https://127.0.0.1:{port}/v1"
+            await asyncio.to_thread(ws.eval, "arithmetic", *flags)
+
+    asyncio.run(main())
+    assert sum(head.startswith("POST /v1/chat/completions ") for head in server.heads) == 1
 
 
 @pytest.mark.parametrize(
