@@ -150,7 +150,7 @@ class Pool:
         if (group := self._group_of(worker)) is None:
             return
         group.remove(worker)
-        status = worker.end(wait=0 if hung or refusal else 0.5)
+        status, snapshot = worker.end(wait=0 if hung or refusal else 0.5)
         cause = "hung" if hung else "could not load the taskset" if refusal else describe_exit(status)
         if refusal is None:  # a refusal is shown below, or by whoever is told of the failure
             unfinished = f", with {len(worker.assigned)} in hand" if worker.assigned else ""
@@ -163,9 +163,9 @@ class Pool:
                 trace = f"Its process {cause}."
                 refusal = refusal or wire.Refusal(0, "the taskset failed on import", traceback=trace)
         elif hung:
-            notices = crash_blame.after_hang(worker.status.read(), worker.assigned, time.monotonic())
+            notices = crash_blame.after_hang(snapshot, worker.assigned, time.monotonic())
         else:
-            notices = crash_blame.after_death(worker.status.read(), worker.assigned, cause)
+            notices = crash_blame.after_death(snapshot, worker.assigned, cause)
         for notice in notices:
             self._release(worker, notice.id)
             self._emit(notice)

@@ -11,7 +11,7 @@ import msgspec
 from env_server.front import hang_detection
 from env_server.front.autoscale import WorkerLoad
 from env_server.ipc.pipe import Pipe
-from env_server.ipc.worker_status import SharedStatus
+from env_server.ipc.worker_status import SharedStatus, StatusSnapshot
 from evalstream.system.child import Child
 from evalstream.system.processes import new_mark, python_command
 from evalstream.wire import messages as wire
@@ -55,10 +55,12 @@ class WorkerHandle:
         # A running worker may change the status while we read it. One that hangs gives the same twice.
         return hang_detection.hangs(snapshot, time.monotonic()) and snapshot == self.status.read()
 
-    def end(self, wait: float = 0.0) -> int | None:
-        """Kill it and all that it started. Returns its exit status, if it exits by itself within `wait` seconds."""
+    def end(self, wait: float = 0.0) -> tuple[int | None, StatusSnapshot]:
+        """Kill it and all that it started. Returns its exit status, if it exits within `wait`, and its last status."""
         exit_status = self.child.wait(wait)
         self.child.kill()
         self._connecting.cancel()
         self._pipe.close()
-        return exit_status
+        snapshot = self.status.read()
+        self.status.close()
+        return exit_status, snapshot

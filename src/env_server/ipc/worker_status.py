@@ -83,3 +83,6 @@ class SharedStatus:
 
     def read(self) -> StatusSnapshot:
         return StatusSnapshot(*(getattr(self._fields, name) for name in StatusSnapshot._fields))
+
+    def close(self) -> None:
+        del self._fields  # the last reference to the mapping, which holds a descriptor of its own

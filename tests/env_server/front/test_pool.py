@@ -1,10 +1,14 @@
 """Spreading a source's episodes over worker processes."""
 
+import asyncio
+import gc
 from collections import Counter
 
+import psutil
 import pytest
 
 from env_server.front import autoscale, crash_blame, hang_detection
+from env_server.front.worker_handle import WorkerHandle
 from env_server.ipc.worker_status import SharedStatus, StatusSnapshot
 from evalstream.wire import messages as wire
 from rig.servers import serve
@@ -130,3 +134,21 @@ def test_a_standalone_static_pool_shares_episodes_and_outlives_an_edit_to_the_ta
     wait_until(lambda: "Staying at 1 workers, as the taskset's code changed" in server.err)
     ws.write("own.py", code)
     assert pids("one") == {second.pid: 4}
+
+
+def test_a_worker_that_has_been_ended_holds_no_descriptor_of_the_front_process():
+    async def start_and_end():
+        closed = asyncio.Event()
+        spec = wire.ServerSpec(wire.TasksetSpec("arithmetic"), "")
+        greeted = asyncio.Event()
+        worker = WorkerHandle(spec, lambda *_: greeted.set(), lambda _: closed.set())
+        await greeted.wait()
+        worker.end()
+        await closed.wait()
+        return worker
+
+    gc.collect()
+    before = psutil.Process().num_fds()
+    worker = asyncio.run(start_and_end())
+    assert not worker.child.is_alive
+    assert psutil.Process().num_fds() <= before
