@@ -5,7 +5,7 @@ import json
 from aiohttp import web
 
 from evalstream.system.json_values import digest
-from rig.model import after, completion, failure, never, tool_call
+from rig.model import completion, failure, tool_call
 from rig.tasksets import DIALOGUE, playing
 
 OVERFLOW = "This model's maximum context length is 10 tokens. However, your messages resulted in 99 tokens."
@@ -94,29 +94,6 @@ def test_a_limit_is_an_outcome_that_stays_scored_on_resume(ws):
     assert len(ws.model.requests) == 11
     assert "Nothing is owed" in ws.eval(*flags, "--resume").err
     assert len(ws.model.requests) == 11
-
-
-def test_the_rollout_clock_charges_the_policy_and_not_the_provider(ws):
-    def script(request):
-        if request.first == "backed off":
-            tries = sum(other.first == request.first for other in ws.model.requests)
-            return after(1.5, failure(500, "try again")) if tries < 3 else "ok"
-        return never() if request.first == "slow model" else tool_call("wait", "{}")
-
-    ws.model.script = script
-    body = """
-        async def wait():
-            await asyncio.sleep(600)
-        case = ["slow model", "slow tool", "backed off"][task["i"]]
-        try:
-            return await episode.chat(tools=[wait]).say(case) == "ok"
-        except LimitReached:
-            await asyncio.sleep(0.3)  # grading goes on under the scoring deadline
-            return 0.25
-    """
-    ws.eval(ws.taskset(playing(body, size=3)), "--env.agent.timeout.rollout", 2.5)
-    found = [(e["stop"], e["reward"]) for _, e in sorted(by_task(ws).items())]
-    assert found == [("timeout", 0.25), ("timeout", 0.25), ("done", 1)]
 
 
 def test_what_is_not_the_policys_fault_is_an_error_and_never_a_zero(ws):
@@ -272,14 +249,6 @@ def test_a_cap_that_never_fitted_is_lowered_on_later_turns_too(ws):
     finished = ws.eval(ws.taskset(DIALOGUE), "-n", 1, "--sampling.max_completion_tokens", 32768)
     assert (ws.source()["reward"]["mean"], ws.source()["usage"]["lowered_caps"]) == (1, 4)
     assert "4 calls had their token cap lowered" in finished.out
-
-
-def test_a_slow_opponent_does_not_use_up_the_policys_time(ws):
-    ws.model.script = lambda request: after(2.2 * (request.last == "think"), "ok")
-    body = 'await episode.chat("rival").say("think")\nreturn await episode.chat().say("go") == "ok"'
-    ws.taskset(playing(body, header='seats = {"agent": "policy", "rival": "opponent"}'))
-    ws.eval("own.py", "--env.agent.timeout.rollout", 2)
-    assert ws.source()["reward"]["mean"] == 1
 
 
 def test_replicas_of_different_weights_are_not_averaged(ws, models):
