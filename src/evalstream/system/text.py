@@ -11,12 +11,12 @@ from evalstream.errors import ConfigError
 from evalstream.limits import ROW_BYTES
 
 _BLOCK_BYTES = 1 << 16
-_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-# Other scripts are candidates so that they can be refused: almost any bytes would decode as Windows-1252.
-_OTHER_SCRIPTS = ["cp1251", "koi8-r", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "gb18030", "cp949", "big5"]
-# chardet gives a line of Cyrillic or CJK about 0.1 to 0.7, and Western symbols that it takes for them up to 0.03.
-_MIN_CONFIDENCE = 0.05
-_UTF8_CHARACTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+# Almost any bytes decode as Windows-1252, so strict decoding alone would let these through as nonsense.
+_NOT_WINDOWS_1252 = re.compile(
+    rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}"  # a character of UTF-8
+    rb"|[\xc0-\xff][\x80-\xff]{3}|(?:[\x81-\x83][\x40-\xfc]){2}"  # a word of another script, such as Cyrillic or kana
+)
 
 
 class EncodingError(ConfigError):
@@ -48,8 +48,9 @@ def stream_text(file: BinaryIO, path: Path, encoding: str | None = None) -> Iter
             if decoder is None and (encoding or not block.isascii() or b"\0" in block):
                 found = _encoding_of(block, encoding)
                 decoder = codecs.getincrementaldecoder(found)()
-            if found == "cp1252" and not encoding:
-                _refuse_utf8(block)
+            if found == "cp1252" and not encoding and (foreign := _NOT_WINDOWS_1252.search(block)):
+                block.decode()  # in a block that is mostly UTF-8, this points at the stray byte
+                raise UnicodeDecodeError(found, block, *foreign.span(), "another encoding")
             text = decoder.decode(block, final=not block) if decoder else block.decode()
         except UnicodeDecodeError as error:
             line += _line_ends(error.object[: error.start].decode(error.encoding, "replace"))
@@ -67,21 +68,9 @@ def _encoding_of(block: bytes, given: str | None) -> str:
     """The codec for a block. It is UTF-8 for what cannot be read, so that decoding stops at the first bad byte."""
     import chardet
 
-    candidates = ["ascii", *_UNICODE, "cp1252", *_OTHER_SCRIPTS]
-    guess = chardet.detect(block, include_encodings=candidates, max_bytes=len(block) + 1, compat_names=False)
-    name = codecs.lookup(guess["encoding"] or "ascii").name
-    if given and not name.startswith(("utf-16", "utf-32")):
-        return given
-    if name in _UNICODE or name == "cp1252":
-        return name
-    return "cp1252" if name in _OTHER_SCRIPTS and guess["confidence"] < _MIN_CONFIDENCE else "utf-8"
-
-
-def _refuse_utf8(block: bytes) -> None:
-    """Raise UnicodeDecodeError if a block of a Windows-1252 file holds UTF-8, which would decode to nonsense."""
-    if character := _UTF8_CHARACTER.search(block):
-        block.decode()  # where the block holds both, this points at the stray byte
-        raise UnicodeDecodeError("cp1252", block, *character.span(), "UTF-8 in Windows-1252")
+    guess = chardet.detect(block, include_encodings=_ENCODINGS, max_bytes=len(block) + 1, compat_names=False)
+    name = codecs.lookup(guess["encoding"] or "utf-8").name
+    return given if given and not name.startswith(("utf-16", "utf-32")) else name
 
 
 def _line_ends(text: str) -> int:

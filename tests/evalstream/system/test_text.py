@@ -59,6 +59,17 @@ def test_another_script_is_refused_unless_its_encoding_is_given(text, encoding):
         assert "".join(stream_text(io.BytesIO(text.encode(saved_as)), PATH, encoding)) == text
 
 
+@pytest.mark.parametrize("before", [FILLER[:340], FILLER, "a – b\n" + FILLER], ids=["short", "long", "after a dash"])
+def test_one_word_of_windows_1251_among_english_is_refused(before):
+    with pytest.raises(ConfigError, match=rf"a\.txt, line {len(before.splitlines()) + 1}:"):
+        decode_text(f"{before}capital,Москва\n".encode("cp1251"), PATH)
+
+
+@pytest.mark.parametrize("text", ["å ø æ", "é à é à è ù", "2×3 4×5 6÷2 8÷4\n" * 40, "20°C ± 3", "répété ———— ½¼¾"])
+def test_windows_1252_with_few_english_words_is_not_taken_for_another_script(text):
+    assert decode_text(text.encode("cp1252"), PATH) == text
+
+
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_a_large_file_is_read_only_as_far_as_it_is_needed(encoding):
     file = io.BytesIO(f"café\n{FILLER}".encode(encoding))
