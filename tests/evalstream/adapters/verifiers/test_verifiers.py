@@ -241,7 +241,7 @@ def test_each_run_adds_its_own_timeout_to_the_episodes_and_a_judging_agent_takes
 
 INSPECT = """
 import json, pathlib, sys
-from env_server.worker.task_index import Catalogue
+from env_server.worker.task_index import TaskIndex
 from evalstream import ConfigError
 from evalstream.loading.options import build_taskset, describe
 from evalstream.wire.messages import TasksetSpec
@@ -252,7 +252,7 @@ def look(options):
         taskset = build_taskset(spec)
     except ConfigError as error:
         return f"{error.key}: {error}"
-    described, tasks = describe(taskset, spec), Catalogue(taskset).choose(-1, None)
+    described, tasks = describe(taskset, spec), TaskIndex(taskset).choose(-1, None)
     return {"code": described.code, "seats": described.seats, "tasks": [[task.key, task.digest] for task in tasks]}
 
 seen = {name: look({"name": "vf-sums"} | options) for name, options in json.loads(sys.argv[1]).items()}
