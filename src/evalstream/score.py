@@ -22,3 +22,7 @@ class Score:
     """No answer could be read from the reply."""
     info: Mapping[str, Any] = field(default_factory=dict)
     """Anything else to keep with the episode, or to hand to the later links of its chain."""
+    gold: str | None = field(default=None, compare=False)
+    """The answer that was expected."""
+    reason: str | None = field(default=None, compare=False)
+    """One line on why the episode got this reward."""

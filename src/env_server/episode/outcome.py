@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from evalstream.errors import EpisodeError, LimitReached
+from evalstream.errors import EpisodeError, Limit, LimitReached
 from evalstream.limits import INFO_BYTES, too_large
 from evalstream.score import Score
 from evalstream.store.records import Error
@@ -13,6 +13,7 @@ from evalstream.system.json_values import dumps, loads, plain, scrub
 from evalstream.wire.messages import Done, Verdict
 
 _LARGEST_REWARD = 1e150  # so that sums and squares stay finite
+_LONGEST_TEXT = 10_000
 
 
 class ScoreError(EpisodeError):
@@ -35,9 +36,11 @@ def check_score(result: Any, seats: Collection[str]) -> Verdict:
         reward >= 1 if result.passed is None else bool(result.passed),
         _numbers(result.seats, "the reward of seat") if result.seats else {},
         _numbers(result.metrics, "the metric") if result.metrics else {},
-        None if result.answer is None else scrub(str(result.answer)[:10_000]),
+        _text(result.answer),
         bool(result.unparsed),
         info,
+        _text(result.gold),
+        _text(result.reason),
     )
 
 
@@ -50,6 +53,8 @@ def as_score(verdict: Verdict) -> Score:
         answer=verdict.answer,
         unparsed=verdict.unparsed,
         info=loads(verdict.info) if verdict.info else {},
+        gold=verdict.gold,
+        reason=verdict.reason,
     )
 
 
@@ -59,7 +64,7 @@ def raised(dispatch: int, error: BaseException) -> Done:
         _, others = error.split(LimitReached)
         return raised(dispatch, (others or error).exceptions[0])
     if isinstance(error, LimitReached):
-        return Done(dispatch, Verdict(0.0, False), limit=error.stop)
+        return _stopped(dispatch, error.stop)
     kind, message = type(error).__name__, str(error)
     if not isinstance(error, EpisodeError):
         kind, message = "TasksetError", f"{kind}: {message}"
@@ -70,9 +75,17 @@ def raised(dispatch: int, error: BaseException) -> Done:
 def overran(dispatch: int, phase: str) -> Done:
     """Report a missed deadline: a score of 0 in the rollout, which is the policy's time, and otherwise an error."""
     if phase == "rollout":
-        return Done(dispatch, Verdict(0.0, False), limit="timeout")
+        return _stopped(dispatch, "timeout")
     message = f"the {phase} phase was cut off at its deadline; env.agent.timeout.{phase} sets it"
     return Done(dispatch, None, Error("PhaseTimeout", message))
+
+
+def _stopped(dispatch: int, limit: Limit) -> Done:
+    return Done(dispatch, Verdict(0.0, False, reason=f"stopped before it was graded: {limit}"), limit=limit)
+
+
+def _text(value: Any) -> str | None:
+    return None if value is None else scrub(str(value)[:_LONGEST_TEXT])
 
 
 def _numbers(values: Mapping[str, Any], what: str) -> dict[str, float]:

@@ -16,6 +16,9 @@ from evalstream.system.json_values import loads
 Conversation = dict[str, Any]
 """`seat`, `role`, `messages` and `tools`."""
 
+LAST_COLUMNS = ("gold", "reason")
+"""These end a row in every export, so that the other columns keep their positions for programs that rely on them."""
+
 
 def episode_id(key: EpisodeKey) -> str:
     source, step, task, rollout = key
@@ -47,6 +50,10 @@ class EpisodeResult:
     error: dict[str, Any] | None = field(default=None, repr=False)
     usage: dict[str, Any] = field(default_factory=dict, repr=False)
     timing: dict[str, float] = field(default_factory=dict, repr=False)
+    gold: str | None = field(default=None, repr=False)
+    """The answer that was expected."""
+    reason: str | None = field(default=None, repr=False)
+    """One line on why it got this reward."""
     _plan: SourcePlan = field(repr=False, compare=False)
     _read: Callable[[], Transcript] = field(repr=False, compare=False)
 
@@ -89,7 +96,8 @@ class EpisodeResult:
     def to_dict(self, *, conversations: bool = True) -> dict[str, Any]:
         """A row of `evalstream export`."""
         row = {name: getattr(self, name) for name in self.__dataclass_fields__ if not name.startswith("_")}
-        return row | {"turns": self.turns, "conversations": self.conversations} if conversations else row
+        last = {name: row.pop(name) for name in LAST_COLUMNS}
+        return row | ({"turns": self.turns, "conversations": self.conversations} if conversations else {}) | last
 
     @functools.cached_property
     def _transcript(self) -> Transcript:
@@ -112,6 +120,7 @@ def build_result(
         result.status, result.stop = outcome.status, outcome.stop
         result.reward, result.passed = outcome.reward, outcome.passed
         result.answer, result.unparsed, result.diverged = outcome.answer, outcome.unparsed, outcome.diverged
+        result.gold, result.reason = outcome.gold, outcome.reason
         result.metrics, result.seats = outcome.metrics, outcome.seats
         result.info = loads(bytes(outcome.info)) if len(outcome.info) else {}
         result.error = msgspec.structs.asdict(outcome.error) if outcome.error else None

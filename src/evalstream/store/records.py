@@ -183,6 +183,8 @@ class Outcome(OfEpisode, tag="episode"):
     diverged: bool = False
     info: Raw = ABSENT
     weights: str | None = None
+    gold: str | None = None
+    reason: str | None = None
 
 
 AnyRecord = Attempt | End | Epoch | Start | Phase | Pending | Turn | Failure | Rejection | LimitHit | Result | Outcome

@@ -110,6 +110,8 @@ class Verdict(Struct, array_like=True):
     answer: str | None = None
     unparsed: bool = False
     info: bytes = b""
+    gold: str | None = None
+    reason: str | None = None
 
 
 class Earlier(Struct, array_like=True):

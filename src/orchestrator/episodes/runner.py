@@ -233,6 +233,7 @@ class EpisodeRunner:
         )
         if verdict:
             outcome.seats, outcome.answer, outcome.unparsed = verdict.seats, verdict.answer, verdict.unparsed
+            outcome.gold, outcome.reason = verdict.gold, verdict.reason
             outcome.info = Raw(verdict.info) if verdict.info else records.ABSENT
             asked = {request.key for request in state.requests.values()}
             outcome.diverged = done.diverged or not self._cache.expected <= asked

@@ -83,4 +83,6 @@ def _verdict(outcome: Outcome) -> Verdict:
         outcome.answer,
         outcome.unparsed,
         bytes(outcome.info),
+        outcome.gold,
+        outcome.reason,
     )
