@@ -38,6 +38,8 @@ class Usage(msgspec.Struct, omit_defaults=True, gc=False):
     reasoning_tokens: int | None = None
     cached_tokens: int | None = None
     cost: float | None = None
+    cache_write_tokens: int | None = None
+    """Prompt tokens that were written to the provider's cache. Like `cached_tokens`, they count in `prompt_tokens`."""
 
 
 class Reply(msgspec.Struct, omit_defaults=True):

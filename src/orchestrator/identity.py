@@ -31,6 +31,7 @@ def identify(source: Source, seed: int, roots: Roots, before: Identity | None = 
     for name, seat in source.seats.items():
         values = {
             "model": seat.model,
+            "client.api": None if seat.client.api == "chat" else seat.client.api,
             **{f"sampling.{key}": value for key, value in seat.sampling.model_dump().items() if value != {}},
             **{f"harness.{key}": value for key, value in seat.config.harness.model_dump().items()},
             **{f"runtime.{key}": value for key, value in seat.config.runtime.identity().items()},

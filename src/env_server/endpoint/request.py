@@ -3,11 +3,11 @@
 import dataclasses
 from typing import Any
 
-from evalstream.dialects import DIALECTS
+from evalstream.dialects import load_dialect
 from evalstream.dialects.base import Dialect, IncomingRequest, UnsupportedRequest
 from evalstream.system.json_values import loads
 
-ROUTES = {("POST", f"/v1/{dialect.PATH}"): dialect for dialect in DIALECTS.values()}
+ROUTES = {("POST", f"/v1/{dialect.PATH}"): dialect for dialect in map(load_dialect, ["chat"])}
 
 # Ignoring any other value of these options would measure a different agent.
 _SERVED: dict[str, list[Any]] = {

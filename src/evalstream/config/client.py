@@ -1,7 +1,7 @@
 """How to reach a model, and how to sample from it."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, field_validator
@@ -14,7 +14,7 @@ def _check_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("should be an http or https URL, such as http://localhost:8000/v1")
-    path = parts.path.rstrip("/").removesuffix("/chat/completions")
+    path = re.sub(r"/chat/completions$|(?<=/v1)/(responses|messages|completions)$", "", parts.path.rstrip("/"))
     return parts._replace(path=path).geturl()
 
 
@@ -33,6 +33,8 @@ class Prices(Table):
 class ClientConfig(Table):
     base_url: Url | Annotated[list[Url], Field(min_length=1)] | None = None
     """An OpenAI-compatible endpoint, or a list of replicas of one."""
+    api: Literal["chat", "responses", "anthropic", "completions"] = "chat"
+    """The API to speak: Chat Completions, OpenAI's Responses, Anthropic's Messages, or plain text completions."""
     api_key_var: str | None = None
     """The environment variable that holds this endpoint's key."""
     headers: dict[str, str] = {}

@@ -61,6 +61,8 @@ class Spend:
             total.reasoning_tokens = (total.reasoning_tokens or 0) + usage.reasoning_tokens
         if usage.cached_tokens is not None:
             total.cached_tokens = (total.cached_tokens or 0) + usage.cached_tokens
+        if usage.cache_write_tokens is not None:
+            total.cache_write_tokens = (total.cache_write_tokens or 0) + usage.cache_write_tokens
         if usage.cost is not None:
             total.cost = (total.cost or 0) + usage.cost
 

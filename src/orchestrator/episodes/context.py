@@ -37,4 +37,5 @@ class SourceContext:
             # Only what is set, so that a sampling key added by a later release leaves old hashes as they are.
             sampling = seat.sampling.model_dump(exclude_defaults=True)
             weights = self.weights if seat.role == "policy" else None
-            self.seat_hashes[name] = hashlib.blake2b(canonical([name, seat.model, weights, sampling])).digest()
+            api = [] if seat.client.api == "chat" else [seat.client.api]
+            self.seat_hashes[name] = hashlib.blake2b(canonical([name, seat.model, weights, sampling, *api])).digest()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from evalstream.dialects import load_dialect
 from evalstream.errors import ConfigError
 from orchestrator.client.faults import Fault
 from orchestrator.client.health import EndpointHealth
@@ -116,7 +117,8 @@ class Models:
         endpoint = self._endpoints.setdefault((*urls, seat.model), EndpointHealth(name))  # providers limit by model
         if rate := seat.client.requests_per_minute:
             endpoint.pacer.spacing = max(endpoint.pacer.spacing, 60 / rate)
-        return ModelClient(seat.model, seat.client, seat.sampling, hosts, endpoint, self._redact)
+        dialect = load_dialect(seat.client.api)
+        return ModelClient(seat.model, seat.client, seat.sampling, hosts, endpoint, self._redact, dialect=dialect)
 
     def _root(self, entry: dict[str, Any]) -> str | None:
         return self._redact(root) if isinstance(root := entry.get("root"), str) else None
@@ -147,7 +149,7 @@ class Models:
         return found
 
     async def _list(self, seat: Seat, host: Host) -> list[dict[str, Any]]:
-        key = host.name, seat.client.model_dump_json(include={"api_key_var", "headers", "headers_from_env"})
+        key = host.name, seat.client.model_dump_json(include={"api", "api_key_var", "headers", "headers_from_env"})
         if key not in self._listings:
             self._listings[key] = await list_models(host, seat.client.wait_for_ready_timeout, needed=not seat.model)
         return self._listings[key]

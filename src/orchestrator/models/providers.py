@@ -6,8 +6,7 @@ from urllib.parse import urlsplit
 from evalstream.config.client import ClientConfig
 from evalstream.config.env_var_names import is_config_variable
 from evalstream.config.eval import EvalConfig
-from evalstream.dialects import DEFAULT_DIALECT
-from evalstream.dialects.base import Dialect
+from evalstream.dialects import load_dialect
 from evalstream.errors import ConfigError
 from orchestrator.client.secrets import is_secret, url_secrets
 
@@ -53,12 +52,10 @@ def _usual_key_var(url: str, environ: Mapping[str, str]) -> str | None:
     return "OPENAI_API_KEY" if origin == urlsplit(environ.get("OPENAI_BASE_URL") or OPENAI_URL)[:2] else None
 
 
-def request_headers(
-    client: ClientConfig, url: str, environ: Mapping[str, str], dialect: Dialect = DEFAULT_DIALECT
-) -> dict[str, str]:
+def request_headers(client: ClientConfig, url: str, environ: Mapping[str, str]) -> dict[str, str]:
     """The headers for every request to `url`, its key among them. Raises ConfigError."""
     key = environ.get(client.api_key_var or _usual_key_var(url, environ) or "", "").strip()
-    headers = dialect.headers(key) | client.headers
+    headers = load_dialect(client.api).headers(key) | client.headers
     for name, variable in client.headers_from_env.items():
         if not environ.get(variable):
             raise ConfigError(f"the header {name} comes from ${variable}, which is not set")

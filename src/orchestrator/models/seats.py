@@ -56,7 +56,7 @@ def _seat(config: EvalConfig, source: SourceConfig, name: str, role: str, enviro
     dropped: dict[str, object] = {}
     if own.client.urls or (own.model or "").startswith(LOCAL):
         dropped = {"base_url": None, "api_key_var": None, "headers": {}, "headers_from_env": {}}
-        dropped |= {"prices": None, "requests_per_minute": None}
+        dropped |= {"prices": None, "requests_per_minute": None, "api": "chat"}
     elif own.model and own.model != config.model:
         dropped = {"prices": None}
     client = config.client.model_copy(update=dropped).under(own.client)

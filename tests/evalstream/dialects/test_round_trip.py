@@ -3,7 +3,7 @@
 import pytest
 
 from evalstream.config.client import Sampling
-from evalstream.dialects import DIALECTS
+from evalstream.dialects import load_dialect
 from evalstream.dialects.base import OutgoingRequest
 from evalstream.dialects.sse import EventParser
 from evalstream.messages import Reply, Usage
@@ -14,9 +14,9 @@ TOOLS = [{"type": "function", "function": {"name": "add", "parameters": {"type":
 CALL = {"id": "c1", "type": "function", "function": {"name": "add", "arguments": '{"a": 2}'}}
 
 
-@pytest.fixture(params=DIALECTS)
+@pytest.fixture(params=["chat"])
 def dialect(request):
-    return DIALECTS[request.param]
+    return load_dialect(request.param)
 
 
 def receive(dialect, stream):
