@@ -22,6 +22,7 @@ COMMANDS = {
     "dashboard": "Browse runs, live or finished",
     "show": "Print a run's summary, or one episode's transcript",
     "compare": "Test whether two runs really differ",
+    "table": "Print several runs by their sources, with averages",
     "rescore": "Grade a run again without calling its model",
     "export": "Write a run's episodes as a table, or as fine-tuning data",
     "list": "List the tasksets and their options",

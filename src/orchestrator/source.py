@@ -41,7 +41,8 @@ class Source:
         seats = {
             name: PlannedSeat(seat.role, seat.model, seat.model == DEMO_MODEL) for name, seat in self.seats.items()
         }
-        return SourcePlan(self.config.env.taskset.id, self.group_size, self.description.reward_range, seats, self.tasks)
+        taskset, rewards = self.config.env.taskset.id, self.description.reward_range
+        return SourcePlan(taskset, self.group_size, rewards, seats, self.tasks, group=self.config.group)
 
 
 def seats_of(sources: Iterable[Source]) -> list[Seat]:

@@ -44,10 +44,16 @@ def source_tally(rewards, **options):
     return made
 
 
-def write_run(path, sources=None, steps=None, identity=None):
-    """`sources` maps names to rewards; for an online run, `steps` maps each step to such a table."""
+def write_run(path, sources=None, steps=None, identity=None, plans=None):
+    """`sources` maps names to rewards; for an online run, `steps` maps each step to such a table.
+
+    `plans` maps a source's name to the fields of its plan that differ, such as its group.
+    """
     tables = steps or {None: sources}
-    plans = {name: _plan(keyed(rewards)) for name, rewards in next(iter(tables.values())).items()}
+    plans = {
+        name: msgspec.structs.replace(_plan(keyed(rewards)), **(plans or {}).get(name, {}))
+        for name, rewards in next(iter(tables.values())).items()
+    }
     known = {"env.agent.model": "m", "env.judge.model": "j"} | (identity or {})
     lines = [records.Attempt(1.0, 1, 1, dict.fromkeys(plans, known))]
     for step, table in tables.items():

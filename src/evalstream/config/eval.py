@@ -49,6 +49,8 @@ class EnvConfig(Table):
 class SourceConfig(Table):
     name: str = ""
     """Unique in the run. Default: the taskset's id."""
+    group: str | None = Field(default=None, min_length=1)
+    """`table` averages the sources that share a group."""
     env: EnvConfig
     num_examples: Count | None = None
     group_size: GroupSize | None = None

@@ -142,17 +142,17 @@ def compare_sources(a: SourceTally, b: SourceTally) -> Comparison:
     return comparison
 
 
-def _config_differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+def identity_differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
     """The keys at which two sources' identities (`Tally.identity[name]`) differ, with both values."""
-    return {key: (a.get(key), b.get(key)) for key in {**a, **b} if a.get(key) != b.get(key)}
+    found = {key: (a.get(key), b.get(key)) for key in {**a, **b} if a.get(key) != b.get(key)}
+    # A server that reports no root, or was not asked, says nothing either way.
+    return {key: values for key, values in found.items() if "(the root" not in key or None not in values}
 
 
 def compare_settings(a: Tally, ours: str, b: Tally, theirs: str) -> Settings:
     sides = {"A": (a, ours), "B": (b, theirs)}
     unknown = [side for side, (tally, name) in sides.items() if name not in tally.identity]
-    config = {} if unknown else _config_differences(a.identity[ours], b.identity[theirs])
-    # A server that reports no root, or was not asked, says nothing either way.
-    config = {key: values for key, values in config.items() if "(the root" not in key or None not in values}
+    config = {} if unknown else identity_differences(a.identity[ours], b.identity[theirs])
     seats = (seat for tally, name in sides.values() for seat in tally.plan.sources[name].seats.items())
     prefixes = tuple(f"env.{name}." for name, seat in seats if seat.role == "judge")
     judges = [key for key in config if key.startswith(prefixes)]

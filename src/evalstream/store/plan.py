@@ -25,12 +25,14 @@ class PlannedSeat(msgspec.Struct, omit_defaults=True):
     """Whether the model is the embedded demo model, used because none was chosen."""
 
 
-class SourcePlan(msgspec.Struct):
+class SourcePlan(msgspec.Struct, omit_defaults=True):
     taskset: str
     group_size: int
     reward_range: tuple[float, float]
     seats: dict[str, PlannedSeat]
     tasks: list[PlannedTask]
+    group: str | None = None
+    """The sources that `table` averages it with."""
 
     @property
     def episodes(self) -> int:

@@ -13,6 +13,7 @@ from evalstream.config.eval import LAUNCH_KEYS
 from evalstream.monitor import EndStatus, Monitor, RunInfo
 from evalstream.results.summary import Summary, summarize
 from evalstream.store import records
+from evalstream.store.identities import save_identities
 from evalstream.system.files import write_json
 from evalstream.system.json_values import plain
 from launcher.attempt.concurrency import open_admission
@@ -22,7 +23,7 @@ from launcher.attempt.prepare import Prepared, prepare
 from launcher.attempt.run_folder import LockedRun, check_identity, check_named_folder, lock_folder, writing_to
 from launcher.config.checked_config import Launch
 from launcher.config.retry_names import warnings_after, warnings_before
-from launcher.config.saved import hide_secrets, save_config, save_identities
+from launcher.config.saved import hide_secrets, save_config
 from launcher.console.notices import describe_folder, describe_models, describe_resume
 from orchestrator.identity import Roots, identify, precision_changes
 from orchestrator.monitors.group import MonitorGroup

@@ -13,13 +13,14 @@ from evalstream.config.eval import EvalConfig
 from evalstream.errors import ConfigError
 from evalstream.results.tally import Tally
 from evalstream.store.folder import RunFolder, find_runs
+from evalstream.store.identities import load_identities
 from evalstream.store.lock import RunLock
 from evalstream.store.plan import Plan
 from evalstream.store.stream import StreamReader
 from evalstream.system.files import safe_name
 from launcher.attempt.prepare import Prepared
 from launcher.attempt.sources import Unavailable
-from launcher.config.saved import check_kind, load_identities
+from launcher.config.saved import check_kind
 from orchestrator.identity import Roots, changes
 from orchestrator.recording.recorder import Recorder
 from orchestrator.recording.writer import StreamError

@@ -27,7 +27,6 @@ from launcher.console.text import command_line
 from orchestrator.client.secrets import REDACTED, Redactor, is_secret, public_url
 from orchestrator.source import Source
 
-_IDENTITY = "resolved/identity.json"
 _GIVEN = "resolved/given.json"
 
 
@@ -58,19 +57,6 @@ def save_config(launch: Launch, sources: Sequence[Source], folder: RunFolder, at
     write_json(directory / "resolved" / "eval.json", {"version": FORMAT_VERSION, **full})
     # TOML has no null, and the full config would hide which keys a seat or a source sets for itself.
     write_json(directory / _GIVEN, {"version": FORMAT_VERSION, "files": launch.files, "config": given})
-
-
-def save_identities(folder: RunFolder, attempt: int, identities: dict[str, Any]) -> None:
-    write_json(folder.configs(attempt) / _IDENTITY, {"version": FORMAT_VERSION, "sources": identities})
-
-
-def load_identities(folder: RunFolder) -> dict[str, Any]:
-    """Read the backup of the identities that the stream's `attempt` records hold."""
-    identities: dict[str, Any] = {}
-    for attempt in folder.attempts():
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            identities |= loads((folder.configs(attempt) / _IDENTITY).read_bytes())["sources"]
-    return identities
 
 
 def public_command(command: Sequence[str], redact: Redactor) -> str:

@@ -42,7 +42,7 @@ def write_csv(file: IO[bytes], episodes: Iterable[EpisodeResult], figures: Seque
     writer.writerow(columns)
     count = 0
     for count, row in enumerate(map(_flat, episodes), 1):  # noqa: B007
-        writer.writerow([_escape_formula(row.get(name)) for name in columns])
+        writer.writerow([escape_formula(row.get(name)) for name in columns])
     return count
 
 
@@ -91,7 +91,7 @@ def _flat(episode: EpisodeResult) -> dict[str, Any]:
     return row
 
 
-def _escape_formula(cell: Any) -> Any:
+def escape_formula(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell
     return "'" * bool(_FORMULA.match(cell)) + cell.replace("\0", "\ufffd")

@@ -8,6 +8,7 @@ from itertools import islice
 from evalstream.errors import ConfigError, nearest
 from evalstream.results.episode_result import EpisodeResult
 from evalstream.results.run import Run, index_of, open_run, select_tallies
+from evalstream.store.identities import load_identities
 from launcher.console.text import say, skipping_lines
 
 
@@ -16,8 +17,6 @@ def read_run(path: str) -> Run:
     run = open_run(path)
     if damaged := index_of(run).reader.damaged:
         say(skipping_lines(damaged, f"{run.name}/traces.jsonl"))
-        from launcher.config.saved import load_identities
-
         # A damaged line may have held the sources' identities, of which the folder has a copy.
         index_of(run).tally.identity |= load_identities(index_of(run).folder)
     return run
