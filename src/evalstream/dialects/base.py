@@ -6,7 +6,7 @@ translates between that shape and its own API.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from evalstream.errors import EpisodeError
 from evalstream.messages import Reply, Usage, text_of
@@ -46,6 +46,20 @@ class Completion:
     prompt_token_ids: list[int] | None = None
     seconds: float = 0.0
     lowered_cap: int | None = None
+
+
+@dataclass(slots=True)
+class NoReply:
+    """A response with status 200 that says why it holds no reply. The client decides what follows from the cause.
+
+    `filtered`: a content filter withheld the reply or a part of it. `broken_off`: the server gave up before the model
+    had finished. `malformed_call`: the model wrote a tool call that the server could not parse.
+    """
+
+    cause: Literal["filtered", "broken_off", "malformed_call"]
+    reason: str
+    """In the server's words, such as its finish reason."""
+    usage: Usage
 
 
 @dataclass(frozen=True)
@@ -110,8 +124,11 @@ class Dialect(Protocol):
 
     def write_request(self, request: OutgoingRequest) -> bytes: ...
 
-    def read_reply(self, body: Any) -> Completion | None:
-        """Read a response's parsed JSON. Returns None unless it holds a finished reply."""
+    def read_reply(self, body: Any) -> Completion | NoReply | None:
+        """Read a response's parsed JSON. Returns None for an error or an unknown shape, which the client classifies.
+
+        A reply's finish reason is "length" at the token cap, and None if the server gave none.
+        """
 
     def stream_reader(self) -> StreamReader: ...
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from evalstream.config.client import ClientConfig, Prices, Sampling
 from evalstream.dialects import DEFAULT_DIALECT
-from evalstream.dialects.base import Completion, Dialect, OutgoingRequest
+from evalstream.dialects.base import Completion, Dialect, NoReply, OutgoingRequest
 from evalstream.messages import Usage
 from orchestrator.client.faults import KEY_ADVICE, RETRYABLE, Fault, from_response, refused_field, room_left
 from orchestrator.client.health import EndpointHealth
@@ -176,7 +176,7 @@ class ModelClient:
             call.sending = False
             self._learnt.replicas.in_flight[replica] -= 1
         completion = dialect.read_reply(response.json()) if response.status == 200 else None
-        if completion is None:
+        if completion is None or isinstance(completion, NoReply):
             raise from_response(response.status, response.body, response.retry_after, proven=self._learnt.has_replied)
         completion.seconds = time.monotonic() - started
         if self.config.prices:
