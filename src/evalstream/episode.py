@@ -15,6 +15,7 @@ from evalstream.score import Score
 
 PhaseName = Literal["setup", "rollout", "scoring"]
 Tool = Callable[..., Any]
+ToolChoice = Literal["auto", "none", "required"] | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,19 @@ class Chat(ABC):
     """The latest reply in full."""
 
     @abstractmethod
-    async def say(self, content: Content | None = None) -> str:
+    async def say(
+        self,
+        content: Content | None = None,
+        *,
+        sampling: Mapping[str, Any] | None = None,
+        tool_choice: ToolChoice | None = None,
+        response_format: Mapping[str, Any] | None = None,
+    ) -> str:
         """Send a user message, run tool calls until the model answers, and return the answer's text.
 
         Reasoning is left out. Without `content`, the model answers `messages` as they stand. Raises
-        `LimitReached` at a turn, token, context or time limit.
+        `LimitReached` at a turn, token, context or time limit. The other arguments are those of `Episode.complete`,
+        and hold for each call on the way, except that a tool call is forced only in the first.
         """
 
     @abstractmethod
@@ -88,8 +97,15 @@ class Episode(ABC):
         *,
         seat: str = "agent",
         tools: Sequence[Tool | Mapping[str, Any]] = (),
+        sampling: Mapping[str, Any] | None = None,
+        tool_choice: ToolChoice | None = None,
+        response_format: Mapping[str, Any] | None = None,
     ) -> Reply:
-        """Make one recorded model call. Tools, as functions or JSON schemas, are offered but not run."""
+        """Make one recorded model call. Tools, as functions or JSON schemas, are offered but not run.
+
+        `sampling` takes the keys of the config's table, which wins where it sets one too. `tool_choice` and
+        `response_format` are written as for Chat Completions, whatever dialect the seat speaks.
+        """
 
     @abstractmethod
     def endpoint(self, seat: str = "agent") -> AbstractAsyncContextManager[Endpoint]:

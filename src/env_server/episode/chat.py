@@ -1,13 +1,14 @@
 """A conversation: ask, run the tools that are called for, and ask again until there is an answer."""
 
 import functools
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
+from env_server.episode.call_options import Options, check_options, encode_options, forces_a_call
 from env_server.episode.context import DispatchContext
 from env_server.episode.model_requests import Trace
 from env_server.episode.tools import call_tool, run_tool, signature_of
-from evalstream.episode import Chat, Tool
+from evalstream.episode import Chat, Tool, ToolChoice
 from evalstream.errors import LimitReached
 from evalstream.harness import Harness
 from evalstream.messages import Content, Message, Reply
@@ -29,15 +30,29 @@ class LiveChat(Chat):
         self._unanswered = False
         """The last reply was rejected, so saying the same again adds no second message."""
         self._uses: dict[str, int] = {}
+        self.outer_options: Options = {}
+        """What the taskset gave to the `say` that a harness is now carrying out."""
 
-    async def say(self, content: Content | None = None) -> str:
+    async def say(
+        self,
+        content: Content | None = None,
+        *,
+        sampling: Mapping[str, Any] | None = None,
+        tool_choice: ToolChoice | None = None,
+        response_format: Mapping[str, Any] | None = None,
+    ) -> str:
         _check_content(content)
+        options = self.outer_options | check_options(sampling, tool_choice, response_format)
         if content is not None and not (self._unanswered and content == self._asked):
             self.messages.append({"role": "user", "content": content})
             self._asked = content
         self._unanswered = False
         while True:
-            self.reply = await self._context.requests.ask(self._trace, self.messages, self._schemas)
+            encoded = encode_options(options, self._schemas)
+            self.reply = await self._context.requests.ask(self._trace, self.messages, self._schemas, encoded)
+            if options and forces_a_call(options):  # forced again, the model could never answer
+                del options["tool_choice"]
+                self.outer_options.pop("tool_choice", None)
             self.messages.append(self.reply.as_message())
             if not (calls := self.reply.tool_calls):
                 return self.reply.text
@@ -113,8 +128,16 @@ class HarnessedChat(Chat):
     def reply(self, reply: Reply | None) -> None:
         self._chat.reply = reply
 
-    async def say(self, content: Content | None = None) -> str:
+    async def say(
+        self,
+        content: Content | None = None,
+        *,
+        sampling: Mapping[str, Any] | None = None,
+        tool_choice: ToolChoice | None = None,
+        response_format: Mapping[str, Any] | None = None,
+    ) -> str:
         _check_content(content)
+        self._chat.outer_options = check_options(sampling, tool_choice, response_format)
         again = self._unanswered and content in (None, self._asked)
         self._asked, self._unanswered = self._asked if again else content, False
         return await self._harness.say(self._chat, None if again else content)

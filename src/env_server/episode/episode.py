@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from env_server.episode.call_options import check_options, encode_options
 from env_server.episode.chat import HarnessedChat, LiveChat
 from env_server.episode.context import DispatchContext
 from env_server.episode.model_requests import TooLarge
@@ -14,7 +15,7 @@ from env_server.episode.seat_setup import SeatSetup, sandbox_needs
 from env_server.episode.tools import invoke, load_pydantic, signature_of
 from env_server.ipc.worker_status import PHASES
 from evalstream.endpoint import Endpoint
-from evalstream.episode import Chat, Episode, Link, PhaseName, PhaseScope, Tool
+from evalstream.episode import Chat, Episode, Link, PhaseName, PhaseScope, Tool, ToolChoice
 from evalstream.harness import Harness
 from evalstream.limits import TOOL_OUTPUT_BYTES, too_large
 from evalstream.messages import Message, Reply
@@ -64,11 +65,15 @@ class LiveEpisode(Episode):
         *,
         seat: str = "agent",
         tools: Sequence[Tool | Mapping[str, Any]] = (),
+        sampling: Mapping[str, Any] | None = None,
+        tool_choice: ToolChoice | None = None,
+        response_format: Mapping[str, Any] | None = None,
     ) -> Reply:
         if not all(isinstance(tool, Mapping) for tool in tools):
             self._prepare_for_tools()
         schemas = dumps([tool if isinstance(tool, Mapping) else signature_of(tool).schema for tool in tools])
-        reply, _ = await self.context.requests.complete(seat, messages, schemas)
+        options = encode_options(check_options(sampling, tool_choice, response_format), schemas)
+        reply, _ = await self.context.requests.complete(seat, messages, schemas, options)
         return reply
 
     async def sandbox(self, seat: str = "agent") -> Sandbox:

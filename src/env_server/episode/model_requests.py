@@ -93,11 +93,13 @@ class ModelRequests:
         self.check_seat(seat)
         return Trace(next(self._traces), seat, by_policy=by_policy)
 
-    async def ask(self, trace: Trace, messages: Sequence[Any], tools: bytes) -> Reply:
+    async def ask(self, trace: Trace, messages: Sequence[Any], tools: bytes, options: bytes = b"") -> Reply:
         """Get the next reply of a trace, and move the trace on to it."""
-        return await self._ask(trace, _encode_prompt(messages), tools)
+        return await self._ask(trace, _encode_prompt(messages), tools, options)
 
-    async def complete(self, seat: str, messages: Sequence[Any], tools: bytes) -> tuple[Reply, Trace]:
+    async def complete(
+        self, seat: str, messages: Sequence[Any], tools: bytes, options: bytes = b""
+    ) -> tuple[Reply, Trace]:
         """Get a reply for a caller that keeps its own messages, on the recent trace that they continue best."""
         prompt = _encode_prompt(messages)
         candidates = ((trace.shared(prompt), trace) for trace in reversed(self._recent) if trace.seat == seat)
@@ -109,7 +111,7 @@ class ModelRequests:
             self._recent = [other for other in self._recent if other is not closest]
         else:  # a branch: a trace of its own, whose opening is stored only once
             trace = replace(closest, number=next(self._traces))
-        reply = await self._ask(trace, prompt, tools)
+        reply = await self._ask(trace, prompt, tools, options)
         self._recent = [*self._recent[-_RECENT_TRACES:], trace]
         return reply, trace
 
@@ -142,7 +144,7 @@ class ModelRequests:
         """Drop the callback, to break a reference cycle."""
         self._on_out_of_time = lambda: None
 
-    async def _ask(self, trace: Trace, prompt: list[bytes], tools: bytes) -> Reply:
+    async def _ask(self, trace: Trace, prompt: list[bytes], tools: bytes, options: bytes) -> Reply:
         seat, rules = trace.seat, self._rules[trace.seat]
         if rules.harness.get("id") == "oracle":
             raise EpisodeError(f"seat {seat} has no model under the oracle harness, which answers only say()")
@@ -150,7 +152,7 @@ class ModelRequests:
         changed_tools = None if tools == trace.tools else tools
         ask = Ask(
             self._dispatch, request, seat, trace.number, trace.request, keep, prompt[keep:], changed_tools,
-            self._seconds_left(seat), trace.by_policy,
+            self._seconds_left(seat), trace.by_policy, options,
         )  # fmt: skip
         paused_at, seconds, asked_at = self._clock.pause(), 0.0, self._waited()
         try:

@@ -35,6 +35,9 @@ class OutgoingRequest:
     """Those of `Dialect.optional_fields` that the server has not refused."""
     seed: int | None = None
     stream: bool = False
+    tool_choice: str | dict[str, Any] | None = None
+    """One of "none", "required" or a named function. Like `response_format`, it has the Chat Completions shape."""
+    response_format: dict[str, Any] | None = None
 
 
 @dataclass(slots=True)
@@ -117,7 +120,7 @@ class Dialect(Protocol):
         """The headers that the API needs. `key` is empty if there is none."""
 
     def sampling_fields(self, sampling: "Sampling") -> dict[str, Any]:
-        """The fields that are the same in every request: all of `sampling` but the cap and the seed."""
+        """The fields that carry all of `sampling` but the cap and the seed."""
 
     def optional_fields(self, *, capped: bool, stream: bool) -> list[str]:
         """Fields that some servers refuse. The client sends each until a server does."""

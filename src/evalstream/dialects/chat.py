@@ -46,6 +46,10 @@ def write_request(request: OutgoingRequest) -> bytes:
         fields["seed"] = request.seed
     if request.stream:
         fields["stream"] = True
+    if request.tool_choice:
+        fields["tool_choice"] = request.tool_choice
+    if request.response_format:
+        fields["response_format"] = request.response_format
     tools = b"" if request.tools == b"[]" else b',"tools":' + request.tools
     return b"".join((dumps(fields)[:-1], tools, b',"messages":[', b",".join(request.messages), b"]}"))
 

@@ -123,6 +123,8 @@ class Turn(OfEpisode, tag="turn"):
     prompt_tokens_kept: int = 0
     prompt_token_ids: Raw = ABSENT
     """Those after the first `prompt_tokens_kept` of the parent's."""
+    options: Raw = ABSENT
+    """The `sampling`, `tool_choice` and `response_format` that applied to this call alone."""
 
 
 class Failure(OfEpisode, tag="failure"):

@@ -155,6 +155,8 @@ class Ask(Envelope):
     seconds_left: float
     by_policy: bool = False
     """The policy's own code wrote this conversation's opening, so one that is too long is no fault of the config."""
+    options: bytes = b""
+    """JSON of the `sampling`, `tool_choice` and `response_format` that were given for this call alone."""
 
 
 class Answer(Envelope):

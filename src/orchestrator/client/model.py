@@ -31,6 +31,17 @@ class OutOfTime(Exception):
     """The episode's own deadline passed during the call."""
 
 
+@dataclass(frozen=True, slots=True)
+class CallOptions:
+    """What an episode has set for one call, and the config has not."""
+
+    encoded: bytes
+    """All of it as JSON, for the request's hash and the turn's record."""
+    sampling: Sampling
+    tool_choice: str | dict[str, Any] | None
+    response_format: dict[str, Any] | None
+
+
 @dataclass(slots=True)
 class CompletionRequest:
     """What an episode asks of a client for one model call."""
@@ -48,6 +59,7 @@ class CompletionRequest:
     """The replica of each endpoint that the episode last used."""
     sending: bool = False
     """Set by the client while the call may already be paid for, so that a stop waits for it."""
+    options: CallOptions | None = None
 
 
 @dataclass(slots=True)
@@ -88,7 +100,7 @@ class ModelClient:
         self._redact = redact
         self._dialect = dialect
         self._fields = dialect.sampling_fields(sampling)
-        optional = dialect.optional_fields(capped=bool(sampling.max_completion_tokens), stream=config.stream)
+        optional = dialect.optional_fields(capped=True, stream=config.stream)  # any call may bring a cap
         self._learnt = learnt or _Learnt(Replicas(len(hosts)), optional, dict.fromkeys(hosts, time.monotonic()))
 
     def derive(
@@ -115,14 +127,16 @@ class ModelClient:
     async def complete(self, call: CompletionRequest) -> Completion:
         """Get one reply, retrying as the config allows. Raises Fault or OutOfTime."""
         cap, failures, failovers, lowerings = self._sampling.max_completion_tokens, 0, 0, 0
+        if cap is None and call.options:
+            cap = call.options.sampling.max_completion_tokens
         endpoint, successes, replicas = self.endpoint, self.endpoint.successes, self._learnt.replicas
         while True:
             await endpoint.pacer.wait()
             call.admit()
-            optional = self._learnt.optional
+            optional = [name for name in self._learnt.optional if cap or name not in self._dialect.CAP_FIELDS]
             replica = call.replicas[endpoint.name] = replicas.choose(call.replicas.get(endpoint.name))
             try:
-                completion = await self._try(call, cap, replica)
+                completion = await self._try(call, cap, optional, replica)
             except Fault as fault:
                 if self._drop_refused_field(fault, optional):
                     continue
@@ -150,15 +164,16 @@ class ModelClient:
             self._warn_if_cap_ignored(completion, cap)
             return completion
 
-    async def _try(self, call: CompletionRequest, cap: int | None, replica: int) -> Completion:
+    async def _try(self, call: CompletionRequest, cap: int | None, optional: list[str], replica: int) -> Completion:
         def extend_timeout() -> None:  # for a stream, client.timeout limits silence and not length
             if not timeout.expired():
                 timeout.reschedule(min(deadline, loop.time() + self.config.timeout))
 
         host, dialect, stream = self.hosts[replica], self._dialect, self.config.stream
-        request = OutgoingRequest(
-            self.model, call.messages, call.tools, self._fields, cap, self._learnt.optional, call.seed, stream
-        )
+        request = OutgoingRequest(self.model, call.messages, call.tools, self._fields, cap, optional, call.seed, stream)
+        if options := call.options:
+            request.sampling = dialect.sampling_fields(self._sampling.under(options.sampling))
+            request.tool_choice, request.response_format = options.tool_choice, options.response_format
         streaming = Streaming(dialect.stream_reader, extend_timeout if stream else None)
         loop = asyncio.get_running_loop()
         now, started = loop.time(), time.monotonic()  # uvloop's clock is too coarse to time the call
@@ -214,12 +229,12 @@ class ModelClient:
         """If the server refused an optional field, leave it out from now on. Returns whether to try again at once."""
         if (name := refused_field(fault, sent)) is None:
             return False
-        if sent is not self._learnt.optional:  # another call has dropped a field since this one was sent
+        if not set(sent) <= set(self._learnt.optional):  # another call has dropped a field since this one was sent
             return True
         if [other for other in sent if other in self._dialect.CAP_FIELDS] == [name]:
             return False  # the cap is never dropped altogether
         log.info("%s does not take %s for %s; leaving it out", self.endpoint.name, name, self.model)
-        self._learnt.optional = [other for other in sent if other != name]
+        self._learnt.optional = [other for other in self._learnt.optional if other != name]
         return True
 
     def _report(self, call: CompletionRequest, fault: Fault, host: Host) -> None:

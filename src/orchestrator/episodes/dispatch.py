@@ -10,6 +10,8 @@ from evalstream.results.tally import Spend
 from evalstream.store.records import Turn
 from evalstream.system.json_values import canonical
 from evalstream.wire.messages import Ask
+from orchestrator.client.model import CallOptions
+from orchestrator.episodes.call_options import settle_options
 from orchestrator.models.seats import Seat
 from orchestrator.replay.cache import RequestKey
 from orchestrator.replay.request_hash import Prompt, extend, request_hash
@@ -34,6 +36,7 @@ class ModelRequest:
     prompt: Prompt
     tools: bytes
     key: RequestKey
+    options: CallOptions | None = None
     turn: Turn | None = None
     rejected: bool = False
 
@@ -75,13 +78,16 @@ class DispatchState:
         self._tokens: dict[str, int] = {}
 
     def add_request(self, ask: Ask, seat: Seat, seat_hash: bytes) -> ModelRequest:
+        """Raises UnsupportedRequest if the call's options are wrong."""
+        options = settle_options(ask.options, seat) if ask.options else None
         parent = None if ask.parent is None else self.requests[ask.parent]
         before = parent.prompt if parent else None
         if parent and parent.turn and ask.keep > parent.prompt.length:
             before = Prompt(before, canonical(_read_reply(parent.turn.reply).as_message()), is_reply=True)
         prompt = extend(before, ask.keep, ask.messages)
         tools = ask.tools or (parent.tools if parent else b"[]")
-        request = ModelRequest(ask, seat, parent, prompt, tools, self._next_key(request_hash(seat_hash, tools, prompt)))
+        key = self._next_key(request_hash(seat_hash, tools + options.encoded if options else tools, prompt))
+        request = ModelRequest(ask, seat, parent, prompt, tools, key, options)
         self.requests[ask.request] = request
         self._calls[seat.name] = self._calls.get(seat.name, 0) + 1
         return request

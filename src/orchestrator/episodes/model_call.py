@@ -44,6 +44,8 @@ class LiveCall:
         self._announce_at: float | None = time.monotonic() + _PENDING_AFTER
         seat, ask = request.seat, request.ask
         seed = seat.sampling.seed
+        if seed is None and request.options:
+            seed = request.options.sampling.seed
         if seed is not None:
             # 31 bits is what every server takes.
             seed = int(digest([seed, episode[2], episode[3], seat.name, request.key[1], draw]), 16) >> 33
@@ -57,6 +59,7 @@ class LiveCall:
             functools.partial(_record_failure, context, episode, ask.seat),
             context.stop.admit,
             replicas,
+            options=request.options,
         )
         self.task = asyncio.create_task(self._run())
         self.task.add_done_callback(lambda _: on_end(self))
@@ -106,6 +109,7 @@ class LiveCall:
             tools=Raw(ask.tools) if ask.tools else ABSENT,
             seed=self._sent.seed,
             lowered_cap=completion.lowered_cap,
+            options=Raw(request.options.encoded) if request.options else ABSENT,
         )
         if ids := completion.prompt_token_ids:
             before = request.parent.prompt_token_ids() if request.parent else []

@@ -8,6 +8,7 @@ from collections import deque
 
 from msgspec import Raw
 
+from evalstream.dialects.base import UnsupportedRequest
 from evalstream.errors import Limit
 from evalstream.store import records
 from evalstream.store.plan import PlannedTask
@@ -142,7 +143,10 @@ class EpisodeRunner:
     def _handle_request(self, state: DispatchState, ask: wire.Ask) -> None:
         """Answer from the record, refuse at a limit, or call the model."""
         seat = self.context.source.seats[ask.seat]
-        request = state.add_request(ask, seat, self.context.seat_hashes[ask.seat])
+        try:
+            request = state.add_request(ask, seat, self.context.seat_hashes[ask.seat])
+        except UnsupportedRequest as error:
+            raise _Failed(Error(type(error).__name__, str(error), seat.name)) from None
         key = request.key
         if turn := self._cache.turns.get(key):
             self._reply(state, request, turn)
