@@ -27,6 +27,10 @@ class GenerationRequest:
     max_tokens: int
     sampler: Sampler
     stop: tuple[str, ...] = ()
+    continues_text: bool = False
+    """The prompt is plain text, and not a chat that ends where a reply opens."""
+    top_logprobs: int | None = None
+    """If set, the prompt is scored, with this many of the likeliest tokens at each place. `max_tokens` is 0 or 1."""
 
 
 def next_batch(waiting: Sequence[GenerationRequest], free_slots: int) -> list[int]:
@@ -36,9 +40,10 @@ def next_batch(waiting: Sequence[GenerationRequest], free_slots: int) -> list[in
     """
     first = waiting[0]
     # A seeded request runs alone: a batch shares one random stream, and its size affects rounding.
-    if first.sampler.seed is not None:
+    # So does one to be scored, as it holds a figure for every token of the vocabulary at every place in its prompt.
+    if first.sampler.seed is not None or first.top_logprobs is not None:
         return [0]
-    alike = [at for at, request in enumerate(waiting) if request.sampler == first.sampler]
+    alike = [at for at, other in enumerate(waiting) if other.sampler == first.sampler and other.top_logprobs is None]
     alike.sort(key=lambda at: abs(len(waiting[at].prompt) - len(first.prompt)))
     size = min(BATCH_SIZE, -(-len(waiting) // free_slots))
     batch: list[int] = []

@@ -28,7 +28,8 @@ class ModelInfo(msgspec.Struct, frozen=True):
 
     root: str
     """Where the weights came from, and which version they are. A resume compares it."""
-    template: str
+    template: str | None
+    """None for a base model."""
     special_tokens: dict[str, str]
     end_ids: list[int]
     window: int
@@ -89,18 +90,16 @@ def read_info(folder: Path, root: str, tokenizer: Any) -> ModelInfo:
         raise ConfigError("it names no end-of-sequence token")
     sampling = {key: generation[key] for key in ("temperature", "top_p", "top_k") if generation.get(key) is not None}
     window = min(config.get("max_position_embeddings") or _MAX_CONTEXT, _MAX_CONTEXT)
-    return ModelInfo(root, read_template(folder), special, end_ids, window, sampling)
+    return ModelInfo(root, _read_template(folder), special, end_ids, window, sampling)
 
 
-def read_template(folder: Path) -> str:
+def _read_template(folder: Path) -> str | None:
     if (path := folder / "chat_template.jinja").exists():
         return read_text(path)
     template = _read_json(folder / "tokenizer_config.json").get("chat_template")
     if isinstance(template, list):
         template = next((entry["template"] for entry in template if entry["name"] == "default"), None)
-    if not isinstance(template, str):
-        raise ConfigError("it has no chat template, in chat_template.jinja or tokenizer_config.json")
-    return template
+    return template if isinstance(template, str) else None
 
 
 def _read_json(path: Path) -> dict[str, Any]:

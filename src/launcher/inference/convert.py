@@ -26,7 +26,8 @@ def convert(source: Path, target: Path, root: str) -> None:
         if not (source / name).is_file():
             raise ConfigError(f"it has no {name}")
     info = read_info(source, root, Tokenizer.from_file(str(source / "tokenizer.json")))
-    ChatTemplate(info.template, info.special_tokens)
+    if info.template is not None:
+        ChatTemplate(info.template, info.special_tokens)
     with ExitStack() as stack:
         files = [stack.enter_context(safe_open(source / name, "numpy")) for name in weight_files(source)]
         tensors = _Tensors(files)

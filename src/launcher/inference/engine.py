@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any
 
 from launcher.inference.batching import GenerationRequest, next_batch
 from launcher.inference.model import PARALLEL_BATCHES, Model
+from launcher.inference.scoring import score_prompt
 
 _GATHER_SECONDS = 0.02  # wait this long before batching, since requests sent together arrive a moment apart
 
@@ -21,9 +23,13 @@ class Generation:
         self.request = request
         self.tokens: list[int] = []
         self.finish_reason: str | None = None
+        self.logprobs: dict[str, Any] | None = None
         self.is_done = False
         """Finished, failed or abandoned."""
         self._model = model
+        # SentencePiece drops a space at the start of what it decodes, which a reply that continues text must keep.
+        self._lead_in = model.encode(".") if request.continues_text else []
+        self._lead_in_text = model.decode(self._lead_in)
         self._sent = 0
         self._loop = asyncio.get_running_loop()
         self._pieces: asyncio.Queue[str | Exception | None] = asyncio.Queue()
@@ -41,21 +47,31 @@ class Generation:
         self.tokens.append(token)
         ended = token in self._model.info.end_ids
         last = ended or len(self.tokens) >= self.request.max_tokens
-        text, stopped = final_text(
-            self._model.decode(self.tokens[:-1] if ended else self.tokens), self.request.stop, last
-        )
+        text = self._model.decode([*self._lead_in, *(self.tokens[:-1] if ended else self.tokens)])
+        text, stopped = final_text(text.removeprefix(self._lead_in_text), self.request.stop, last)
         if len(text) > self._sent:
             self._put(text[self._sent :])
             self._sent = len(text)
         if last or stopped:
-            self.finish_reason, self.is_done = "stop" if ended or stopped else "length", True
-            self._put(None)
+            self._finish("stop" if ended or stopped else "length")
         return self.is_done
+
+    def score(self) -> None:
+        """Score the prompt, blocking until that is done. The same pass gives the one token that may be asked for."""
+        self.logprobs, generated = score_prompt(self._model, self.request)
+        if generated:
+            self.add(generated[0])
+        else:
+            self._finish("length")
 
     def fail(self, reason: str) -> None:
         if not self.is_done:
             self.is_done = True
             self._put(GenerationFailed(reason))
+
+    def _finish(self, reason: str) -> None:
+        self.finish_reason, self.is_done = reason, True
+        self._put(None)
 
     def _put(self, piece: str | Exception | None) -> None:
         self._loop.call_soon_threadsafe(self._pieces.put_nowait, piece)
@@ -143,7 +159,10 @@ class Engine:
 def _generate(model: Model, batch: list[Generation]) -> None:
     reason = "the model stopped before the reply was over"
     try:
-        model.generate([generation.request for generation in batch], lambda at, token: batch[at].add(token))
+        if batch[0].request.top_logprobs is None:
+            model.generate([generation.request for generation in batch], lambda at, token: batch[at].add(token))
+        else:
+            batch[0].score()
     except Exception as error:
         reason = f"{type(error).__name__}: {error}"
     for generation in batch:

@@ -10,7 +10,7 @@ from huggingface_hub.errors import RepositoryNotFoundError
 from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
 
 from evalstream.errors import ConfigError
-from launcher.inference.checkpoint import SMALL_FILES, read_config, read_template, weight_files
+from launcher.inference.checkpoint import SMALL_FILES, read_config, weight_files
 
 _LISTING_SECONDS = 15
 
@@ -39,12 +39,11 @@ def download(repo: str, progress: Callable[[str, int, int], None]) -> Path:
         except Exception as error:
             raise ConfigError(f"the download of {name} failed ({_one_line(error)})") from None
 
-    # Check the config and the template first, so that an unsupported model fails before its weights are fetched.
+    # Check the config first, so that an unsupported model fails before its weights are fetched.
     folder = fetch("config.json").parent
     read_config(folder)
     for name in listed.intersection(SMALL_FILES):
         fetch(name)
-    read_template(folder)
     for name in weight_files(folder):
         fetch(name, progress)
     return folder

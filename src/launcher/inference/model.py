@@ -7,6 +7,7 @@ from typing import Any
 
 import ctranslate2
 import msgspec
+import numpy
 from tokenizers import Tokenizer
 
 from launcher.inference.batching import GenerationRequest
@@ -26,7 +27,9 @@ class Model:
         self.source = source
         """The hub id or folder that it was converted from."""
         self.info = msgspec.json.decode((folder / "card.json").read_bytes(), type=ModelInfo)
-        self.template = ChatTemplate(self.info.template, self.info.special_tokens)
+        self.template = (
+            None if self.info.template is None else ChatTemplate(self.info.template, self.info.special_tokens)
+        )
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.no_truncation()  # a trainer may have saved its own settings
         self._tokenizer.no_padding()
@@ -35,11 +38,15 @@ class Model:
         self.precision: str = self._generator.compute_type.partition("_")[0]
         """Of the matrix products: "float32" or "int8"."""
 
-    def encode(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+    def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
 
-    def decode(self, tokens: list[int]) -> str:
-        return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
+    def decode(self, tokens: list[int], skip_special_tokens: bool = True) -> str:
+        return str(self._tokenizer.decode(tokens, skip_special_tokens=skip_special_tokens))
+
+    def next_token_logprobs(self, prompt: list[int]) -> Any:
+        """An array with a row for each token of the prompt: the log-probabilities of the token that follows it."""
+        return numpy.asarray(self._generator.forward_batch([prompt], return_log_probs=True))[0]
 
     def generate(self, batch: Sequence[GenerationRequest], on_token: Callable[[int, int], bool]) -> None:
         """Generate a batch, blocking until it ends.

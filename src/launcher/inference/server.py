@@ -1,7 +1,8 @@
-"""The embedded model's HTTP server: OpenAI's chat API, vLLM's metrics and SGLang's weight update."""
+"""The embedded model's HTTP server: OpenAI's chat and completions APIs, vLLM's metrics and SGLang's weight update."""
 
 import asyncio
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Callable
@@ -10,15 +11,15 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from evalstream.dialects import DEFAULT_DIALECT as DIALECT
-from evalstream.dialects.base import ReplyWriter, UnsupportedRequest
+from evalstream.dialects import chat, completions
+from evalstream.dialects.base import IncomingRequest, ReplyWriter, UnsupportedRequest
 from evalstream.errors import ConfigError
 from evalstream.messages import Reply, Usage
 from evalstream.system.json_values import loads
 from launcher.inference.engine import Engine, Generation, GenerationFailed
 from launcher.inference.model import Model
 from launcher.inference.model_cache import discard, open_folder, open_model
-from launcher.inference.request import Refusal, check_request
+from launcher.inference.request import ChatRequest, Refusal, TextRequest, check_request
 
 _LARGEST_BODY = 4 << 20  # a hundred times what fits a window
 
@@ -34,7 +35,8 @@ class Server:
     async def listen(self, host: str, port: int) -> int:
         """Start listening, and return the port. Raises OSError."""
         app = web.Application(middlewares=[_errors_as_json], client_max_size=_LARGEST_BODY)
-        app.router.add_post(f"/v1/{DIALECT.PATH}", self._complete)
+        app.router.add_post(f"/v1/{chat.PATH}", self._chat)
+        app.router.add_post(f"/v1/{completions.PATH}", self._complete)
         app.router.add_get("/v1/models", self._models)
         app.router.add_get("/health", self._health)
         app.router.add_get("/metrics", self._metrics)
@@ -46,18 +48,39 @@ class Server:
         await web.TCPSite(runner, host, port, backlog=1024).start()
         return int(runner.addresses[0][1])
 
-    async def _complete(self, request: web.Request) -> web.StreamResponse:
-        asked = DIALECT.read_request(await _read_body(request))
-        checked = check_request(asked)
-        if asked.model not in (None, self._name, self._alias):
-            raise Refusal(f"this server has the model {self._name!r}, not {asked.model!r}", "model_not_found", 404)
-        writer = DIALECT.reply_writer(asked, asked.model or self._name, os.urandom(12).hex(), int(time.time()))
+    async def _chat(self, request: web.Request) -> web.StreamResponse:
+        asked = chat.read_request(await _read_body(request))
+        checked = check_request(asked, ChatRequest)
+        writer = chat.reply_writer(asked, *self._reply_heading(asked))
         async with self._engine.submit(checked.prepare) as generation:
             if asked.stream:
                 return await _stream(request, writer, generation)
-            message = {"content": "".join([piece async for piece in generation.pieces()])}
-        reply = Reply(message, generation.finish_reason, usage=_usage(generation))
-        return web.Response(body=writer.whole(reply), content_type="application/json")
+            return web.Response(body=writer.whole(await _reply(generation)), content_type="application/json")
+
+    async def _complete(self, request: web.Request) -> web.StreamResponse:
+        asked = completions.read_request(await _read_body(request))
+        checked = check_request(asked, TextRequest)
+        if asked.stream and (checked.echo or len(checked.messages) > 1):
+            raise Refusal("the embedded server does not support 'stream' with 'echo' or several prompts")
+        writer = completions.reply_writer(asked, *self._reply_heading(asked))
+        async with contextlib.AsyncExitStack() as stack:
+            generations = [
+                await stack.enter_async_context(self._engine.submit(functools.partial(checked.prepare, prompt.content)))
+                for prompt in checked.messages
+            ]
+            if asked.stream:
+                return await _stream(request, writer, generations[0])
+            replies = [await _reply(generation) for generation in generations]
+        for reply, prompt in zip(replies, checked.messages, strict=True) if checked.echo else ():
+            text = prompt.content if isinstance(prompt.content, str) else self._engine.model.decode(prompt.content)
+            reply.message["content"] = text + reply.message["content"]
+        return web.Response(body=writer.whole(*replies), content_type="application/json")
+
+    def _reply_heading(self, asked: IncomingRequest) -> tuple[str, str, int]:
+        """The model's name, an id and the time, for a reply. Raises Refusal if the request names another model."""
+        if asked.model not in (None, self._name, self._alias):
+            raise Refusal(f"this server has the model {self._name!r}, not {asked.model!r}", "model_not_found", 404)
+        return asked.model or self._name, os.urandom(12).hex(), int(time.time())
 
     async def _models(self, request: web.Request) -> web.Response:
         info = self._engine.model.info
@@ -100,6 +123,11 @@ class Server:
         return web.json_response({"success": True, "message": f"now serving {path}"})
 
 
+async def _reply(generation: Generation) -> Reply:
+    message = {"content": "".join([piece async for piece in generation.pieces()])}
+    return Reply(message, generation.finish_reason, generation.logprobs, usage=_usage(generation))
+
+
 async def _stream(request: web.Request, writer: ReplyWriter, generation: Generation) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
     with contextlib.suppress(ConnectionError):  # the client has gone
@@ -110,7 +138,7 @@ async def _stream(request: web.Request, writer: ReplyWriter, generation: Generat
                 await response.write(writer.text(piece))
             end = writer.end(generation.finish_reason, _usage(generation))
         except GenerationFailed as error:
-            end = DIALECT.write_error(error, "server_error", status=500, stream=True)
+            end = chat.write_error(error, "server_error", status=500, stream=True)
         await response.write_eof(end)
     return response
 
@@ -146,5 +174,5 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
         refusal = Refusal(str(error), "server_error", 500)
     except web.HTTPException as error:
         refusal = Refusal(f"there is no {request.method} {request.path} here", "not_found", error.status)
-    body = DIALECT.write_error(refusal, refusal.code, status=refusal.status)
+    body = chat.write_error(refusal, refusal.code, status=refusal.status)
     return web.Response(status=refusal.status, body=body, content_type="application/json")

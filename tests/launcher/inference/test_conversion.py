@@ -130,7 +130,6 @@ def resave(change=None, **config):
         (lambda folder: cut(folder / "chat_template.jinja"), "chat template is broken"),
         (lambda folder: (folder / "model.safetensors").unlink(), "no model.safetensors"),
         (lambda folder: (folder / "tokenizer.json").unlink(), "no tokenizer.json"),
-        (lambda folder: (folder / "chat_template.jinja").unlink(), "no chat template"),
         (lambda folder: (folder / "config.json").rename(folder / "adapter_config.json"), "LoRA adapter"),
     ],
 )

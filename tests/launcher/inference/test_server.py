@@ -129,14 +129,20 @@ def test_the_orchestrator_understands_its_context_errors(served):
 
 def test_a_greedy_request_with_a_seed_is_not_batched(served, monkeypatch):
     from launcher.inference.model_cache import open_folder
-    from launcher.inference.request import check_request
+    from launcher.inference.request import ChatRequest, check_request
 
     monkeypatch.setattr(tempfile, "tempdir", str(served.path))
     model = open_folder(str(served.path / "parrot"))
     for seed, batch in ((None, [0, 1]), (1, [0])):
         assert (
             next_batch(
-                [check_request(chat.read_request(served.body(">", temperature=0, seed=seed))).prepare(model)] * 2, 1
+                [
+                    check_request(chat.read_request(served.body(">", temperature=0, seed=seed)), ChatRequest).prepare(
+                        model
+                    )
+                ]
+                * 2,
+                1,
             )
             == batch
         )
