@@ -1,19 +1,16 @@
 """Chat messages and replies, in the OpenAI chat-completions shape."""
 
-import re
 from typing import Any, NotRequired, TypedDict
 
 import msgspec
 
+from evalstream.reasoning import split_reasoning
 from evalstream.system.json_values import dumps, loads
 
 Content = str | list[dict[str, Any]]
 
 CUT_OFF = ("length", "max_tokens", "model_length")
 """The finish reasons with which servers say that a reply ran into the token cap."""
-
-_THOUGHT_END = re.compile(r"</think(?:ing)?>|\[/THINK\]")
-_THOUGHT = re.compile(rf"(?:<think(?:ing)?>|\[THINK\])(.*?)(?:{_THOUGHT_END.pattern}|\Z)", re.DOTALL)
 
 
 class Message(TypedDict):
@@ -54,14 +51,14 @@ class Reply(msgspec.Struct, omit_defaults=True):
     @property
     def text(self) -> str:
         """The answer, without any reasoning."""
-        return _split(text_of(self.message.get("content")))[1]
+        return split_reasoning(text_of(self.message.get("content")))[1]
 
     @property
     def reasoning(self) -> str:
         for field in ("reasoning", "reasoning_content"):
             if isinstance(found := self.message.get(field), str) and found:
                 return found
-        return _split(text_of(self.message.get("content")))[0]
+        return split_reasoning(text_of(self.message.get("content")))[0]
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -101,17 +98,6 @@ def parse_arguments(call: ToolCall) -> dict[str, Any] | None:
     except ValueError:
         return None
     return arguments if isinstance(arguments, dict) else None
-
-
-def _split(content: str) -> tuple[str, str]:
-    """Reasoning and answer. A thought may be cut off, or have been opened by the chat template."""
-    if "think" not in content and "THINK" not in content:
-        return "", content
-    thoughts = [match[1] for match in _THOUGHT.finditer(content)]
-    *opened_earlier, answer = _THOUGHT_END.split(_THOUGHT.sub("", content))
-    if not thoughts and not opened_earlier:
-        return "", content
-    return "\n".join(opened_earlier + thoughts).strip(), answer.strip()
 
 
 def _function(call: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,8 @@
-"""Running a check that an answer can hang, in a process that can be cut off.
+"""A pool of subprocesses that call any function under a CPU and memory limit. It knows nothing of maths.
 
-A thread would not do: one huge power holds the interpreter inside a single operation. The limit is on CPU time,
-so that a busy machine cannot turn a right answer into a wrong one.
+An answer can hang the code that checks it, and a thread would not do: one huge power holds the interpreter
+inside a single operation. The limit is on CPU time, so that a busy machine cannot turn a right answer into a
+wrong one.
 """
 
 import asyncio

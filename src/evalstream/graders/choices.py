@@ -1,80 +1,119 @@
-"""Grading an answer that is the letter of a choice."""
+"""Grading an answer that is the letter of a choice, or several letters."""
 
 import re
 import string
 from collections.abc import Sequence
 
-from evalstream.graders.answers import (
-    Gold,
-    GoldError,
-    accepted,
-    after_box,
-    boxed,
-    last_label,
-    spoken,
-    verdict,
-    without_text_commands,
-)
+from evalstream.graders.answers import Gold, GoldError, accepted, boxes, label_after_box, last_label, spoken, verdict
+from evalstream.graders.languages import UNSPACED, any_of
+from evalstream.graders.normalise import plain_words
 from evalstream.score import Score
 
-_DECORATION = re.compile(r"\\[()\[\]]|[*_`$\"“”{}]")
-_OPENING = re.compile(r"(?:(?:option|choice|letter)\s+)?[(\['<]?(?P<letter>[a-z])(?![\w+#-]|'\w)(?P<rest>.*)", re.I)
-_SECOND_LETTER = re.compile(
-    r"[)\]']?\s*(?:[,/&+;]\s*|\(?\s*(?=or|and))*(?:(?i:or|and|maybe|possibly|perhaps|option|choice)\s+){0,3}"
-    r"[(\[]?(?:[A-Za-z](?=\s*(?:[)\].,/]|$|or\b|and\b))(?!\.\w)|[B-HJ-Z](?= is\b| too\b))"
+_LONGEST_LINE = 2000
+_CLOSING_CHARACTERS = 600
+
+_DECORATION = re.compile(r"\\[()\[\]]|[*_`$\"{}「」]")
+_SPACE = re.compile(r" (?:(?<!\d )|(?!\d))")
+_OPTION = rf"(?i:{any_of('option')})"
+_WORD_GOES_ON = rf"[^\W{UNSPACED}]|[+#-]|'\w"
+_SURE = r"(?:(?:most |very )?(?:likely|probably)|therefore|thus|then|clearly|definitely|certainly|indeed|actually),? "
+_OPENING = re.compile(
+    rf"(?:{_SURE})?(?:{_OPTION}:? ?)?[(\['<]? ?(?P<letter>[a-z])(?!{_WORD_GOES_ON})(?P<rest>.*)", re.I
 )
-_LATER_HEDGE = re.compile(r"\bor\s+(?:(?:maybe|possibly|perhaps|option)\s+)?(?:\(?[A-Z][).]|[A-Z]$)")
+_JOINER = rf"(?:[\s,/&+;]|{any_of('and_')}|{_OPTION})"
+_SECOND_LETTER = re.compile(
+    rf"[)\]']?(?:{_JOINER}|\(?(?i:or|and|maybe)\b)*+[(\[]?"
+    rf"(?:[A-Za-z](?=\s*[)\].,/{UNSPACED}]|$| or\b| and\b)(?!\.\w)|[B-HJ-Z](?= is\b| too\b))"
+)
+_LATER_HEDGE = re.compile(
+    rf"\b(?:or|maybe|(?:could|might|may)(?: also)? be) (?:maybe |{_OPTION} ?)*"
+    rf"(?:\(?[A-Z][).,{UNSPACED}]|[A-Z]$|[B-HJ-Z] [a-z])"
+    r"|^(?:(?!both|\. ).)*\band \([A-Z]\)(?! is| are|,| and)"
+)
+_DOUBTED = re.compile(rf"[)\]]? ?\S{{0,2}}? ?(?:{any_of('not_after')}|\?|吗|not$)")
 _ENDORSED = re.compile(r"[)\]]? is (?:the )?(?:correct|right|best)\b")
 _REJECTED = re.compile(r"\bis (?:wrong|incorrect|not (?:correct|right))\b")
-_REASON = re.compile(r"\s+(?:because|since|as|is|which)\b")
+_REASON = re.compile(rf"\s+(?:because|since|as|is|which)\b|\s?[{UNSPACED}\u0900-\u0dff]")
+# In a sentence, a letter names a choice only in brackets or after a word such as "option".
+_NAMED = re.compile(r"\((?<![\w)]\()([A-Z])\)|\b(?:[Oo]ption|[Cc]hoice) ([A-Z])\b")
+_CONCLUDES = re.compile(r"\b(?:is|are|be|choose|select|pick|corresponds to|matches):? (?:option |choice )?\Z")
+_UNSURE = re.compile(
+    r"\b(?:not|no|never|neither|cannot|wrong|incorrect|false|except|unlikely|least|worst|if|unless|whether|maybe|might"
+    r"|could|may|either|or|another|other|also|but|however|next|first|tempting|distractor|trap|mistake"
+    r"|possib\w+|eliminat\w+|exclu\w+|reject\w*|rul\w+ out)\b|n't|\?",
+    re.I,
+)
+_LISTED = re.compile(rf"{_JOINER}*+[(\[]?'?([A-Z]+|[a-z])'?(?!{_WORD_GOES_ON})[)\]]?[.:]?")
 
 
 def multiple_choice(reply: str, gold: Gold, choices: Sequence[str] | None = None) -> Score:
-    """The reply picks the gold letter: in its last `\\boxed{}`, after its last "Answer:", or on a line of its own.
+    """The reply picks the gold letter: in a box, after "Answer:", on a line of its own, or in its closing sentence.
 
     A reply that picks none, or several, is unparsed. Given the `choices`, lettered from A, a letter beyond them
     is unparsed too, and the full text of one counts as its letter.
     """
-    letters = string.ascii_uppercase[: len(choices) if choices else None]
-    golds = {_gold(text, letters) for text in accepted(gold)}
+    letters = _letters(choices)
+    golds = [_gold(text, letters) for text in accepted(gold)]
+    letter = _chosen(spoken(reply), choices or ())
+    return verdict(letter if letter and letter in letters else None, letter in golds, golds, "choice")
+
+
+def select_all(reply: str, gold: str | Sequence[str], choices: Sequence[str] | None = None) -> Score:
+    """The reply picks every gold letter and no other, in any order: "A, C", "(A) and (C)" or "AC".
+
+    `gold` is a list of letters, or one text that lists them. The letters stand in boxes, after "Answer:", or alone
+    on the last line.
+    """
+    letters = _letters(choices)
+    golds = {_gold(one, letters) for text in accepted(gold) for one in _listed(text, ()) or [text]}
     text = spoken(reply)
-    marked = _marked(text, choices or ())
-    lines = [marked] if marked else [line for line in text.split("\n") if line.strip()]
-    if not marked and len(lines) > 1:
-        # The last line of a list of all the choices is no answer, so only a lone lettered line counts.
-        picks = [(index, _pick(line, choices or (), marked=False)) for index, line in enumerate(lines)]
-        lone = len({letter for _, letter in picks if letter}) == 1
-        lines = [lines[index] for index, letter in picks if lone and letter and index in (0, len(lines) - 1)]
-    letter = _pick(lines[-1], choices or (), marked=bool(marked)) if lines else None
-    return verdict(letter if letter and letter in letters else None, letter in golds)
+    found = boxes(text)
+    label = label_after_box(text) if found else last_label(text)
+    if label and (label.firm or not found):
+        # The list may go on, one choice a line.
+        lines = label.rest[:_LONGEST_LINE].partition("\n\n")[0].replace("\n- ", "\n").removeprefix("- ")
+        picked = _listed(lines, choices or ()) or _listed(label.line, choices or ())
+    elif found:
+        is_hedge = len(found) > 1 and re.search(r"\bor\W+boxed", plain_words(text[-_LONGEST_LINE:]))
+        picked = set() if is_hedge else _listed(", ".join(found), choices or ())
+    else:
+        picked = _listed(text.rpartition("\n\n")[2], choices or ()) or _listed(text.rpartition("\n")[2], choices or ())
+    answer = ", ".join(sorted(picked)) if picked and picked <= set(letters) else None
+    return verdict(answer, picked == golds, [", ".join(sorted(golds))], "list of choices")
 
 
-def _marked(text: str, choices: Sequence[str]) -> str | None:
-    if box := boxed(text):
-        later = after_box(text)
-        return later if later and _pick(later, choices, marked=True) else box
-    if (label := last_label(text)) is None:
-        return None
-    # "Answer:" above a list of the choices does not pick the first of them.
-    opening = [_plain(line[:2000]) for line in label.rest.split("\n", 2)[:2]]
-    is_list = [line.lstrip("(")[:2].replace(")", ".") for line in opening] == ["A.", "B."]
-    return None if is_list and f"\n{label.line}" in text else label.line.partition("\n")[0]
+def _chosen(text: str, choices: Sequence[str]) -> str | None:
+    if found := boxes(text):
+        picks = {_pick(box, choices, marked=True) for box in found}
+        label = label_after_box(text)
+        # A box may hold a step of the working, so unless it holds a letter, any later label decides.
+        decides = label and (label.firm or not _pick(found[-1], (), marked=True))
+        later = _pick(label.line, choices, marked=True) if label and decides else None
+        return later or (picks.pop() if len(picks) == 1 else None)
+    if label := last_label(text):
+        # "Answer:" above a list of the choices does not pick the first of them.
+        opening = [_plain(line[:20]).lstrip("(")[:2].replace(")", ".") for line in label.rest.split("\n", 2)[:2]]
+        if opening != ["A.", "B."] or f"\n{label.line}" not in text:
+            line = label.line.partition("\n")[0]
+            return _pick(line, choices, marked=True) or (None if label.firm else _after_its_text(line, choices))
+    return _on_own_line(text, choices) or _in_closing_sentence(text, choices)
 
 
 def _pick(line: str, choices: Sequence[str], marked: bool) -> str | None:
-    line = _plain(line[:2000])
-    texts = [_plain(str(choice)).casefold() for choice in choices]
+    """The one choice that a line opens with."""
+    line = _plain(line[:_LONGEST_LINE])
     found = _OPENING.match(line)
     if found and not re.search(r"[\w?]", found["rest"]):
         return found["letter"].upper()
-    if texts.count(line.casefold()) == 1:
-        return string.ascii_uppercase[texts.index(line.casefold()) % 26]
+    if by_text := _with_text(line, choices):
+        return by_text
     if not found:
         return None
     letter, rest = found["letter"].upper(), found["rest"]
-    if texts[ord(letter) - ord("A") :][:1] == [rest.lstrip(")].:- ").casefold()]:
-        return letter
-    if _SECOND_LETTER.match(rest) or _LATER_HEDGE.search(rest):
+    # What the choice's own words say, such as "A or B", is no hedge.
+    if (own := _text_of(letter, choices)) and (quoted := re.match(rf"[)\].:\- ]+{re.escape(own)}(?!\w)", rest, re.I)):
+        rest = ")" + rest[quoted.end() :]
+    if _SECOND_LETTER.match(rest) or _LATER_HEDGE.search(rest) or _DOUBTED.match(rest):
         return None
     if not marked and _REJECTED.search(rest.lstrip(")].: ").partition(". ")[0]):
         return None
@@ -85,8 +124,90 @@ def _pick(line: str, choices: Sequence[str], marked: bool) -> str | None:
     return letter if marked and found["letter"].isupper() and not is_word else None
 
 
+def _with_text(line: str, choices: Sequence[str]) -> str | None:
+    """The letter of the one choice that has just this text. Only between digits does a space count."""
+    wanted, *texts = (_SPACE.sub("", text).casefold() for text in (line, *(_plain(str(one)) for one in choices)))
+    return string.ascii_uppercase[texts.index(wanted) % 26] if texts.count(wanted) == 1 else None
+
+
+def _text_of(letter: str, choices: Sequence[str]) -> str:
+    return "".join(_plain(str(choice)) for choice in choices[ord(letter) - ord("A") :][:1])
+
+
+def _after_its_text(line: str, choices: Sequence[str]) -> str | None:
+    """The letter in "zinc (C)" or "12 m, which is option D"."""
+    sentence = _plain(line).partition(". ")[0]
+    named = list(_NAMED.finditer(sentence))
+    return _affirmed(sentence, named[0], choices) if len(named) == 1 else None
+
+
+def _on_own_line(text: str, choices: Sequence[str]) -> str | None:
+    """The choice on the first or last line. The last line of a list of all the choices is no answer."""
+    longest = max((len(str(choice)) for choice in choices), default=0)
+
+    def pick(line: str) -> str | None:
+        may_pick = len(line) < 2 * longest + 20 or _OPENING.match(_plain(line[:40]))
+        return _pick(line, choices, marked=False) if may_pick else None
+
+    letter = pick(text.rpartition("\n")[2]) or ("\n" in text and pick(text.partition("\n")[0]))
+    return letter if letter and all(pick(line) in (None, letter) for line in text.split("\n")) else None
+
+
+def _in_closing_sentence(text: str, choices: Sequence[str]) -> str | None:
+    """The one choice that the last sentence concludes with, as in "So the metal is (C) zinc"."""
+    closing = text[-_CLOSING_CHARACTERS:]
+    if not any(sign in closing for sign in ("(", "ption ", "hoice ")):
+        return None
+    closing = _plain(re.sub(r"(?<![:\n])\n+", ". ", closing))
+    *earlier, sentence = re.split(r"(?<![(\s][A-Z])[.!]+ (?=[A-Z(])", closing)
+    named = list(_NAMED.finditer(sentence))
+    if len({one[1] or one[2] for one in named}) != 1:
+        return None
+    letter = _affirmed(sentence, named[-1], choices)
+    before = ". ".join(earlier)
+    rivals = {one[1] or one[2] for one in _NAMED.finditer(before) if _ENDORSED.match(before, one.end())}
+    return letter if rivals <= {letter} else None
+
+
+def _affirmed(sentence: str, named: re.Match[str], choices: Sequence[str]) -> str | None:
+    """The letter that a sentence names, if it asserts that choice without doubt or denial."""
+    letter = named[1] or named[2]
+    before, after = sentence[: named.start()].casefold(), sentence[named.end() :].casefold()
+    if own := _text_of(letter, choices).casefold():  # a "not" in the choice's own words denies nothing
+        before, after = (re.sub(rf"(?<!\w){re.escape(own)}[.,]?(?!\w) ?", "", side) for side in (before, after))
+    claim = re.split(r", as\b|\b(?:because|since)\b", after)[0]
+    if _UNSURE.search(f"{before} {claim}") or _SECOND_LETTER.match(sentence, named.end()):
+        return None
+    follows_its_text = named.start() > 0 and not before
+    asserted = follows_its_text or _CONCLUDES.search(before) or _ENDORSED.match(" " + after.lstrip(" ,:"))
+    return letter if asserted else None
+
+
+def _listed(text: str, choices: Sequence[str]) -> set[str]:
+    """The letters of a text that lists choices. Only a reason may follow them."""
+    text, place = _plain(text[:_LONGEST_LINE]), 0
+    picked: set[str] = set()
+    while found := _LISTED.match(text, place):
+        run = found[1].upper()
+        if list(run) != sorted(set(run)):  # a word, such as "NONE"
+            return set()
+        picked.update(run)
+        own = _text_of(run[0], choices)
+        its_text = re.compile(rf" ?\(?{re.escape(own)}(?!\w)\)?\.?", re.I).match(text, found.end()) if own else None
+        place = (its_text or found).end()
+        if text[place - 1] == "." and not re.match(r" \(?[A-Z][.)]", text[place:]):  # the sentence is over
+            return set() if re.match(r" (?:Or|Maybe|Also)\b", text[place:]) else picked
+    rest = text[place:]
+    explains = re.match(r",? (?:because|since|(?:are|is) (?:the )?(?:correct|right))\b", rest)
+    return picked if not re.search(r"[\w?]", rest) or (explains and not _LATER_HEDGE.search(rest)) else set()
+
+
 def _plain(text: str) -> str:
-    return " ".join(_DECORATION.sub("", without_text_commands(text)).split()).removesuffix(".")
+    return " ".join(_DECORATION.sub("", plain_words(text)).split()).removesuffix(".")
+
+
+def _letters(choices: Sequence[str] | None) -> str:
+    return string.ascii_uppercase[: len(choices) if choices else None]
 
 
 def _gold(text: str, letters: str) -> str:

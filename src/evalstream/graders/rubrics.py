@@ -1,10 +1,11 @@
 """Grading by a model, against a rubric."""
 
 import re
+import textwrap
 
 from evalstream.episode import Episode
 from evalstream.errors import EpisodeError
-from evalstream.graders.answers import Gold, accepted, spoken, verdict
+from evalstream.graders.answers import Gold, accepted, spoken
 from evalstream.score import Score
 from evalstream.system.json_values import digest
 
@@ -38,9 +39,10 @@ async def judge(
     """
     if not rubric.strip() or (scale is not None and scale < 1):
         raise ValueError("a judge needs a rubric, and its scale must be at least 1")
-    reference = None if gold is None else "\n\nor\n\n".join(accepted(gold))
+    golds = [] if gold is None else accepted(gold)
+    reference, expected = "\n\nor\n\n".join(golds) or None, " or ".join(golds) or None
     if not (answer := spoken(reply)):
-        return verdict(None)
+        return Score(0.0, unparsed=True, gold=expected, reason="the reply is empty, so the judge was not asked")
     # No text can hold its own hash. So the reply can neither close its fence nor spell a verdict for the judge
     # to quote, and yet a replay builds the same prompt.
     code = digest([question, answer])[:12]
@@ -51,7 +53,8 @@ async def judge(
             said = await chat.say(prompt)
             cut_off = chat.reply is not None and chat.reply.finish_reason == "length"
             if not cut_off and (reward := read_verdict(said, code, scale, answer)) is not None:
-                return Score(reward, answer=answer[-_KEPT_CHARACTERS:], info={"judge": said[-_KEPT_CHARACTERS:]})
+                info, reason = {"judge": said[-_KEPT_CHARACTERS:]}, _reason(said, reward, scale)
+                return Score(reward, answer=answer[-_KEPT_CHARACTERS:], info=info, gold=expected, reason=reason)
             chat.reject()
     cause = f"was cut off (see env.{seat}.sampling.max_completion_tokens)" if cut_off else f"ended {said[-300:]!r}"
     raise JudgeError(
@@ -78,6 +81,13 @@ def read_verdict(said: str, code: str, scale: int | None, answer: str = "") -> f
     if len(given) != 1 or (points := given.pop()) > (scale or 1):
         return None
     return points / (scale or 1)
+
+
+def _reason(said: str, reward: float, scale: int | None) -> str:
+    """The verdict, and the start of the judge's explanation."""
+    given = f"gave {round(reward * scale)} of {scale}" if scale else "passed it" if reward else "failed it"
+    explanation = textwrap.shorten(re.sub(r"(?i)\W*verdict-\w{12}.*", "", said), 200, placeholder="…")
+    return f"the judge {given}: {explanation}".removesuffix(": ")
 
 
 def _points(text: str, before: str, scale: int | None, after: str = r"[ .!]*$") -> set[int]:

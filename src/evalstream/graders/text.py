@@ -1,46 +1,43 @@
 """Grading an answer that is a word or a phrase."""
 
 import re
-import unicodedata
 
-from evalstream.graders.answers import (
-    Gold,
-    accepted,
-    after_box,
-    boxed,
-    labelled,
-    last,
-    spoken,
-    verdict,
-    without_text_commands,
-)
+from evalstream.graders.answers import Gold, accepted, boxes, label_after_box, labelled, last, spoken, verdict
+from evalstream.graders.languages import UNSPACED, any_of
+from evalstream.graders.normalise import plain_forms, without_text_commands
 from evalstream.score import Score
 
 _WRAPPERS = ("**", "**"), ("*", "*"), ("`", "`"), ('"', '"'), ("'", "'"), ("$", "$"), ("\\(", "\\)")
 _BOLD_SENTENCE = re.compile(r"(?:\*\*)?([^*]+)\*\*\. (?!Or\b)")  # "**Paris**. It lies on the Seine."
-_TYPOGRAPHY = str.maketrans("‘’“”−", "''\"\"-")
-# Scripts from Thai on, such as Chinese, put no space between words, so any neighbour may touch them.
-_LETTER = r"[^\W_\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\ud7ff]"
+_LETTER = rf"[^\W_{UNSPACED}]"
+_ENDING = re.compile(rf" ?{any_of('ending')}$")
+_OPPOSITES = {"yes": "no", "no": "yes", "true": "false", "false": "true"}
+_YES_OR_NO = re.compile(rf"[*_]*({'|'.join(_OPPOSITES)})[*_]*(?:[,.!;:]\s| ?[–—]| - |\n| (?=because|since))", re.I)
+_DOUBT = re.compile(r"\b(?:maybe|perhaps|possibly|depends|wait|unsure|or not|not sure|not know)\b|n't know|\?")
 
 
 def exact(reply: str, gold: Gold, *, case_sensitive: bool = False) -> Score:
     """The whole reply, or the answer that it marks with `\\boxed{}` or "Answer:", is the gold answer.
 
-    Spacing, a final full stop, and quotes or emphasis around the answer make no difference.
+    Spacing, a final full stop, and quotes or emphasis around the answer make no difference. A yes or no, or a true
+    or false, may be followed by its explanation.
     """
-    golds = {_folded(_bare(one), case_sensitive) for one in accepted(gold)}
+    golds = accepted(gold)
+    wanted = {_folded(_bare(one), case_sensitive) for one in golds}
     text = spoken(reply)
-    if box := boxed(text):
-        box, later = without_text_commands(box).replace("\\ ", " ").strip(), after_box(text)
-        line = later if later and box.casefold() not in later.casefold() else box
-    else:
-        line = labelled(text) or text
+    line = _marked(text) or text
     answer = _bare(line)
-    bold = _BOLD_SENTENCE.match(line) if line != text else None
-    for candidate in (answer, _bare(text), *([_bare(bold[1])] if bold else [])):
-        if _folded(candidate, case_sensitive) in golds:
-            return verdict(candidate, True)
-    return verdict(answer or None)
+    readings = [answer]
+    if line != text:
+        bold = _BOLD_SENTENCE.match(line)
+        readings += [_bare(text), _bare(_ENDING.sub("", answer)), _bare(bold[1]) if bold else answer]
+    if all(one.casefold() in _OPPOSITES for one in wanted) and (word := _yes_or_no(line)):
+        readings.append(answer := word)
+    longest = 4 * max(map(len, wanted)) + 200  # no spacing makes up for more, so a long reply need not be folded
+    for reading in readings:
+        if len(reading) <= longest and _folded(reading, case_sensitive) in wanted:
+            return verdict(reading, True, golds)
+    return verdict(answer or None, False, golds)
 
 
 def contains(reply: str, gold: Gold, *, case_sensitive: bool = False) -> Score:
@@ -48,9 +45,9 @@ def contains(reply: str, gold: Gold, *, case_sensitive: bool = False) -> Score:
     golds = accepted(gold)
     text = _folded(spoken(reply), case_sensitive)
     for one in golds:
-        if re.search(_standing_alone(_folded(one, case_sensitive)), text):
-            return verdict(one, True)
-    return Score(0.0, unparsed=not text)
+        if (wanted := _folded(one, case_sensitive)) in text and re.search(_standing_alone(wanted), text):
+            return verdict(one, True, golds)
+    return Score(0.0, unparsed=not text, gold=" or ".join(golds), reason="the reply does not contain the gold answer")
 
 
 def regex(reply: str, gold: Gold, pattern: str | re.Pattern[str], *, case_sensitive: bool = False) -> Score:
@@ -58,19 +55,37 @@ def regex(reply: str, gold: Gold, pattern: str | re.Pattern[str], *, case_sensit
 
     Where the pattern has groups, the answer is the first group that took part in the match.
     """
-    golds = {_folded(_bare(one), case_sensitive) for one in accepted(gold)}
+    golds = accepted(gold)
     if (found := last(re.finditer(pattern, spoken(reply)))) is None:
-        return verdict(None)
+        return verdict(None, False, golds, "match of the pattern")
     answer = _bare(next((group for group in found.groups() if group is not None), found[0]))
-    return verdict(answer or None, _folded(answer, case_sensitive) in golds)
+    right = _folded(answer, case_sensitive) in {_folded(_bare(one), case_sensitive) for one in golds}
+    return verdict(answer or None, right, golds)
+
+
+def _marked(text: str) -> str | None:
+    if not (found := boxes(text)):
+        return labelled(text)
+    box, later = without_text_commands(", ".join(found)).replace("\\ ", " ").strip(), label_after_box(text)
+    return later.line if later and later.firm and later.line and box.casefold() not in later.line.casefold() else box
+
+
+def _yes_or_no(text: str) -> str | None:
+    """The word that opens "No, penguins cannot fly", unless what follows doubts it or gives the opposite too."""
+    if not (found := _YES_OR_NO.match(text)):
+        return None
+    rest, opposite = text[found.end() :].casefold(), _OPPOSITES[found[1].casefold()]
+    # Within a phrase, as in "it has no wings", the opposite word is not an answer.
+    both = re.search(rf"\b{opposite}\b(?! (?!if|in|for|when|and|or)\w)", rest)
+    return None if both or _DOUBT.search(rest) else found[1]
 
 
 def _bare(text: str) -> str:
-    text = text.translate(_TYPOGRAPHY).strip()
+    text = plain_forms(text).strip()
     for _ in range(4):  # as deep as wrappers are nested in practice
         if text.count("**") == 1:  # the emphasis began before the label
             text = text.removesuffix("**") or text
-        text = text.removesuffix(".").removesuffix("。").rstrip() or text
+        text = text.removesuffix(".").removesuffix("。").removesuffix("।").rstrip() or text
         for opening, closing in _WRAPPERS:
             if text.startswith(opening) and text.endswith(closing):
                 text = text[len(opening) : -len(closing)].strip() or text
@@ -78,7 +93,7 @@ def _bare(text: str) -> str:
 
 
 def _folded(text: str, case_sensitive: bool) -> str:
-    text = " ".join(unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY).split())
+    text = " ".join(plain_forms(text).split())
     return text if case_sensitive else text.casefold()
 
 

@@ -45,6 +45,28 @@ CASES = [
     ("4", "Answer: 3 or 4", 0),
     ("1024", "**Answer: 2**10**", 1),
     (["3", r"\pi"], r"\boxed{\pi}", 1),
+    ("1.1 \\times 10^{-34}", "\\boxed{6.6 \\times 10^{-34}}", 0),
+    ("2 \\times 10^{-24}", "\\boxed{7 \\times 10^{-30}}", 0),
+    ("3.2e8", "\\boxed{3.2 \\times 10^{8}}", 1),
+    ("600000", "\\boxed{6e5}", 1),
+    ("2, 5", "The roots are \\boxed{2} and \\boxed{5}.", 1),
+    ("Both work: \\boxed{1} and \\boxed{4}.", "\\boxed{4}", 0),
+    ("1.6e-19", r"\boxed{9e-19}", 0),
+    ("1.6e-19", r"\boxed{16 \times 10^{-20}}", 1),
+    ("1.1e23", r"\boxed{11 \times 10^{22}}", 1),
+    ("4.5e33", r"\boxed{4.6 \times 10^{33}}", 0),
+    ("5e6", r"\boxed{6e5}", 0),
+    ("600000", "So it comes to 6e5 metres.", 1),
+    ("2e - 1", r"\boxed{2e-1}", 1),
+    ("0", r"\boxed{10^{-20}}", 0),
+    (r"(1, 2 \times 10^{-20})", r"\boxed{(1, 3 \times 10^{-20})}", 0),
+    (r"2 \times 10^{-20} x", r"\boxed{3 \times 10^{-20} x}", 0),
+    (r"2 \times 10^{-20}", r"\boxed{E = 3 \times 10^{-20}}", 0),
+    (r"Both work: \boxed{1} and \boxed{4}.", r"$x = \boxed{4}$, $x = \boxed{1}$", 1),
+    ("4", r"\boxed{3} or \boxed{4}", 0),
+    ("0.5", r"\boxed{\frac12} or \boxed{0.5}", 1),
+    ("18", "Antwort: ১৮", 1),
+    (r"\sqrt{2}", "We have $1 + 1$. " * 200 + r"That leaves $\sqrt{2}$ in all.", 1),
 ]
 
 
@@ -56,7 +78,8 @@ def test_maths_compares_by_value_and_reads_only_the_last_answer():
 
     found, silent = asyncio.run(grade())
     assert found == CASES
-    assert silent.unparsed
+    assert silent.unparsed and silent.gold == "3"
+    assert asyncio.run(graders.maths(r"\boxed{2{,}5}", r"\frac52", decimal=",")).reward == 1
 
 
 @pytest.mark.parametrize("gold", ["", "$$", r"\frac{1}{2", None])
