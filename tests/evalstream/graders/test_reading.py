@@ -96,7 +96,7 @@ def test_each_language_marks_hedges_and_denies(language, grade, gold, other):
         ("锌可以防锈，故选C。", "C"),
         ("The answer is (C) for that reason.", "C"),
         ("The answer is (C) for steel and (B) for pipes.", None),
-        ("The answer is (C), and (B) is too soft.", "C"),
+        ("The answer is (C) since steel rusts and (B) is too soft.", "C"),
         ("Answer: C. zinc or B. copper", None),
         ("答案是C吗？", None),
         ("答案：B、C", None),
