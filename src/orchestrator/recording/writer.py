@@ -1,5 +1,6 @@
 """Appends to `traces.jsonl`. A record reaches the operating system at once, and the disk within a second."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from evalstream.store.records import AnyRecord
+from evalstream.store.records import AnyRecord, Outcome
 from evalstream.store.stream import parse_line
 
 _SYNC_SECONDS = 0.5
@@ -46,6 +47,7 @@ def repair_last_line(path: Path) -> int:
 class StreamWriter:
     def __init__(self, path: Path, may_write: Callable[[], bool]) -> None:
         self.path = path
+        self._absolute = os.path.abspath(path)
         self._may_write = may_write
         self._fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
         self._size = self._synced = os.fstat(self._fd).st_size
@@ -58,6 +60,8 @@ class StreamWriter:
         """Write a record and return its offset. After one failure every append fails, so a torn line stays last."""
         if self._failure is None and not self._may_write():
             self._failure = "another process has taken over this run"
+        if type(record) is Outcome:  # so that no run counts as complete with its scores in a lost file
+            self._check_file()
         if self._failure is None:
             line, offset = _encode(record) + b"\n", self._size
             try:
@@ -76,6 +80,19 @@ class StreamWriter:
         self._failure = self._failure or "it is closed"
         os.close(self._fd)
 
+    def _check_file(self) -> None:
+        """Fail unless the path still leads to all that was written."""
+        written = self._size
+        with contextlib.suppress(OSError):  # a file system that does not answer fails the next write
+            if (ours := os.fstat(self._fd)).st_size < written:
+                self._failure = self._failure or "it was overwritten during the run"
+            try:
+                is_ours = os.path.samestat(ours, os.stat(self._absolute))
+            except FileNotFoundError:
+                is_ours = False
+            if not is_ours:
+                self._failure = self._failure or "it was moved, replaced or deleted during the run"
+
     def _keep_synced(self) -> None:
         try:
             folder = os.open(self.path.parent, os.O_RDONLY)
@@ -88,6 +105,7 @@ class StreamWriter:
         closing = False
         while not closing:
             closing = self._closing.wait(_SYNC_SECONDS)
+            self._check_file()
             if (size := self._size) != self._synced:
                 try:
                     os.fsync(self._fd)
