@@ -1,5 +1,6 @@
 """The ways of getting a checkpoint into one inference server."""
 
+import asyncio
 import contextlib
 import re
 from collections.abc import Mapping
@@ -19,6 +20,7 @@ SALTED: tuple[Route, ...] = ("vllm", "prime-rl")
 """A reload leaves the prefix cache as the old weights filled it. Its reset may be absent, or fail silently."""
 
 _PROBE_SECONDS = 20.0
+_RESET_PAUSES = (0.25, 0.5, 1, 2, 4, 8, 15, 30)
 _START_TIME = re.compile(r"^process_start_time_seconds(?:\{.*\})? (\S+)", re.M)
 _HINTS: dict[Route, str] = {
     "vllm": "vLLM offers this route only with VLLM_SERVER_DEV_MODE=1",
@@ -33,6 +35,10 @@ class ReloadError(Exception):
 
 class ServerTimeout(ReloadError):
     """The server is slow to answer, which a busy one may be."""
+
+
+class _Declined(ReloadError):
+    """The server took the request, and answered `success: false`."""
 
 
 class Server:
@@ -53,7 +59,7 @@ class Server:
         elif route == "vllm":
             call = {"method": "reload_weights", "kwargs": {"weights_path": path}}
             await self._command(route, "/collective_rpc", call)
-            await self._command(route, "/reset_prefix_cache")
+            await self._reset_prefix_cache()
         elif route == "prime-rl":
             try:
                 await self._command(route, "/pause")
@@ -89,6 +95,15 @@ class Server:
         found = _START_TIME.search((await self._probe("/metrics")).text)
         return found[1] if found else None
 
+    async def _reset_prefix_cache(self) -> None:
+        """vLLM declines while any request holds cache blocks, as one that was just given up does for a moment."""
+        for pause in _RESET_PAUSES:
+            with contextlib.suppress(_Declined):
+                await self._command("vllm", "/reset_prefix_cache")
+                return
+            await asyncio.sleep(pause)
+        await self._command("vllm", "/reset_prefix_cache")
+
     async def _listed(self) -> list[object]:
         entries = _table(await self._probe("models")).get("data")
         return [entry.get("id") for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
@@ -102,7 +117,8 @@ class Server:
         message = from_response(response.status_code, response.content, None, proven=True).message[:1000]
         if response.status_code in (404, 405):
             message += f". {_HINTS.get(route, f'Does this server speak inference.reload = {route!r}?')}"
-        raise ReloadError(f"POST {path} at {self.name}: {message}")
+        kind = _Declined if response.is_success and said.get("success") is False else ReloadError
+        raise kind(f"POST {path} at {self.name}: {message}")
 
     async def _probe(self, path: str) -> httpx.Response:
         response = await self._request("GET", path, None, _PROBE_SECONDS)

@@ -248,12 +248,21 @@ def test_a_server_that_goes_down_between_calls_is_no_longer_trusted(hold, server
         ("model-path", "/v1/chat/completions", lambda: "0", "answers to any model name"),
     ],
 )
-def test_a_reload_that_cannot_be_shown_to_have_worked_fails(hold, server, route, path, answer, said):
+def test_a_reload_that_cannot_be_shown_to_have_worked_fails(hold, server, route, path, answer, said, monkeypatch):
+    monkeypatch.setattr("orchestrator.online.weight_reload._RESET_PAUSES", (0, 0))
     server.speak(route)
     server.model.routes[path] = lambda raw: answer()
     with pytest.raises(ReloadError, match=said):
         hold(route)
     assert route != "prime-rl" or server.posts[-1] == "/resume"
+
+
+def test_vllm_is_asked_again_to_reset_its_cache_while_blocks_are_held(hold, server):
+    server.speak("vllm")
+    answers = [{"success": False}, {"success": False}, {"success": True}]
+    server.model.routes["/reset_prefix_cache"] = lambda raw: answers.pop(0)
+    hold("vllm")
+    assert (answers, server.posts, server.weights) == ([], ["/collective_rpc"], "10")
 
 
 def test_every_replica_must_take_the_checkpoint(hold, server, models):
