@@ -1,10 +1,11 @@
 """Starts the episodes that the sources owe, fairly and under one cap, until none is left or the run is stopped."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from orchestrator.episodes.context import SourceContext
 from orchestrator.episodes.model_call import LiveCall
@@ -68,9 +69,10 @@ class Dispatcher:
             self._all_done.set()
 
     async def _fill_when_a_cap_rises(self) -> None:
-        while await self._admission.has_room.wait():
-            self._admission.has_room.clear()
-            self._fill()
+        with self._stopping_on_error("while starting episodes"):
+            while await self._admission.has_room.wait():
+                self._admission.has_room.clear()
+                self._fill()
 
     def _next_source(self) -> SourceContext | None:
         """The source with the fewest episodes in flight; among equals, the one that has waited longest."""
@@ -84,17 +86,23 @@ class Dispatcher:
 
     async def _run_episode(self, runner: EpisodeRunner, owed: OwedEpisode) -> None:
         source = runner.context.source
-        try:
+        with self._stopping_on_error("in episode %s", runner.key):
             await runner.run()
             del self._running[runner]
             self._admission.leave(source)
             if self._backlogs[source.name].queue_next_link(owed):
                 self._unfinished.setdefault(source.name, runner.context)
             self._fill()
+
+    @contextlib.contextmanager
+    def _stopping_on_error(self, where: str, *arguments: object) -> Iterator[None]:
+        """Stop the run for an error of our own, which in a task that nobody awaits would go unseen."""
+        try:
+            yield
         except StreamError as error:
             self._stop.request(StopReason("internal", str(error)), grace=0)
         except Exception as error:
-            log.error("Internal error in episode %s", runner.key, exc_info=error)
+            log.error(f"Internal error {where}", *arguments, exc_info=error)
             self._stop.request(StopReason("internal", f"internal error: {error!r}"), grace=0)
 
     async def _drain(self) -> None:
@@ -112,11 +120,9 @@ class Dispatcher:
                     log.warning("Stopping once the %d calls in flight are recorded", sent)
 
     def _announce_slow_calls(self) -> None:
-        try:
+        with self._stopping_on_error("while recording slow calls"):
             for call in self._live_calls():
                 call.announce_if_slow()
-        except StreamError as error:
-            self._stop.request(StopReason("internal", str(error)), grace=0)
 
     def _live_calls(self) -> list[LiveCall]:
         return [call for runner in self._running for call in runner.live_calls.values()]
