@@ -108,9 +108,10 @@ def check_tasks(taskset: Taskset, tasks: Iterable[tuple[str, Any]], seat_setup: 
             try:
                 runtime = seat_setup[seat].choose_runtime(spec)
                 if runtime.local:
+                    from env_server.runtimes.container import machine_of
                     from env_server.sandbox.capacity import check_fits
 
-                    check_fits(runtime.spec, seat_setup[seat].config, seat)
+                    check_fits(runtime.spec, seat_setup[seat].config, seat, machine_of(runtime))
             except ConfigError as error:
                 raise ConfigError(f"for task {key}, {error}", error.key) from None
             passed.add(need)

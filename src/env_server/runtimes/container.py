@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from env_server.runtimes.host_processes import Program, Sink, Tail, first_of, probe, run_program, split_marks
 from env_server.runtimes.images import in_full
-from env_server.sandbox.capacity import exclusive, host_cpus
+from env_server.sandbox.capacity import Machine, exclusive, this_host
 from env_server.sandbox.shell import without_markers
 from evalstream.errors import ConfigError
 from evalstream.sandbox import Runtime, SandboxError
@@ -38,12 +38,15 @@ class Container(Runtime):
     how_to_install: ClassVar[str]
     own_failures: ClassVar[tuple[int, ...]] = _ENGINE_FAILED
     """The statuses with which `exec` may report a fault of the engine's."""
+    size_format: ClassVar[str] = "{{.NCPU}} {{.MemTotal}}"
+    """Has `info` print the engine's CPUs, and its memory in bytes."""
 
     run_args: list[str] = []
     """Further arguments for `run`, such as mounts or devices."""
 
     _run_process: Program | None = None
     _ends_with_input = True
+    _machine: Machine | None = None
 
     def check(self) -> None:
         if not shutil.which(self.program):
@@ -51,6 +54,12 @@ class Container(Runtime):
         works, complaint = probe(self.program, "ps", "--quiet")
         if not works:
             raise ConfigError(f"it is installed, but does not answer ({complaint:.300})")
+        # Docker Desktop and `podman machine` run containers in a virtual machine that has only part of the host.
+        answers, size = probe(self.program, "info", "--format", self.size_format)
+        if answers and (found := re.fullmatch(r"([1-9]\d*) ([1-9]\d*)", size)):
+            host, cpus, memory_mb = this_host(), int(found[1]), int(found[2]) >> 20
+            name = f"{self.program}'s machine" if memory_mb < host.memory_mb else host.name
+            self._machine = Machine(name, min(cpus, host.cpus), min(memory_mb, host.memory_mb))
 
     async def start(self, scratch: Path) -> None:
         if not (self.spec.image or self.spec.build):
@@ -127,7 +136,7 @@ class Container(Runtime):
             "pids": ["--pids-limit", str(spec.max_processes)],
             "memory": ["--memory", f"{spec.memory_mb}m", "--memory-swap", f"{spec.memory_mb}m"],
         }
-        return limits | ({"cpu": ["--cpus", f"{min(spec.cpus, host_cpus()):g}"]} if spec.cpus else {})
+        return limits | ({"cpu": ["--cpus", f"{min(spec.cpus, machine_of(self).cpus):g}"]} if spec.cpus else {})
 
     def _run_flags(self) -> list[str]:
         return []
@@ -167,6 +176,11 @@ class Container(Runtime):
     async def _engine(self, *arguments: str) -> tuple[bool, str]:
         output = Tail()
         return await run_program([self.program, *arguments], b"", output.feed, output.feed) == 0, str(output)
+
+
+def machine_of(runtime: Runtime) -> Machine:
+    """What a local runtime's sandbox runs on. Call it after the runtime's `check`."""
+    return (isinstance(runtime, Container) and runtime._machine) or this_host()
 
 
 class Docker(Container):

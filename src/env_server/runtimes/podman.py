@@ -18,6 +18,7 @@ class Podman(Container):
     program = "podman"
     how_to_install = "apt install podman, dnf install podman or brew install podman"
     own_failures = (125, 255)  # not 1, which is the command's own status
+    size_format = "{{.Host.CPUs}} {{.Host.MemTotal}}"
 
     def check(self) -> None:
         super().check()

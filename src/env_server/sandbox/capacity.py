@@ -39,9 +39,17 @@ def share_of(specs: Sequence[SandboxSpec]) -> Share:
     return Share(round(sum(spec.cpus or _IDLE_CPUS for spec in specs) * 1000), sum(spec.memory_mb for spec in specs))
 
 
-def capacity_of(config: RuntimeConfig) -> Share:
-    memory_mb = config.host_memory_mb or int(host_memory_mb() * _MEMORY_SHARE)
-    return Share(round((config.host_cpus or host_cpus()) * 1000), memory_mb)
+class Machine(NamedTuple):
+    """What sandboxes run on: this host, or a container engine's virtual machine on it."""
+
+    name: str
+    cpus: float
+    memory_mb: int
+
+
+def capacity_of(config: RuntimeConfig, machine: Machine) -> Share:
+    memory_mb = config.host_memory_mb or int(machine.memory_mb * _MEMORY_SHARE)
+    return Share(round((config.host_cpus or machine.cpus) * 1000), memory_mb)
 
 
 def may_start(own: Share, ahead: Sequence[Share], capacity: Share) -> bool:
@@ -49,10 +57,10 @@ def may_start(own: Share, ahead: Sequence[Share], capacity: Share) -> bool:
     return not ahead or all(sum(asked) <= limit for *asked, limit in zip(own, *ahead, capacity, strict=True))
 
 
-def check_fits(spec: SandboxSpec, config: RuntimeConfig, seat: str) -> None:
-    if spec.memory_mb > (most := max(host_memory_mb(), config.host_memory_mb or 0)):
+def check_fits(spec: SandboxSpec, config: RuntimeConfig, seat: str, machine: Machine) -> None:
+    if spec.memory_mb > (most := max(machine.memory_mb, config.host_memory_mb or 0)):
         raise ConfigError(
-            f"the sandbox asks for {spec.memory_mb:,} MB, and this host has {most:,}; this key can give it less",
+            f"the sandbox asks for {spec.memory_mb:,} MB, and {machine.name} has {most:,}; this key can give it less",
             f"env.{seat}.runtime.memory_mb",
         )
 
@@ -107,6 +115,10 @@ def shared_folder() -> Path:
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
         raise SandboxError(f"{folder} is not a folder of this user's alone; remove it, or set $TMPDIR")
     return folder
+
+
+def this_host() -> Machine:
+    return Machine("this host", host_cpus(), host_memory_mb())
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from env_server.episode.context import DispatchContext
 from env_server.episode.seat_setup import SeatSetup
+from env_server.runtimes.container import machine_of
 from env_server.runtimes.host_processes import Program
 from env_server.sandbox.capacity import Ticket, admit, capacity_of, share_of, shared_folder
 from env_server.sandbox.cleanup_process import start_cleanup
@@ -78,9 +79,11 @@ class Lease:
             for name, spec in self._needs.items():
                 if name not in self._runtimes:
                     self._runtimes[name] = await asyncio.to_thread(self._seat_setup[name].choose_runtime, spec)
-            local = [runtime.spec for runtime in self._runtimes.values() if runtime.local]
+            local = [runtime for runtime in self._runtimes.values() if runtime.local]
             if local and self._ticket is None:
-                self._ticket = await admit(share_of(local), capacity_of(self._seat_setup[seat].config))
+                smallest = min(map(machine_of, local), key=lambda machine: machine.memory_mb)
+                capacity = capacity_of(self._seat_setup[seat].config, smallest)
+                self._ticket = await admit(share_of([runtime.spec for runtime in local]), capacity)
         return self._runtimes[seat]
 
     async def _bring_up(self, seat: str, runtime: Runtime) -> LiveSandbox:
