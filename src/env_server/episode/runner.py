@@ -4,7 +4,6 @@ import asyncio
 import copy
 import functools
 import sys
-import time
 import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -22,6 +21,7 @@ from evalstream.episode import Link
 from evalstream.errors import EpisodeError
 from evalstream.sandbox import SandboxWrecked
 from evalstream.score import Score
+from evalstream.system import running_time
 from evalstream.taskset import Taskset
 from evalstream.wire.messages import Dispatch, Done, SeatRules, ToClient
 
@@ -72,7 +72,7 @@ class TaskRunner:
     def enforce_deadline(self) -> None:
         account = self._account
         if account.closes_at is not None:
-            if time.monotonic() > account.closes_at:
+            if running_time.now() > account.closes_at:
                 self._finish()
         elif account.clock.running and account.clock.left() <= 0:
             phase = account.clock.phase
@@ -85,14 +85,14 @@ class TaskRunner:
     def _fail(self, error: EpisodeError) -> None:
         if self._done is None:
             self._done = raised(self._dispatch.id, error)
-            self._account.closes_at = time.monotonic() + _UNWIND_SECONDS
+            self._account.closes_at = running_time.now() + _UNWIND_SECONDS
             # Not at once: this may be the episode's own step, and the cancellation must not reach its teardown.
             asyncio.get_running_loop().call_soon(lambda: self._tearing_down or self._task.cancel())
 
     def _cut_off(self, done: Done) -> None:
         if self._done is None:
             self._done = done
-            self._account.closes_at = time.monotonic() + _UNWIND_SECONDS
+            self._account.closes_at = running_time.now() + _UNWIND_SECONDS
             self._task.cancel()
 
     async def _run_to_end(self) -> None:
@@ -116,7 +116,7 @@ class TaskRunner:
             done = overran(dispatch.id, clock.phase)
         self._done = self._done or done
         if episode and episode.lease:
-            self._account.closes_at = time.monotonic() + _TEARDOWN_SECONDS
+            self._account.closes_at = running_time.now() + _TEARDOWN_SECONDS
             self._account.publish_deadline()
             try:
                 await episode.lease.close()
@@ -157,7 +157,7 @@ class TaskRunner:
         if self._on_finished is None or self._done is None:
             return
         on_finished, self._on_finished = self._on_finished, None
-        self._account.closes_at = time.monotonic() + _UNWIND_SECONDS
+        self._account.closes_at = running_time.now() + _UNWIND_SECONDS
         if self._episode and self._episode.lease:
             self._episode.lease.abandon()
         for task in self._account.tasks - {asyncio.current_task()}:

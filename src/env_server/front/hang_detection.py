@@ -7,6 +7,23 @@ _GRACE_SECONDS = 1.5
 _UNOWNED_SECONDS = 1800.0  # for blocking code that belongs to no episode, such as a library's callback
 
 
+class WorkerClock:
+    """The time on a worker's own clock, as far as the front can tell. That clock leaves out suspensions."""
+
+    def __init__(self) -> None:
+        self.snapshot = StatusSnapshot()
+        self.unchanged_seconds = 0.0
+
+    @property
+    def now(self) -> float:
+        return max(self.snapshot.heartbeat, self.snapshot.since) + self.unchanged_seconds
+
+    def feed(self, snapshot: StatusSnapshot, seconds: float) -> None:
+        """Take a new reading of the status, made after the worker has run for `seconds` more."""
+        self.unchanged_seconds = self.unchanged_seconds + seconds if snapshot == self.snapshot else 0.0
+        self.snapshot = snapshot
+
+
 def hangs(snapshot: StatusSnapshot, now: float) -> bool:
     """Whether the worker's event loop is stuck past a deadline, which it therefore cannot enforce itself."""
     stuck_since = max(snapshot.heartbeat, snapshot.since)

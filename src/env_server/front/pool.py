@@ -3,18 +3,19 @@
 import asyncio
 import math
 import sys
-import time
 from collections import deque
 from collections.abc import Callable
 
 from env_server.front import autoscale, crash_blame
 from env_server.front.worker_handle import WorkerHandle
+from evalstream.system import running_time
 from evalstream.system.processes import describe_exit
 from evalstream.wire import messages as wire
 
 _ISOLATED_WORKERS = 8
 _ISOLATED_IDLE_SECONDS = 5.0
 _SHARED_IDLE_SECONDS = 60.0
+_STOPPED_SECONDS = 30.0  # a worker that is stopped alone for longer may never be continued
 _FAILED_STARTS = 5  # in a row; one may be a kill that had nothing to do with the taskset
 _SLOW_START_SECONDS = 300.0  # beyond five times what the first worker took
 
@@ -54,20 +55,30 @@ class Pool:
         elif isinstance(message, wire.Cancel):
             self._awaiting_isolation = deque(each for each in self._awaiting_isolation if each.id != message.id)
 
+    def broadcast(self, message: wire.ToServer) -> None:
+        for worker in [*self._shared, *self._isolated]:
+            worker.send(message)
+
     def watch(self) -> None:
         """Replace dead and hung workers, end idle ones, and grow the pool. Call it several times a second."""
-        now, start_seconds = time.monotonic(), 5 * self._load_seconds + _SLOW_START_SECONDS
+        now, start_seconds = running_time.now(), 5 * self._load_seconds + _SLOW_START_SECONDS
         for worker in [*self._shared, *self._isolated]:
             if self._group_of(worker) is None:  # the pool failed a moment ago
                 continue
             if not worker.child.is_alive:  # a child of its own may be holding its socket open
                 self._replace(worker)
+                continue
+            if worker.ready:
+                worker.observe(now)
+            if worker.stopped_seconds > _STOPPED_SECONDS:
+                _log(f"Worker {worker.child.process.pid} has been stopped for {_STOPPED_SECONDS:g} s; killing it")
+                worker.child.kill()
             elif worker.hangs() if worker.ready else now > worker.idle_since + start_seconds:
                 self._replace(worker, hung=True)
             elif worker.ready and not worker.assigned:
                 self._retire_if_idle(worker, now - worker.idle_since)
         if self._most > 1:
-            self._grow_if_overloaded(now)
+            self._grow_if_overloaded()
 
     def close(self) -> None:
         workers, self._shared, self._isolated = [*self._shared, *self._isolated], [], []
@@ -96,7 +107,7 @@ class Pool:
         del self._holders[number]
         worker.assigned.remove(number)
         if not worker.assigned:
-            worker.idle_since = time.monotonic()
+            worker.idle_since = running_time.now()
 
     def _assign_isolated(self) -> None:
         while self._awaiting_isolation and not self.failure.done():
@@ -114,10 +125,10 @@ class Pool:
             worker.end()
             _log(f"Ended an idle worker; {len(self._shared)} left")
 
-    def _grow_if_overloaded(self, now: float) -> None:
+    def _grow_if_overloaded(self) -> None:
         for worker in self._shared:
             if worker.ready:
-                worker.load.feed(now, worker.status.read())
+                worker.load.feed(worker.clock.now, worker.clock.snapshot)
         assigned = sum(len(worker.assigned) for worker in self._shared)
         wanted = autoscale.wanted_workers([worker.load for worker in self._shared], assigned, self._most)
         if wanted > len(self._shared):
@@ -136,14 +147,14 @@ class Pool:
 
     def _greet(self, worker: WorkerHandle, greeting: wire.Welcome | wire.Refusal) -> None:
         if isinstance(greeting, wire.Welcome) and not self.greeting.done():
-            self._load_seconds = time.monotonic() - worker.idle_since
+            self._load_seconds = running_time.now() - worker.idle_since
             self.greeting.set_result(greeting)
         if isinstance(greeting, wire.Refusal):
             self._replace(worker, refusal=greeting)
         elif greeting != self.greeting.result():
             self._replace(worker, refusal=wire.Refusal(0, "the taskset's code changed while it was being served"))
         else:
-            worker.ready, worker.idle_since, self._failed_starts = True, time.monotonic(), 0
+            worker.ready, worker.idle_since, self._failed_starts = True, running_time.now(), 0
 
     def _replace(self, worker: WorkerHandle, hung: bool = False, refusal: wire.Refusal | None = None) -> None:
         """End a worker, report its dispatches, and start another. If none can start, shrink or fail the pool."""
@@ -163,7 +174,7 @@ class Pool:
                 trace = f"Its process {cause}."
                 refusal = refusal or wire.Refusal(0, "the taskset failed on import", traceback=trace)
         elif hung:
-            notices = crash_blame.after_hang(snapshot, worker.assigned, time.monotonic())
+            notices = crash_blame.after_hang(snapshot, worker.assigned, worker.clock.now)
         else:
             notices = crash_blame.after_death(snapshot, worker.assigned, cause)
         for notice in notices:

@@ -75,7 +75,7 @@ class Server:
     def _receive(self, parts: list[bytes]) -> None:
         client = parts[0]
         try:
-            batch = wire.read_to_server(parts[-1])
+            batch = wire.read_to_server(b"".join(parts[1:]))
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             print(f"Dropped a message that is not of protocol {wire.PROTOCOL}: {error}", file=sys.stderr)
             return
@@ -95,6 +95,7 @@ class Server:
             complaint = f"it speaks protocol {wire.PROTOCOL}, not {hello.protocol}; use one release on both sides"
             self._deliver(client, [wire.Refusal(0, complaint)])
             return
+        self.pool.broadcast(hello)
         outbox = self._clients[client] = Outbox(functools.partial(self._deliver, client))
         failure = self.pool.failure
         self.pool.greeting.add_done_callback(

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import socket
-import time
 from collections.abc import Callable
 
 import msgspec
@@ -12,9 +11,12 @@ from env_server.front import hang_detection
 from env_server.front.autoscale import WorkerLoad
 from env_server.ipc.pipe import Pipe
 from env_server.ipc.worker_status import SharedStatus, StatusSnapshot
+from evalstream.system import running_time
 from evalstream.system.child import Child
 from evalstream.system.processes import new_mark, python_command
 from evalstream.wire import messages as wire
+
+_QUIET_SECONDS = 0.5  # a running worker's heartbeat changes its status more often
 
 
 class WorkerHandle:
@@ -28,7 +30,11 @@ class WorkerHandle:
         """The ids of the dispatches and surveys that it has not finished."""
         self.load = WorkerLoad()
         self.ready = False
-        self.idle_since = time.monotonic()
+        self.idle_since = running_time.now()
+        self.clock = hang_detection.WorkerClock()
+        self.stopped_seconds = 0.0
+        """For how long a signal has kept it stopped while the front process ran."""
+        self._observed_at = self.idle_since
         self.status = SharedStatus.create()
         ours, theirs = socket.socketpair()
         mark, fds = new_mark(), (theirs.fileno(), self.status.fd)
@@ -50,10 +56,20 @@ class WorkerHandle:
         loop = asyncio.get_running_loop()
         self._connecting = loop.create_task(loop.create_connection(lambda: self._pipe, sock=ours))
 
+    def observe(self, now: float) -> None:
+        """Read its status, and move its clock on unless it is stopped."""
+        seconds, self._observed_at = now - self._observed_at, now
+        is_stopped = self.clock.unchanged_seconds > _QUIET_SECONDS and self._is_stopped()
+        self.stopped_seconds = self.stopped_seconds + seconds if is_stopped else 0.0
+        self.clock.feed(self.status.read(), 0.0 if is_stopped else seconds)
+
     def hangs(self) -> bool:
-        snapshot = self.status.read()
-        # A running worker may change the status while we read it. One that hangs gives the same twice.
-        return hang_detection.hangs(snapshot, time.monotonic()) and snapshot == self.status.read()
+        return hang_detection.hangs(self.clock.snapshot, self.clock.now)
+
+    def _is_stopped(self) -> bool:
+        import psutil
+
+        return psutil.Process(self.child.process.pid).status() == psutil.STATUS_STOPPED
 
     def end(self, wait: float = 0.0) -> tuple[int | None, StatusSnapshot]:
         """Kill it and all that it started. Returns its exit status, if it exits within `wait`, and its last status."""

@@ -11,7 +11,7 @@ from typing import Any, cast
 from evalstream.wire.messages import Envelope, frames
 from evalstream.wire.outbox import Outbox
 
-_LENGTH = struct.Struct("<I")
+_LENGTH = struct.Struct("<Q")
 
 
 class Pipe(asyncio.Protocol):

@@ -2,6 +2,7 @@
 
 The front process can read it when the worker is blocked or dead: to find the episode that crashed or hung the
 worker, and to measure the worker's load. A step is one stretch of an episode's code between two awaits.
+Times are on the worker's `running_time` clock, which differs from the front's once either has been suspended.
 """
 
 import ctypes
@@ -10,6 +11,8 @@ import os
 import tempfile
 import time
 from typing import NamedTuple
+
+from evalstream.system import running_time
 
 PHASES = ("setup", "rollout", "scoring")
 
@@ -79,7 +82,7 @@ class SharedStatus:
         fields.threaded = dispatch
 
     def beat(self) -> None:
-        self._fields.heartbeat, self._fields.cpu = time.monotonic(), time.process_time()
+        self._fields.heartbeat, self._fields.cpu = running_time.now(), time.process_time()
 
     def read(self) -> StatusSnapshot:
         return StatusSnapshot(*(getattr(self._fields, name) for name in StatusSnapshot._fields))

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Awaitable, Callable
 
 from env_server.episode.clock import Clock
+from evalstream.system import running_time
 
 _POLL_SECONDS = 1.0
 _SLACK_SECONDS = 0.05
@@ -21,14 +21,15 @@ class ReplayDelay:
 
     def note(self) -> None:
         """Note the time on both clocks. Call it when a command ends."""
-        self._phase, self._spent, self._at = self._clock.phase, self._clock.limit - self._clock.left(), time.monotonic()
+        self._phase, self._spent = self._clock.phase, self._clock.limit - self._clock.left()
+        self._at = running_time.now()
 
     async def catch_up(self) -> None:
         """Wait until real time has caught up with the episode's clock, or the sandbox is idle."""
         clock = self._clock
         if clock.phase != self._phase:
             return
-        seconds = clock.limit - clock.left() - self._spent - (time.monotonic() - self._at)
+        seconds = clock.limit - clock.left() - self._spent - (running_time.now() - self._at)
         if seconds > _SLACK_SECONDS:
             with clock.paused(), contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):

@@ -10,6 +10,7 @@ import msgspec
 from env_server.ipc.worker_status import SharedStatus
 from env_server.worker.worker import refusal, refuse, serve
 from evalstream.loading.options import build_taskset, describe
+from evalstream.system import running_time
 from evalstream.system.processes import collect_less_often, kill_group, kill_marked, on_orphaned, raise_file_limit
 from evalstream.wire import messages as wire
 
@@ -35,7 +36,9 @@ def main() -> None:
     except BaseException as error:
         asyncio.run(refuse(refusal(0, error, "on import"), channel))
     else:
-        asyncio.run(serve(taskset, greeting, channel, SharedStatus(status_fd), spec.unconfined))
+        with asyncio.Runner(loop_factory=running_time.EventLoop) as runner:
+            asyncio.set_event_loop(runner.get_loop())
+            runner.run(serve(taskset, greeting, channel, SharedStatus(status_fd), spec.unconfined))
 
 
 if __name__ == "__main__":

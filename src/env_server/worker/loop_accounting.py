@@ -9,12 +9,12 @@ import asyncio
 import contextlib
 import contextvars
 import threading
-import time
 from collections.abc import Callable, Coroutine, Generator, Mapping
 from typing import Any
 
 from env_server.episode.clock import Clock
 from env_server.ipc.worker_status import SharedStatus
+from evalstream.system import running_time
 
 _LONG_STEP_SECONDS = 0.02
 
@@ -42,7 +42,7 @@ class _OwnTime:
         self.held = 0.0
 
     def now(self) -> float:
-        return time.monotonic() - (self._totals.held - self.held)
+        return running_time.now() - (self._totals.held - self.held)
 
 
 class EpisodeAccount:
@@ -68,25 +68,25 @@ class EpisodeAccount:
         """Tell the front process until when the running step may block."""
         if not self._entered:
             return
-        deadline = self.closes_at or time.monotonic() + max(0.0, self.clock.left())
+        deadline = self.closes_at or running_time.now() + max(0.0, self.clock.left())
         self._totals.shared_status.enter_step(self._dispatch, self.clock.phase, self._entered, deadline)
 
     def blocking_for(self) -> float:
         """Seconds for which the present step has held the loop; 0 between steps. Any thread may ask."""
         entered = self._entered
-        return entered and time.monotonic() - entered
+        return entered and running_time.now() - entered
 
     def waited(self) -> float:
         """Read a clock that stands still while this episode's own code holds the loop."""
-        return (self._entered or time.monotonic()) - self._time.held
+        return (self._entered or running_time.now()) - self._time.held
 
     def step(self, advance: Callable[..., Any], *args: Any) -> Any:
-        self._entered = time.monotonic()
+        self._entered = running_time.now()
         self.publish_deadline()
         try:
             return advance(*args)
         finally:
-            seconds = time.monotonic() - self._entered
+            seconds = running_time.now() - self._entered
             self._totals.shared_status.leave_step(seconds)
             self._time.held += seconds
             self._totals.held += seconds

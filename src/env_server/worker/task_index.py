@@ -29,7 +29,12 @@ class TaskIndex:
         self._taskset = taskset
         self._known: dict[tuple[str, str], Any] = {}
         self._unread: Iterator[Example] = iter(())
+        self._may_reread = True
+        """Whether a task that is not found starts a new pass. One is enough, however many tasks are gone."""
         self._reading = threading.Lock()
+
+    def allow_rereading(self) -> None:
+        self._may_reread = True
 
     def choose(self, count: int, shuffle_seed: int | None) -> list[PlannedTask]:
         """Choose `count` examples, or all if it is negative. It reads afresh, as the data may have changed."""
@@ -50,18 +55,23 @@ class TaskIndex:
     def find(self, key: str, task_digest: str) -> Any:
         if not self.has(key, task_digest):
             with self._reading:
+                if not self._read_until(key, task_digest) and self._may_reread:
+                    self._unread, self._may_reread = self._examples(), False
                 if not self._read_until(key, task_digest):
-                    self._unread = self._examples()
-                    if not self._read_until(key, task_digest):
-                        raise UnknownTask(
-                            f"tasks() no longer yields task {key} as it was planned. Either its data changed "
-                            "during the run, or it does not yield the same tasks in every process."
-                        )
+                    raise UnknownTask(
+                        f"tasks() no longer yields task {key} as it was planned. Either its data changed "
+                        "during the run, or it does not yield the same tasks in every process."
+                    )
         return self._known[key, task_digest]
 
     def _read_until(self, key: str, task_digest: str) -> bool:
         while not self.has(key, task_digest):
-            if (example := next(self._unread, None)) is None:
+            try:
+                example = next(self._unread, None)
+            except BaseException:
+                self.allow_rereading()  # this pass is broken off, and says nothing of the tasks after it
+                raise
+            if example is None:
                 return False
             self._remember(example)
         return True

@@ -50,10 +50,12 @@ class Worker:
                 task = asyncio.create_task(self._survey(message))
                 self._surveys.add(task)
                 task.add_done_callback(self._surveys.discard)
+            elif isinstance(message, wire.Hello):  # a new client may have planned its run from newer data
+                self._task_index.allow_rereading()
             elif runner := self._runners.get(message.id):
                 if isinstance(message, wire.Cancel):
                     runner.cancel()
-                elif not isinstance(message, wire.Hello):
+                else:
                     runner.context.requests.deliver(message)
 
     async def enforce_deadlines(self) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import msgspec
 import zmq
 
+from evalstream.limits import WIRE_BYTES
 from evalstream.wire import messages as wire
 from evalstream.wire.keys import KEY_VAR, key_path
 from evalstream.wire.outbox import Outbox
@@ -19,6 +20,7 @@ from evalstream.wire.sockets import Watched, open_socket
 _FAILED_HANDSHAKES = 3
 _SILENT_SECONDS = 5.0  # an env-server's front process runs no taskset code, so it shakes hands at once
 _RETRY_SECONDS = 1.0
+_PART_BYTES = WIRE_BYTES - 1024  # encryption adds a little
 _RECHECK_SECONDS = 0.1  # after a timeout: if our own event loop was blocked, the answer is waiting to be read
 _REFUSED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 _CONNECTING = zmq.EVENT_CONNECTED | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_HANDSHAKE_SUCCEEDED
@@ -113,7 +115,8 @@ class Connection:
         if not self._socket.socket.closed:
             with contextlib.suppress(zmq.Again):  # the connection is gone, and the monitor is about to say so
                 for frame in wire.frames(batch):
-                    self._socket.send([frame])
+                    # A dispatch holds all of its episode's recorded results, so it may need several parts.
+                    self._socket.send([frame[at : at + _PART_BYTES] for at in range(0, len(frame), _PART_BYTES)])
 
     def _receive(self, parts: list[bytes]) -> None:
         try:

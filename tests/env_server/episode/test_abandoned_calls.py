@@ -11,7 +11,7 @@ import types
 from env_server.worker import loop_accounting
 
 skipped = []
-loop_accounting.time = types.SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skipped))
+loop_accounting.running_time = types.SimpleNamespace(now=lambda: time.monotonic() + sum(skipped))
 
 async def skip(seconds):
     "Move the worker's clock on, outside any episode's step, as if the episode had waited so long."
@@ -20,7 +20,7 @@ async def skip(seconds):
 
 async def say_or_give_up(episode, text):
     "The reply; or None, after a wait of over a second, if the model says that it is holding this request."
-    began, held = loop_accounting.time.monotonic(), pathlib.Path(f"held-{text}")
+    began, held = loop_accounting.running_time.now(), pathlib.Path(f"held-{text}")
     asking = asyncio.create_task(episode.chat().say(text))
     while not held.exists() or os.path.exists(f"gave-up-{text}"):
         if (await asyncio.wait([asking], timeout=0.02))[0]:
@@ -28,7 +28,7 @@ async def say_or_give_up(episode, text):
     await skip(1.01)
     asking.cancel()
     await asyncio.wait([asking])
-    held.write_text(str(loop_accounting.time.monotonic() - began))
+    held.write_text(str(loop_accounting.running_time.now() - began))
     held.rename(f"gave-up-{text}")
 """
 

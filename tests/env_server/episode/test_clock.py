@@ -11,8 +11,8 @@ STOPPED_CLOCK = """
 import time, types
 from env_server.worker import loop_accounting
 
-passed = [time.monotonic() + 86400]  # ahead of the front process's clock, so that it sees no hang
-loop_accounting.time = types.SimpleNamespace(monotonic=lambda: sum(passed))
+passed = [time.monotonic() + 86400]  # ahead of the worker's heartbeat, so that the front process sees no hang
+loop_accounting.running_time = types.SimpleNamespace(now=lambda: sum(passed))
 
 async def an_hour_passes_during(request):
     asking = asyncio.create_task(request)
@@ -77,6 +77,8 @@ def test_a_try_that_follows_a_failure_has_all_the_time_that_was_left(ws):
     not_before = [time.time()]  # for each try, a time before its start
 
     async def script(request):
+        if request.first != "hi":
+            return "an answer to a probe"
         if len(not_before) > 1:
             await never()
         answer = await after(0.4, failure(500, "try again"))
@@ -87,4 +89,4 @@ def test_a_try_that_follows_a_failure_has_all_the_time_that_was_left(ws):
     ws.eval(ws.taskset(STOPPED_CLOCK + playing('await episode.chat().say("hi")')), "--env.agent.timeout.rollout", 1)
     [episode] = ws.episodes()
     assert episode["stop"] == "timeout"
-    assert episode["at"] - not_before[len(ws.model.requests) > 1] > 0.98
+    assert episode["at"] - not_before[-1] > 0.98

@@ -75,6 +75,15 @@ def test_a_worker_that_is_descheduled_while_it_writes_its_status_is_not_taken_fo
     assert hang_detection.hangs(status.read(), 2000)
 
 
+def test_a_worker_is_judged_by_its_own_clock_however_far_that_is_behind():
+    clock, step = hang_detection.WorkerClock(), StatusSnapshot(dispatch=1, since=10, deadline=20, heartbeat=9)
+    verdicts = []
+    for seconds in (5000, 11, 1):  # before the step was first seen, and then in it
+        clock.feed(step, seconds)
+        verdicts.append(hang_detection.hangs(step, clock.now))
+    assert verdicts == [False, False, True]
+
+
 def test_a_hang_is_an_outcome_only_for_a_sure_culprit():
     def told(snapshot, jobs):
         assert hang_detection.hangs(snapshot, 100)

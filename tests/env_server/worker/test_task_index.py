@@ -1,0 +1,52 @@
+import pytest
+
+from env_server.worker.task_index import TaskIndex, UnknownTask
+from evalstream import Taskset
+from rig.servers import serve
+from rig.tasksets import QUIZ
+
+
+def reading(rows, passes):
+    class Rows(Taskset):
+        def tasks(self):
+            passes.append(None)
+            for row in rows:
+                if isinstance(row, Exception):
+                    raise row
+                yield {"question": row}
+
+        async def run(self, task, episode):
+            return 1
+
+    return TaskIndex(Rows())
+
+
+def test_a_restarted_worker_reads_reworded_data_once_however_many_tasks_are_gone():
+    first, *reworded, last = reading(["a", "b", "c", "d", "e"], []).choose(-1, None)
+    index = reading(["a", "B", "C", "D", "e"], passes := [])
+    assert index.find(first.key, first.digest) == {"question": "a"}
+    for task in reworded:
+        with pytest.raises(UnknownTask, match="its data changed"):
+            index.find(task.key, task.digest)
+    assert index.find(last.key, last.digest) == {"question": "e"}
+    assert len(passes) == 1
+
+
+def test_a_pass_that_broke_off_is_made_again():
+    [task] = reading(["a"], []).choose(-1, None)
+    index = reading(rows := [OSError("the share is away")], [])
+    with pytest.raises(OSError, match="away"):
+        index.find(task.key, task.digest)
+    rows[0] = "a"
+    assert index.find(task.key, task.digest) == {"question": "a"}
+
+
+@pytest.mark.slow
+def test_every_worker_of_a_standalone_server_reads_newer_data_for_a_later_run(ws):
+    ws.taskset(QUIZ.replace('{"i": i}', '{"i": i, "text": pathlib.Path("data").read_text()}'))
+    ws.write("data", "old")
+    _, address = serve(ws, "own.py", "--serve.pool.num_workers", 2)
+    for name in ("old", "new"):
+        ws.write("data", name)
+        ws.eval("own.py", "--serve.address", address, name=name)
+        assert ws.source(name)["scored"] == 4
