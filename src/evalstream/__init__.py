@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from evalstream.errors import EpisodeError as EpisodeError
     from evalstream.errors import LimitReached as LimitReached
     from evalstream.harness import Harness as Harness
+    from evalstream.likelihood import Likelihood as Likelihood
     from evalstream.messages import Message as Message
     from evalstream.messages import Reply as Reply
     from evalstream.monitor import Monitor as Monitor
@@ -40,6 +41,7 @@ _AUTHORING = {
     "evalstream.episode": ["Chat", "Episode"],
     "evalstream.errors": ["ConfigError", "EpisodeError", "LimitReached"],
     "evalstream.harness": ["Harness"],
+    "evalstream.likelihood": ["Likelihood"],
     "evalstream.messages": ["Message", "Reply"],
     "evalstream.sandbox": ["Completed", "Runtime", "Sandbox", "SandboxError", "SandboxSpec", "SandboxWrecked"],
     "evalstream.score": ["Score"],

@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import Any, Literal, Protocol
 
 from evalstream.endpoint import Endpoint
+from evalstream.likelihood import Likelihood
 from evalstream.messages import Content, Message, Reply
 from evalstream.sandbox import Sandbox
 from evalstream.score import Score
@@ -106,6 +107,13 @@ class Episode(ABC):
         `sampling` takes the keys of the config's table, which wins where it sets one too. `tool_choice` and
         `response_format` are written as for Chat Completions, whatever dialect the seat speaks.
         """
+
+    async def likelihood(self, context: str, continuations: Sequence[str], *, seat: str = "agent") -> list[Likelihood]:
+        """How likely the model finds each continuation of the plain text `context`, as one recorded call.
+
+        White space that ends the context counts as the continuation's, and so does a token that spans the two.
+        """
+        raise NotImplementedError  # not abstract, so that a user's stand-in for an episode need not have it
 
     @abstractmethod
     def endpoint(self, seat: str = "agent") -> AbstractAsyncContextManager[Endpoint]:

@@ -14,9 +14,11 @@ from env_server.episode.model_requests import TooLarge
 from env_server.episode.seat_setup import SeatSetup, sandbox_needs
 from env_server.episode.tools import invoke, load_pydantic, signature_of
 from env_server.ipc.worker_status import PHASES
+from evalstream import likelihood
 from evalstream.endpoint import Endpoint
 from evalstream.episode import Chat, Episode, Link, PhaseName, PhaseScope, Tool, ToolChoice
 from evalstream.harness import Harness
+from evalstream.likelihood import Likelihood
 from evalstream.limits import TOOL_OUTPUT_BYTES, too_large
 from evalstream.messages import Message, Reply
 from evalstream.sandbox import Sandbox
@@ -75,6 +77,10 @@ class LiveEpisode(Episode):
         options = encode_options(check_options(sampling, tool_choice, response_format), schemas)
         reply, _ = await self.context.requests.complete(seat, messages, schemas, options)
         return reply
+
+    async def likelihood(self, context: str, continuations: Sequence[str], *, seat: str = "agent") -> list[Likelihood]:
+        requests, message = self.context.requests, likelihood.write_request(context, continuations)
+        return likelihood.read_reply(await requests.ask(requests.new_trace(seat), [message], b"[]"))
 
     async def sandbox(self, seat: str = "agent") -> Sandbox:
         self.context.requests.check_seat(seat)

@@ -1,6 +1,6 @@
 """OpenAI's text completions API, for base models. `base.Dialect` says what each public name here is for.
 
-A conversation is written out as a plain dialogue. A lone message with the role `prompt` is sent as it is.
+A conversation is written out as a plain dialogue. A message with the role `prompt` is sent as it is.
 """
 
 from collections.abc import Sequence
@@ -21,7 +21,6 @@ DEFAULT_CAP = 1024  # without one, this API stops after 16 tokens
 
 _LABELS = {"system": "", "developer": "", "user": "User: ", "assistant": "Assistant: "}
 _NEXT_TURN = "\nUser:"  # a base model would go on to write both sides of the dialogue
-_CHAT_ONLY = ("reasoning_effort", "tool_choice", "response_format")
 
 headers = chat.headers
 write_error = chat.write_error
@@ -44,13 +43,14 @@ def optional_fields(*, capped: bool, stream: bool) -> list[str]:
 def write_request(request: OutgoingRequest) -> bytes:
     if request.tools != b"[]":
         raise _cannot_carry("tools")
-    for name in _CHAT_ONLY:
-        if name in request.sampling:
-            raise _cannot_carry(name)
+    if request.response_format:
+        raise _cannot_carry("response_format")
+    if "reasoning_effort" in request.sampling:
+        raise _cannot_carry("reasoning_effort")
     messages = [loads(message) for message in request.messages]
     fields = {"model": request.model, **request.sampling, "max_tokens": request.max_tokens or DEFAULT_CAP}
-    if [message["role"] for message in messages] == ["prompt"]:
-        fields["prompt"] = _text(messages[0])
+    if messages[-1]["role"] == "prompt" and all(message["role"] == "system" for message in messages[:-1]):
+        fields["prompt"] = "\n\n".join(map(_text, messages))
     else:
         stop = fields.get("stop") or []
         fields |= {"prompt": _dialogue(messages), "stop": [*([stop] if isinstance(stop, str) else stop), _NEXT_TURN]}

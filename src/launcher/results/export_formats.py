@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
 from evalstream.errors import import_extra
+from evalstream.likelihood import ASKING_ROLES
 from evalstream.messages import Reply, text_of
 from evalstream.results.episode_result import EpisodeResult
 from evalstream.system.json_values import dumps
@@ -61,6 +62,8 @@ def write_parquet(file: IO[bytes], episodes: Iterable[EpisodeResult], figures: S
 def chat_rows(episode: EpisodeResult, seat: str | None, reasoning: bool) -> Iterator[dict[str, Any]]:
     """Make a row for each conversation of the policy, or of `seat`, with only the fields that trainers take."""
     for talk in episode.conversations:
+        if any(message["role"] == "likelihood" for message in talk["messages"]):
+            continue  # the model wrote nothing
         if talk["seat"] == seat or (seat is None and talk["role"] == "policy"):
             messages = [_for_training(message, reasoning) for message in talk["messages"]]
             yield {"messages": messages} | ({"tools": talk["tools"]} if talk["tools"] else {})
@@ -68,7 +71,7 @@ def chat_rows(episode: EpisodeResult, seat: str | None, reasoning: bool) -> Iter
 
 def _for_training(message: dict[str, Any], reasoning: bool) -> dict[str, Any]:
     if message["role"] != "assistant":
-        return {"role": message["role"], **message}
+        return {"role": message["role"], **message} | ({"role": "user"} if message["role"] == "prompt" else {})
     reply = Reply(message)
     kept: dict[str, Any] = {"role": "assistant", "content": reply.text}
     if reasoning and reply.reasoning:
@@ -86,7 +89,9 @@ def _flat(episode: EpisodeResult) -> dict[str, Any]:
     row |= episode.usage | episode.timing | {name: dumps(row[name]).decode() for name in _NESTED}
     row |= {f"error_{name}": value for name, value in (episode.error or {}).items()}
     row |= {f"{kind}.{name}": value for kind in ("metrics", "seats") for name, value in row[kind].items()}
-    row["prompt"] = next((text_of(message.get("content")) for message in messages if message["role"] == "user"), None)
+    row["prompt"] = next(
+        (text_of(message.get("content")) for message in messages if message["role"] in ASKING_ROLES), None
+    )
     row["reply"] = text_of(messages[-1].get("content")) if messages else None
     return row
 

@@ -1,16 +1,17 @@
 """Calls one model at one endpoint, and retries each call until there is a reply or a final fault."""
 
 import asyncio
+import copy
 import logging
 import os
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evalstream.config.client import ClientConfig, Prices, Sampling
 from evalstream.dialects import DEFAULT_DIALECT
-from evalstream.dialects.base import Completion, Dialect, NoReply, OutgoingRequest
+from evalstream.dialects.base import Completion, Dialect, NoReply, OutgoingRequest, UnsupportedRequest
 from evalstream.messages import Usage
 from orchestrator.client.faults import KEY_ADVICE, RETRYABLE, Fault, from_response, refused_field, room_left
 from orchestrator.client.health import EndpointHealth
@@ -124,6 +125,15 @@ class ModelClient:
             learnt=self._learnt,
         )
 
+    def on_route(self, dialect: Dialect) -> "ModelClient":
+        """A client for another route of the same server, which streams nothing and sends no sampling but its own."""
+        other = copy.copy(self)
+        other.config = self.config.model_copy(update={"stream": False})
+        other._dialect, other._fields = dialect, dialect.sampling_fields(self._sampling)
+        other._sampling = self._sampling.model_copy(update={"max_completion_tokens": None})
+        other._learnt = replace(self._learnt, optional=[], has_replied=False)
+        return other
+
     async def complete(self, call: CompletionRequest) -> Completion:
         """Get one reply, retrying as the config allows. Raises Fault or OutOfTime."""
         cap, failures, failovers, lowerings = self._sampling.max_completion_tokens, 0, 0, 0
@@ -183,6 +193,8 @@ class ModelClient:
         try:
             async with asyncio.timeout_at(min(deadline, now + self.config.timeout)) as timeout:
                 response = await host.request(dialect.PATH, dialect.write_request(request), streaming)
+        except UnsupportedRequest as error:
+            raise Fault("request", str(error)) from None
         except TimeoutError:
             if timeout.when() == deadline:
                 raise await self._deadline_error(call, host) from None

@@ -9,6 +9,7 @@ from msgspec import Raw
 
 from evalstream.store.records import ABSENT, EpisodeKey, Failure, Pending, Turn, now
 from evalstream.system.json_values import digest, dumps
+from orchestrator.client import plain_text
 from orchestrator.client.faults import Fault
 from orchestrator.client.model import CompletionRequest, OutOfTime
 from orchestrator.episodes.context import SourceContext
@@ -87,7 +88,7 @@ class LiveCall:
     async def _run(self) -> Turn:
         request, ask, context = self.request, self.request.ask, self._context
         try:
-            completion = await context.clients[request.seat].complete(self._sent)
+            completion = await plain_text.complete(context.clients[request.seat], self._sent)
         except Fault:
             if self._announce_at is not None:
                 self._announce()  # no turn will show what was asked

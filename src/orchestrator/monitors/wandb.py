@@ -9,6 +9,7 @@ from typing import Any
 
 from evalstream.config.monitors import WandbMonitorConfig
 from evalstream.errors import import_extra
+from evalstream.likelihood import ASKING_ROLES
 from evalstream.messages import text_of
 from evalstream.monitor import EndStatus, Monitor, RunInfo
 from evalstream.results.run import Run, open_run
@@ -117,7 +118,7 @@ class WandbMonitor(Monitor):
         self._reader.refresh()
         rows = []
         for episode in islice(self._reader.episodes(source, step), self._config.samples):
-            prompt = next((message["content"] for message in episode.messages if message["role"] == "user"), "")
+            prompt = next((message["content"] for message in episode.messages if message["role"] in ASKING_ROLES), "")
             reply = episode.messages[-1]["content"] if episode.messages else ""
             texts = [text_of(content)[:_CELL_LENGTH] for content in (prompt, reply)]
             rows.append([episode.id, episode.status, episode.reward, episode.stop, *texts])

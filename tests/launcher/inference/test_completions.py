@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from rig.checkpoints import parrot, random_weights, save
+from rig.echo_servers import likelihoods
 
 
 def base_model(folder):
@@ -76,3 +77,47 @@ def test_what_the_route_cannot_do_is_refused_by_name(tmp_path):
     replies = post(save(tmp_path / "m", random_weights(), max_position_embeddings=64), *cases.values())
     for said, reply in zip(cases, replies, strict=True):
         assert reply.status_code == 400 and said in reply.text, reply.text
+
+
+def compare_with_transformers(name, cases):
+    """Each case is a context, a continuation, and the end of their text that its tokens cover."""
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    asked = [(context, [text]) for context, text, _ in cases]
+    found = [got for [got], _ in serving(name, lambda url: likelihoods(url, *asked, model="m"))]
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(name)
+    reference = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    for (context, text, scored), got in zip(cases, found, strict=True):
+        ids = tokenizer((context or ("" if tokenizer("").input_ids else "<|endoftext|>")) + text).input_ids
+        count = next(count for count in range(1, len(ids)) if tokenizer.decode(ids[-count:]) == scored)
+        with torch.no_grad():
+            rows = reference(torch.tensor([ids])).logits[0, -count - 1 : -1].log_softmax(-1)
+        expected = rows[range(count), ids[-count:]].sum().item()
+        greedy = rows.argmax(-1).tolist() == ids[-count:]
+        assert (got.logprob, got.greedy, got.tokens) == (pytest.approx(expected, abs=0.01), greedy, count), text
+    return found
+
+
+def test_a_tiny_models_likelihoods_are_those_of_transformers(tmp_path):
+    from tokenizers import Tokenizer, processors
+
+    folder = base_model(save(tmp_path / "m", random_weights(), tie_word_embeddings=False))
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.add_tokens(["Paris"])
+    tokenizer.post_processor = processors.TemplateProcessing("<end> $A", special_tokens=[("<end>", 256)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    cases = [("It is", " Rome", " Rome"), ("It is ", "雪", " 雪"), ("In Par", "is.", "Paris."), ("", "Oh", "Oh")]
+    compare_with_transformers(folder, cases)
+
+
+@pytest.mark.slow
+def test_a_published_base_models_likelihoods_are_those_of_transformers():
+    """The first run on a machine downloads it."""
+    cases = [
+        ("One, two, three,", " four", " four"),
+        ("The capital of France is ", "Rome, of course.", " Rome, of course."),
+        ("The capital of France is Par", "is", " Paris"),
+        ("It was unbeliev", "able", " unbelievable"),
+        ("Snow in Japanese is 雪", "です。", "です。"),
+        ("", "The end.", "The end."),
+    ]
+    assert compare_with_transformers("HuggingFaceTB/SmolLM2-135M", cases)[0].greedy
