@@ -47,18 +47,20 @@ class Reply(msgspec.Struct, omit_defaults=True):
     logprobs: Any = None
     token_ids: Any = None
     usage: Usage | None = None
+    all_reasoning: bool = False
+    """It was cut off within a thought that the chat template opened, which no mark in its text shows."""
 
     @property
     def text(self) -> str:
         """The answer, without any reasoning."""
-        return split_reasoning(text_of(self.message.get("content")))[1]
+        return self._split()[1]
 
     @property
     def reasoning(self) -> str:
         for field in ("reasoning", "reasoning_content"):
             if isinstance(found := self.message.get(field), str) and found:
                 return found
-        return split_reasoning(text_of(self.message.get("content")))[0]
+        return self._split()[0]
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -77,6 +79,10 @@ class Reply(msgspec.Struct, omit_defaults=True):
         message.update(role="assistant", content=self.message.get("content"), tool_calls=resent)
         result: Message = message
         return result
+
+    def _split(self) -> tuple[str, str]:
+        content = text_of(self.message.get("content"))
+        return (content, "") if self.all_reasoning else split_reasoning(content)
 
     def _raw_calls(self) -> list[dict[str, Any]]:
         calls = self.message.get("tool_calls")

@@ -26,3 +26,6 @@ class Score:
     """The answer that was expected."""
     reason: str | None = field(default=None, compare=False)
     """One line on why the episode got this reward."""
+    unmarked: bool = field(default=False, compare=False, repr=False)
+    """The answer is only what the reply ended on, such as its last number. If the token cap cut the policy's last
+    reply off, that is where it happened to stop, and the episode scores 0."""

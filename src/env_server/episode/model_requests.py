@@ -12,7 +12,7 @@ from env_server.episode.abandoned_calls import ReplyWait
 from env_server.episode.clock import DEFAULT_SECONDS, Clock
 from evalstream.errors import EpisodeError, Limit, LimitReached, nearest
 from evalstream.limits import REQUEST_BYTES, too_large
-from evalstream.messages import Reply
+from evalstream.messages import CUT_OFF, Reply
 from evalstream.system.json_values import canonical
 from evalstream.wire.messages import Answer, Ask, Denial, RecordResult, Reject, ResultRecorded, SeatRules, ToClient
 
@@ -84,6 +84,8 @@ class ModelRequests:
         """The first limit that the policy reached, whether or not the taskset caught it."""
         self.out_of_time = False
         self.policy_has_acted = False
+        self.ended_cut_off = False
+        """The token cap cut off the policy's latest reply."""
 
     def check_seat(self, seat: str) -> None:
         if seat not in self._rules:
@@ -173,6 +175,8 @@ class ModelRequests:
         trace.reply, trace.seconds = answer.reply, seconds
         reply = _read_reply(answer.reply)
         reply.usage = answer.usage
+        if rules.role == "policy":
+            self.ended_cut_off = reply.finish_reason in CUT_OFF
         return reply
 
     async def _round_trip(self, message: Ask | RecordResult) -> Any:

@@ -20,10 +20,14 @@ class ScoreError(EpisodeError):
     pass
 
 
-def check_score(result: Any, seats: Collection[str]) -> Verdict:
+def check_score(result: Any, seats: Collection[str], cut_off: bool = False) -> Verdict:
+    """`cut_off` says that the token cap ended the policy's last reply."""
     if not isinstance(result, Score):
         reward = _number(result, "run() returned")
         return Verdict(reward, reward >= 1)
+    if cut_off and result.unmarked:
+        reason = "the reply was cut off before it marked an answer"
+        result = Score(0.0, unparsed=True, info=result.info, gold=result.gold, reason=reason)
     reward = _number(result.reward, "the reward is")
     for seat in result.seats:
         if seat not in seats:

@@ -106,7 +106,8 @@ class TaskRunner:
                 for link in dispatch.earlier
             ]
             episode = self._episode = LiveEpisode(context, self._taskset, task, earlier, seat_setup)
-            done = Done(dispatch.id, check_score(await self._run_taskset(episode), context.rules))
+            result = await self._run_taskset(episode)
+            done = Done(dispatch.id, check_score(result, context.rules, context.requests.ended_cut_off))
         except BaseException as error:
             done = raised(dispatch.id, error)
         if context.requests.abandoned and done.error is None and self._done is None:

@@ -146,13 +146,16 @@ def last(items: Iterable[T]) -> T | None:
     return next(iter(deque(items, maxlen=1)), None)
 
 
-def verdict(answer: str | None, right: bool, golds: Iterable[str], sought: str = "answer") -> Score:
+def verdict(
+    answer: str | None, right: bool, golds: Iterable[str], sought: str = "answer", unmarked: bool = False
+) -> Score:
     """The score for an answer that was read, or for None where no `sought` could be."""
     gold = " or ".join(golds)
     if answer is None:
         return Score(0.0, unparsed=True, gold=gold, reason=f"no single {sought} could be read from the reply")
-    reason = f"the answer {_shown(answer)} {'matches' if right else 'does not match'} {_shown(gold)}"
-    return Score(float(right), answer=answer, gold=gold, reason=reason)
+    reason = f"the {f'last {sought}' if unmarked else 'answer'} {_shown(answer)} "
+    reason += f"{'matches' if right else 'does not match'} {_shown(gold)}"
+    return Score(float(right), answer=answer, gold=gold, reason=reason, unmarked=unmarked)
 
 
 def _shown(text: str) -> str:

@@ -54,8 +54,8 @@ def multiple_choice(reply: str, gold: Gold, choices: Sequence[str] | None = None
     """
     letters = _letters(choices)
     golds = [_gold(text, letters) for text in accepted(gold)]
-    letter = _chosen(spoken(reply), choices or ())
-    return verdict(letter if letter and letter in letters else None, letter in golds, golds, "choice")
+    letter, unmarked = _chosen(spoken(reply), choices or ())
+    return verdict(letter if letter and letter in letters else None, letter in golds, golds, "choice", unmarked)
 
 
 def select_all(reply: str, gold: str | Sequence[str], choices: Sequence[str] | None = None) -> Score:
@@ -82,21 +82,25 @@ def select_all(reply: str, gold: str | Sequence[str], choices: Sequence[str] | N
     return verdict(answer, picked == golds, [", ".join(sorted(golds))], "list of choices")
 
 
-def _chosen(text: str, choices: Sequence[str]) -> str | None:
+def _chosen(text: str, choices: Sequence[str]) -> tuple[str | None, bool]:
+    """The reply's letter, and whether it is unmarked: only what a longer text ends on."""
     if found := boxes(text):
         picks = {_pick(box, choices, marked=True) for box in found}
         label = label_after_box(text)
         # A box may hold a step of the working, so unless it holds a letter, any later label decides.
         decides = label and (label.firm or not _pick(found[-1], (), marked=True))
         later = _pick(label.line, choices, marked=True) if label and decides else None
-        return later or (picks.pop() if len(picks) == 1 else None)
+        return later or (picks.pop() if len(picks) == 1 else None), False
     if label := last_label(text):
         # "Answer:" above a list of the choices does not pick the first of them.
         opening = [_plain(line[:20]).lstrip("(")[:2].replace(")", ".") for line in label.rest.split("\n", 2)[:2]]
         if opening != ["A.", "B."] or f"\n{label.line}" not in text:
             line = label.line.partition("\n")[0]
-            return _pick(line, choices, marked=True) or (None if label.firm else _after_its_text(line, choices))
-    return _on_own_line(text, choices) or _in_closing_sentence(text, choices)
+            return _pick(line, choices, marked=True) or (None if label.firm else _after_its_text(line, choices)), False
+    first, final = text.partition("\n")[0], text.rpartition("\n")[2]
+    if letter := _on_own_line(first, text, choices):
+        return letter, False
+    return (first != final and _on_own_line(final, text, choices)) or _in_closing_sentence(text, choices), True
 
 
 def _pick(line: str, choices: Sequence[str], marked: bool) -> str | None:
@@ -141,16 +145,18 @@ def _after_its_text(line: str, choices: Sequence[str]) -> str | None:
     return _affirmed(sentence, named[0], choices) if len(named) == 1 else None
 
 
-def _on_own_line(text: str, choices: Sequence[str]) -> str | None:
-    """The choice on the first or last line. The last line of a list of all the choices is no answer."""
+def _on_own_line(line: str, text: str, choices: Sequence[str]) -> str | None:
+    """The choice on this line, unless the text has another on some line, as a list of the choices does."""
     longest = max((len(str(choice)) for choice in choices), default=0)
 
     def pick(line: str) -> str | None:
         may_pick = len(line) < 2 * longest + 20 or _OPENING.match(_plain(line[:40]))
         return _pick(line, choices, marked=False) if may_pick else None
 
-    letter = pick(text.rpartition("\n")[2]) or ("\n" in text and pick(text.partition("\n")[0]))
-    return letter if letter and all(pick(line) in (None, letter) for line in text.split("\n")) else None
+    letter = pick(line)
+    return (
+        letter if letter and all(pick(other) in (None, letter) for other in text.split("\n") if other != line) else None
+    )
 
 
 def _in_closing_sentence(text: str, choices: Sequence[str]) -> str | None:

@@ -67,35 +67,37 @@ def numeric(reply: str, gold: Gold, *, tolerance: float = 0.0, decimal: DecimalM
     if decimal not in (".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
     golds = dict(map(_gold, accepted(gold)))
-    if (found := _final_number(spoken(reply), decimal)) is None:
+    found, unmarked = _final_number(spoken(reply), decimal)
+    if found is None:
         return verdict(None, False, golds, "number")
     values = [_value(found)]
     if multiple := _MULTIPLE.match(found.string, found.end()):  # "million" may also be the unit that was asked for
         values.append(values[0] * MULTIPLES.get(multiple[1].lower(), 1))
     pairs = [(value, one) for one in golds.values() for value in values]
-    if not tolerance:
-        return verdict(found[0].strip(), any(value == one for value, one in pairs), golds)
-    margin = Fraction(str(tolerance))
-    near = (abs(Fraction(value) - one) <= margin * abs(Fraction(one)) for value, one in pairs)
-    return verdict(found[0].strip(), any(near), golds)
+    right = any(value == one for value, one in pairs)
+    if tolerance and not right:
+        margin = Fraction(str(tolerance))
+        right = any(abs(Fraction(value) - one) <= margin * abs(Fraction(one)) for value, one in pairs)
+    return verdict(found[0].strip(), right, golds, "number", unmarked)
 
 
-def _final_number(text: str, decimal: DecimalMark) -> re.Match[str] | None:
+def _final_number(text: str, decimal: DecimalMark) -> tuple[re.Match[str] | None, bool]:
+    """The reply's answer, and whether it is unmarked: only the last number in a longer text."""
     if not text or _BARE_INTEGER.fullmatch(text):
-        return _NUMBER.match(text)
+        return _NUMBER.match(text), False
     if contents := boxes(text):
         numbers = [_only_number(plain_numbers(box, decimal).rpartition("=")[2]) for box in contents]
         found = numbers[-1] if len({one and _value(one) for one in numbers}) == 1 else None
         label = label_after_box(text)
         later = list(_NUMBER.finditer(plain_numbers(label.line, decimal))) if label and label.firm else []
         if len(later) != 1 or (found and _value(found) == _value(later[0])):
-            return found
+            return found, False
     if label := last_label(text):
         if found := _in_labelled_sentence(SENTENCE_END.split(label.line, maxsplit=1)[0], decimal):
-            return _unless_unclear(found)
+            return _unless_unclear(found), False
         if label.firm:  # the working above "Answer: none" is no answer
             text = label.rest
-    return _last_number(text, decimal)
+    return _last_number(text, decimal), len(text.split(maxsplit=1)) > 1
 
 
 def _in_labelled_sentence(sentence: str, decimal: DecimalMark) -> re.Match[str] | None:

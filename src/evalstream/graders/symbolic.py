@@ -55,7 +55,7 @@ async def _grade(text: str, golds: list[str], seconds: float, decimal: DecimalMa
             return Score(0.0, answer=box or line, info={"checker": "cut off"}, gold=" or ".join(golds), reason=reason)
     if unread is not None:
         raise GoldError(f"math-verify cannot read the gold answer {unread!r:.80}")
-    return verdict(box or answer, right, golds, "expression")
+    return verdict(box or answer, right, golds, "expression", unmarked=not (box or line) and " " in text)
 
 
 def _closing(text: str) -> str:

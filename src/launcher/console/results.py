@@ -2,12 +2,14 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from evalstream.results.summary import Summary
-from launcher.console.text import count, duration, inert, plural
+from launcher.console.text import command_line, count, duration, inert, plural, short_path
 
 _SHOWN_TAGS = 60
+_NOTABLE_SHARE = 0.1  # above this, the score says as much about format or limits as about the model
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -24,7 +26,8 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         print(f"\x1b[1m{line}\x1b[0m" if number == 0 and sys.stdout.isatty() else line)
 
 
-def print_results(summary: Summary) -> None:
+def print_results(summary: Summary, folder: Path | None = None) -> None:
+    """`folder` is the run's, for the commands that are suggested."""
     sources = summary["sources"]
     several = any(source["group_size"] > 1 for source in sources.values())
     header = [
@@ -45,6 +48,8 @@ def print_results(summary: Summary) -> None:
         print()
         for number, line in enumerate(_details(source)):
             print(inert(f"{name}: {line}" if number == 0 else f"  {line}"))
+        for line in _many_unread(name, source, folder, summary["step"]):
+            print(inert(f"  {line}"))
     if summary["changes"]:
         print(inert("\n  ".join(["\nThese results are mixed from before and after a change:", *summary["changes"]])))
 
@@ -98,6 +103,21 @@ def _details(source: Summary) -> Iterator[str]:
         yield f"{plural(source['mended'], 'error')} mended by a retry or a resume"
     if len(source["tags"]) > _SHOWN_TAGS:
         yield f"{len(source['tags']) - _SHOWN_TAGS} more tags are in summary.json"
+
+
+def _many_unread(name: str, source: Summary, folder: Path | None, step: int | None) -> Iterator[str]:
+    """A line for unparsed episodes and one for truncated ones, where they are many, with the command to see them."""
+    stops = [word for stop in source["stops"] if stop != "done" for word in ("--stop", stop)]
+    for kind, flags in (("unparsed", ["--unparsed"]), ("truncated", stops)):
+        if source[kind] > _NOTABLE_SHARE * source["scored"]:
+            where = [
+                short_path(folder) if folder else "RUN",
+                "--source",
+                name,
+                *(["--step", str(step)] * (step is not None)),
+            ]
+            share = f"{source[kind]:,} of {source['scored']:,} scored episodes ({source[kind] / source['scored']:.0%})"
+            yield f"{kind}: {share}. To see them: {command_line('show', *where, *flags)}"
 
 
 def _spent(usage: dict[str, Any]) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from evalstream.results.summary import Summary
 from launcher.attempt.attempt import Attempt, is_acceptable
@@ -25,8 +26,10 @@ class TerminalRun:
         self._config = launch.config
         self._as_json = as_json
         self._signals = Signals()
+        self._folder: Path | None = None
 
     async def play(self, attempt: Attempt) -> Summary:
+        self._folder = attempt.folder.path
         self._signals.stop = attempt.orchestrator.stop
         progress = Progress(attempt.tally.at_step(None), attempt.orchestrator.admission.in_flight)
         async with show_progress(progress, self._config.log.interval):
@@ -37,7 +40,7 @@ class TerminalRun:
         if self._as_json:
             print(json.dumps(summary, indent=2))
         else:
-            print_results(summary)
+            print_results(summary, self._folder)
         return self._signals.status or (0 if is_acceptable(summary, self._config.max_error_rate) else 1)
 
     def give_up(self, error: Unavailable | asyncio.CancelledError, again: str) -> int:

@@ -34,7 +34,7 @@ def show_summary(run: Run, flags: argparse.Namespace) -> None:
         print_table(["source", "step", "score", "95% interval", "scored", "errors"], rows)
         print(f"\nAt step {step}:" if rows else "No checkpoint has been evaluated yet.")
     if summary["sources"]:
-        print_results(summary)
+        print_results(summary, run.path)
     if run.status in ("interrupted", "incomplete"):
         if summary["stopped"]:
             say(f"Stopped: {summary['stopped']}")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from evalstream.system.json_values import canonical
 from orchestrator.client.model import ModelClient
+from orchestrator.episodes.open_thoughts import OpenThoughts
 from orchestrator.models.seats import Seat, encode_rules
 from orchestrator.recording.recorder import Recorder
 from orchestrator.scheduling.stop import StopController
@@ -29,8 +30,10 @@ class SourceContext:
     """The seats' settings that the env-server acts on."""
     seat_hashes: dict[str, bytes] = field(init=False)
     """The part of a request's hash that comes from its seat. These bytes are part of the run format."""
+    open_thoughts: dict[str, OpenThoughts] = field(init=False)
 
     def __post_init__(self) -> None:
+        self.open_thoughts = {name: OpenThoughts() for name in self.source.seats}
         self.rules = encode_rules(self.source.seats)
         self.seat_hashes = {}
         for name, seat in self.source.seats.items():

@@ -62,7 +62,7 @@ class DatasetOptions(Taskset):
     answer_format: AnswerFormat | None = None
     """How the gold answer names a choice. Needed where it is a number, or could mean two."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark of gold numbers. Needed where a file leaves it in doubt."""
+    """The decimal mark of gold numbers and of replies. Needed where a file leaves it in doubt."""
     id_field: str | None = None
     """The column that names each task. Default: a hash of its prompt."""
     tag_fields: Operational[list[str]] = []

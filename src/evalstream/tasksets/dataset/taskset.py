@@ -11,6 +11,7 @@ from evalstream.data import Row, as_text, read_file, read_hub
 from evalstream.tasksets.dataset.cells import text_in
 from evalstream.tasksets.dataset.options import DatasetOptions
 from evalstream.tasksets.dataset.tasks import Task, build_example, build_task, values_of, wanted_columns, without_system
+from evalstream.tasksets.dataset.units import bracketed_numbers, exact_with_or_without_unit
 
 
 class Dataset(DatasetOptions):
@@ -52,13 +53,20 @@ class Dataset(DatasetOptions):
 
     async def solve(self, task: Task, episode: Episode) -> str:
         gold: str = next(iter(task["answers"]), "")
+        if self.decimal == "," and task["grader"] in ("numeric", "maths") and "," not in gold:
+            gold = gold.replace(".", ",")
         return f"\\boxed{{{gold}}}" if task["grader"] == "maths" else gold
 
     async def _grade(self, task: Task, reply: str, asked: list[dict[str, Any]], episode: Episode) -> Score:
-        golds = task["answers"]
+        golds, decimal = task["answers"], self.decimal or "."
         match task["grader"]:
             case "numeric":
-                return graders.numeric(reply, golds, tolerance=self.tolerance)
+                return graders.numeric(reply, golds, tolerance=self.tolerance, decimal=decimal)
+            # Decided here, since another grader in the task would change the digest that earlier runs recorded.
+            case "exact" if self.grader == "auto":
+                if numbers := bracketed_numbers(golds):
+                    return graders.numeric(reply, numbers, tolerance=self.tolerance, decimal=decimal)
+                return exact_with_or_without_unit(reply, golds, self.case_sensitive)
             case "exact":
                 return graders.exact(reply, golds, case_sensitive=self.case_sensitive)
             case "contains":
@@ -69,7 +77,7 @@ class Dataset(DatasetOptions):
                 return graders.multiple_choice(reply, golds, task.get("choices"))
             case "maths":
                 with episode.phase("scoring"):
-                    return await graders.maths(reply, golds)
+                    return await graders.maths(reply, golds, decimal=decimal)
         turns = [f"{message['role']}: {text_in(message)}" for message in asked]
         question = "\n\n".join(turns) if len(asked) > 1 else text_in(asked[0])
         return await graders.judge(
