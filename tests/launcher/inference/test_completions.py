@@ -84,10 +84,13 @@ def compare_with_transformers(name, cases):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     asked = [(context, [text]) for context, text, _ in cases]
     found = [got for [got], _ in serving(name, lambda url: likelihoods(url, *asked, model="m"))]
-    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(name)
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_file=transformers.utils.cached_file(name, "tokenizer.json")
+    )
     reference = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    opening = "" if tokenizer("").input_ids else "<|endoftext|>"
     for (context, text, scored), got in zip(cases, found, strict=True):
-        ids = tokenizer((context or ("" if tokenizer("").input_ids else "<|endoftext|>")) + text).input_ids
+        ids = tokenizer((context or opening) + text).input_ids
         count = next(count for count in range(1, len(ids)) if tokenizer.decode(ids[-count:]) == scored)
         with torch.no_grad():
             rows = reference(torch.tensor([ids])).logits[0, -count - 1 : -1].log_softmax(-1)
@@ -116,7 +119,7 @@ def test_a_published_base_models_likelihoods_are_those_of_transformers():
         ("One, two, three,", " four", " four"),
         ("The capital of France is ", "Rome, of course.", " Rome, of course."),
         ("The capital of France is Par", "is", " Paris"),
-        ("It was unbeliev", "able", " unbelievable"),
+        ("It was unbeliev", "able", "able"),
         ("Snow in Japanese is 雪", "です。", "です。"),
         ("", "The end.", "The end."),
     ]

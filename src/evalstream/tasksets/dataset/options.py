@@ -8,7 +8,9 @@ from evalstream import ConfigError, Operational, Taskset
 from evalstream.tasksets.dataset.cells import AnswerFormat
 from evalstream.tasksets.dataset.template import columns_of, names_column
 
-Grader = Literal["auto", "numeric", "exact", "contains", "regex", "multiple_choice", "maths", "math", "judge"]
+Grader = Literal[
+    "auto", "numeric", "exact", "contains", "regex", "multiple_choice", "maths", "math", "judge", "likelihood"
+]
 
 _OPTIONS_OF_GRADERS = {
     "pattern": ("regex",),
@@ -17,7 +19,8 @@ _OPTIONS_OF_GRADERS = {
     "tolerance": ("auto", "numeric"),
     "decimal": ("auto", "numeric", "maths", "math"),
     "case_sensitive": ("auto", "exact", "contains", "regex"),
-    "choices_field": ("auto", "multiple_choice"),
+    "choices_field": ("auto", "multiple_choice", "likelihood"),
+    "by_length": ("likelihood",),
 }
 _NEEDS = {
     "subset": "hub",
@@ -89,6 +92,8 @@ class DatasetOptions(Taskset):
     """The relative error that numeric allows."""
     pattern: str | None = None
     """For regex: the answer is this pattern's last match, or that match's first group."""
+    by_length: bool = False
+    """For likelihood: the reward goes by each choice's log-probability per character, and not in all."""
     rubric: str | None = None
     """What the judge looks for; {column} stands for a column. Default: agreement with the gold answer."""
     judge_scale: int | None = None
@@ -122,6 +127,10 @@ class DatasetOptions(Taskset):
         self._check_template()
         if self.grader == "regex":
             self._check_pattern()
+        if self.grader == "likelihood" and not self.choices_field:
+            raise _option_error("choices_field", "the likelihood grader needs this option")
+        if self.grader == "likelihood" and self.chain_field:
+            raise _option_error("chain_field", "a chain shows earlier replies, and the likelihood grader gets none")
 
     def _check_template(self) -> None:
         if self.prompt_template is not None and not columns_of(self.prompt_template):

@@ -58,7 +58,8 @@ def build_task(options: DatasetOptions, row: Row) -> Task:
     if options.id_field:
         task.key = _column(row, options.id_field, "id_field").strip()
     else:
-        task.key = hashlib.sha256(_sorted_json(messages).encode()).hexdigest()[:16]
+        asked = [messages, task["continuations"]] if "continuations" in task else messages
+        task.key = hashlib.sha256(_sorted_json(asked).encode()).hexdigest()[:16]
     task.tags = [f"{name}={value}" for name in options.tag_fields for value in values_of(row, name)]
     return task
 
@@ -70,6 +71,8 @@ def build_example(options: DatasetOptions, row: Row) -> list[dict[str, Any]]:
         reply = _column(row, options.few_shot_answer_field, "few_shot_answer_field")
     elif not task["answers"]:
         raise row.error(f"an example needs a reply, in the column {options.answer_field!r} or few_shot_answer_field")
+    elif "continuations" in task:
+        reply = task["continuations"][cells.LETTERS.index(task["answers"][0])]
     else:
         reply = f"Answer: {task['answers'][0]}" if "choices" in task else task["answers"][0]
     return [*without_system(task["messages"]), {"role": "assistant", "content": reply}]
@@ -100,12 +103,16 @@ def _prompt(options: DatasetOptions, row: Row, choices: list[str] | None) -> lis
             lambda name: lettered if choices and names_column("{choices}", name) else _templated(row, name),
         )
     # A template that shows the choices in its own way is left as it is.
-    own = [options.choices_field] if isinstance(options.choices_field, str) else options.choices_field or []
-    if choices and not any(names_column(options.prompt_template, column) for column in ["choices", *own]):
+    if choices and options.grader != "likelihood" and not _template_shows_choices(options):
         prompt = f"{prompt}\n\n{lettered}\n\n{_PICK_A_LETTER}"
     if not prompt.strip():
         raise row.error("the prompt is empty")
     return [{"role": "user", "content": prompt}]
+
+
+def _template_shows_choices(options: DatasetOptions) -> bool:
+    own = [options.choices_field] if isinstance(options.choices_field, str) else options.choices_field or []
+    return any(names_column(options.prompt_template, column) for column in ["choices", *own])
 
 
 def _grading(options: DatasetOptions, row: Row, choices: list[str] | None) -> dict[str, Any]:
@@ -122,6 +129,9 @@ def _grading(options: DatasetOptions, row: Row, choices: list[str] | None) -> di
         return {"grader": grader, "answers": golds, "rubric": rubric}
     if choices:
         letters = [cells.as_letter(row, gold, choices, options.answer_format) for gold in golds]
+        if grader == "likelihood":
+            continuations = list(cells.LETTERS[: len(choices)]) if _template_shows_choices(options) else choices
+            return {"grader": grader, "answers": letters, "continuations": continuations}
         return {"grader": "multiple_choice", "answers": letters, "choices": choices}
     if grader in ("auto", "contains") and golds[0][0] == "[" and cells.list_in_cell(row, row[options.answer_field]):
         raise row.error(

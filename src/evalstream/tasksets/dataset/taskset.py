@@ -9,6 +9,7 @@ from typing import Any
 from evalstream import Chain, ConfigError, Episode, Score, graders
 from evalstream.data import Row, as_text, read_file, read_hub
 from evalstream.tasksets.dataset.cells import text_in
+from evalstream.tasksets.dataset.likelihood import grade_by_likelihood
 from evalstream.tasksets.dataset.options import DatasetOptions
 from evalstream.tasksets.dataset.tasks import Task, build_example, build_task, values_of, wanted_columns, without_system
 from evalstream.tasksets.dataset.units import bracketed_numbers, exact_with_or_without_unit
@@ -42,6 +43,8 @@ class Dataset(DatasetOptions):
         return task.tags
 
     async def run(self, task: Task, episode: Episode) -> Score:
+        if task["grader"] == "likelihood":
+            return await grade_by_likelihood(task, self.system_prompt, self.by_length, episode)
         *opening, question = without_system(task["messages"])
         own = [text_in(message) for message in task["messages"][:1] if message["role"] == "system"]
         history: list[Any] = [*self._earlier(episode), *opening]
