@@ -38,9 +38,10 @@ _AFTER_NOUN = (
 )
 # The ways to mark an answer: a word to search for in lower case, and the patterns that may match where it stands.
 _NOUN = re.compile(rf"(?<![a-zà-я])(?:{'|'.join(words('answer'))}){_AFTER_NOUN}", re.I | re.M)
-_LABELS = {noun: [_NOUN] for noun in words("answer") if noun != "answers"}
+_LABELS = {noun: [_NOUN] for noun in words("answer")}
 _LABELS["answer"] += [
     re.compile(r"(?<!\w)Answer [=-](?= )"),
+    re.compile(rf"(?i:answers){_GAP}(?:(?P<verb>are)|:){_GAP}(?=:?\W{{0,8}}[A-Z]\b)[:*]*"),
     re.compile(r"(?<=<)answer>(?:(?P<enclosed>(?:(?!<answer>)[\s\S]){0,2000}?)</answer>)?", re.I),
     re.compile(
         r'(?:(?<=")|(?<="final[_ ]))answer"[ \t]{0,8}:[ \t]{0,8}'
@@ -51,11 +52,11 @@ _LABELS["answer"] += [
 _LABELS["option"] = _LABELS["choice"] = [
     re.compile(
         r"(?:(?<=correct )|(?<=right )|(?<=best ))(?:option|choice)(?=\W{1,8}(?:is\W{1,8})?(?-i:[A-Z])\b)"
-        + _AFTER_NOUN,
-        re.I | re.M,
+        rf"{_GAP}(?::|(?P<verb>is){_GAP}:?)(?:[*_]{{1,3}}(?=\s))?",
+        re.I,
     )
 ]
-_LABELS["故选"] = _LABELS["故選"] = [re.compile("故.[:：]?")]  # "hence choose", which needs no verb
+_LABELS["选"] = _LABELS["選"] = [re.compile(r"(?<=[故题題应應以此]).[:：]?(?=\W{0,3}[A-ZＡ-Ｚ])")]  # "hence choose C"
 _LABELS["సమాధానం"].append(re.compile(r"\S+(?P<verb> )(?=[\d(A-Z$])"))  # Telugu has no "is"
 _LABELS["####"] = [re.compile(r"(?<![^\s])####(?=[ \t]{0,8}[-−$]{0,2}[\d.,/]{1,40}[ \t]{0,8}$)", re.M)]  # GSM8K's
 _ASCII_LABELS = [word for word in _LABELS if word.isascii()]

@@ -5,7 +5,7 @@ import string
 from collections.abc import Sequence
 
 from evalstream.graders.answers import Gold, GoldError, accepted, boxes, label_after_box, last_label, spoken, verdict
-from evalstream.graders.languages import UNSPACED, any_of
+from evalstream.graders.languages import any_of
 from evalstream.graders.normalise import plain_words
 from evalstream.score import Score
 
@@ -15,7 +15,8 @@ _CLOSING_CHARACTERS = 600
 _DECORATION = re.compile(r"\\[()\[\]]|[*_`$\"{}「」]")
 _SPACE = re.compile(r" (?:(?<!\d )|(?!\d))")
 _OPTION = rf"(?i:{any_of('option')})"
-_WORD_GOES_ON = rf"[^\W{UNSPACED}]|[+#-]|'\w"
+_OTHER_SCRIPT = r"[^\W\x00-\u052f]"  # not Latin, Greek or Cyrillic, so it may touch a letter, as in "Cです"
+_WORD_GOES_ON = rf"(?!{_OTHER_SCRIPT})\w|[+#-]|'\w"
 _SURE = r"(?:(?:most |very )?(?:likely|probably)|therefore|thus|then|clearly|definitely|certainly|indeed|actually),? "
 _OPENING = re.compile(
     rf"(?:{_SURE})?(?:{_OPTION}:? ?)?[(\['<]? ?(?P<letter>[a-z])(?!{_WORD_GOES_ON})(?P<rest>.*)", re.I
@@ -23,23 +24,29 @@ _OPENING = re.compile(
 _JOINER = rf"(?:[\s,/&+;]|{any_of('and_')}|{_OPTION})"
 _SECOND_LETTER = re.compile(
     rf"[)\]']?(?:{_JOINER}|\(?(?i:or|and|maybe)\b)*+[(\[]?"
-    rf"(?:[A-Za-z](?=\s*[)\].,/{UNSPACED}]|$| or\b| and\b)(?!\.\w)|[B-HJ-Z](?= is\b| too\b))"
+    rf"(?:[A-Za-z](?=\s*[)\].,/]|\s?{_OTHER_SCRIPT}|$| or\b| and\b)(?!\.\w)|[B-HJ-Z](?= is\b| too\b))"
 )
 _LATER_HEDGE = re.compile(
-    rf"\b(?:or|maybe|(?:could|might|may)(?: also)? be) (?:maybe |{_OPTION} ?)*"
-    rf"(?:\(?[A-Z][).,{UNSPACED}]|[A-Z]$|[B-HJ-Z] [a-z])"
+    rf"\b(?:or|maybe|wait,?|(?:could|might|may)(?: also)? be) (?:maybe |{_OPTION} ?)*"
+    rf"(?:\(?[A-Z](?:[).,]|{_OTHER_SCRIPT})|[A-Z]$|[B-HJ-Z] [a-z])"
     r"|^(?:(?!both|\. ).)*\band \([A-Z]\)(?! is| are|,| and)"
 )
 _DOUBTED = re.compile(rf"[)\]]? ?\S{{0,2}}? ?(?:{any_of('not_after')}|\?|吗|not$)")
 _ENDORSED = re.compile(r"[)\]]? is (?:the )?(?:correct|right|best)\b")
 _REJECTED = re.compile(r"\bis (?:wrong|incorrect|not (?:correct|right))\b")
-_REASON = re.compile(rf"\s+(?:because|since|as|is|which)\b|\s?[{UNSPACED}\u0900-\u0dff]")
-# In a sentence, a letter names a choice only in brackets or after a word such as "option".
-_NAMED = re.compile(r"\((?<![\w)]\()([A-Z])\)|\b(?:[Oo]ption|[Cc]hoice) ([A-Z])\b")
+_REASON = re.compile(rf"\s+(?:because|since|as|is|which)\b|\s?{_OTHER_SCRIPT}")
+_LETTERED_LINE = re.compile(r"\n([^\w\n]{0,8}(?:\\\w+\{\W?|(?i:option|choice|letter) \W?)?[A-Za-zＡ-Ｚ]\b.*)")
+_SENTENCE_END = re.compile(r"[.!](?<![(\s][A-Z].) +(?=[A-Z(])")
+# In a sentence, a letter names a choice only in brackets, or beside words such as "option" and "is correct".
+_NAMED = re.compile(
+    r"\((?<![\w)]\()([A-Z])\)|\b(?:[Oo]ption|[Cc]hoice) ([A-Z])\b|(?<=choose )([A-Z])$"
+    r"|(?:^|(?<=, )|(?<=[Ss]o )|(?<=\. ))([A-Z])(?= is (?:correct|the (?:correct|right|best) (?:answer|option|choice)))"
+)
 _CONCLUDES = re.compile(r"\b(?:is|are|be|choose|select|pick|corresponds to|matches):? (?:option |choice )?\Z")
+_THEREFORE = re.compile(r"(?:therefore|thus|hence|so)[:,]? ")
 _UNSURE = re.compile(
     r"\b(?:not|no|never|neither|cannot|wrong|incorrect|false|except|unlikely|least|worst|if|unless|whether|maybe|might"
-    r"|could|may|either|or|another|other|also|but|however|next|first|tempting|distractor|trap|mistake"
+    r"|could|may|some|either|or|another|other|also|but|however|next|first|tempting|distractor|trap|mistake"
     r"|possib\w+|eliminat\w+|exclu\w+|reject\w*|rul\w+ out)\b|n't|\?",
     re.I,
 )
@@ -147,37 +154,40 @@ def _after_its_text(line: str, choices: Sequence[str]) -> str | None:
 
 def _on_own_line(line: str, text: str, choices: Sequence[str]) -> str | None:
     """The choice on this line, unless the text has another on some line, as a list of the choices does."""
-    longest = max((len(str(choice)) for choice in choices), default=0)
-
-    def pick(line: str) -> str | None:
-        may_pick = len(line) < 2 * longest + 20 or _OPENING.match(_plain(line[:40]))
-        return _pick(line, choices, marked=False) if may_pick else None
-
-    letter = pick(line)
-    return (
-        letter if letter and all(pick(other) in (None, letter) for other in text.split("\n") if other != line) else None
-    )
+    longest = 2 * max((len(str(choice)) for choice in choices), default=0) + 20
+    if len(line) > longest and not _LETTERED_LINE.match(f"\n{line}"):
+        return None
+    if (letter := _pick(line, choices, marked=False)) and line != text:
+        others = {*_LETTERED_LINE.findall(f"\n{text}"), *set(text.split("\n")).intersection(map(str, choices))} - {line}
+        if any(_pick(other, choices, marked=False) not in (None, letter) for other in others):
+            return None
+    return letter
 
 
 def _in_closing_sentence(text: str, choices: Sequence[str]) -> str | None:
     """The one choice that the last sentence concludes with, as in "So the metal is (C) zinc"."""
     closing = text[-_CLOSING_CHARACTERS:]
-    if not any(sign in closing for sign in ("(", "ption ", "hoice ")):
+    if not any(sign in closing for sign in ("(", "ption ", "hoice ", "choose ", "correct", " answer")):
         return None
-    closing = _plain(re.sub(r"(?<![:\n])\n+", ". ", closing))
-    *earlier, sentence = re.split(r"(?<![(\s][A-Z])[.!]+ (?=[A-Z(])", closing)
-    named = list(_NAMED.finditer(sentence))
-    if len({one[1] or one[2] for one in named}) != 1:
+    closing = closing.replace(":\n\n", ": ").replace(":\n", ": ").replace("**", "")
+    written = _SENTENCE_END.split(closing.rpartition("\n")[2])[-1]
+    named = list(_NAMED.finditer(sentence := _plain(written)))
+    if len({_letter_of(one) for one in named}) != 1:
         return None
-    letter = _affirmed(sentence, named[-1], choices)
-    before = ". ".join(earlier)
-    rivals = {one[1] or one[2] for one in _NAMED.finditer(before) if _ENDORSED.match(before, one.end())}
+    letter, before = _affirmed(sentence, named[-1], choices), closing.removesuffix(written)
+    if not letter or not any(word in before for word in (" correct", " right", " best")):
+        return letter
+    rivals = {_letter_of(one) for one in _NAMED.finditer(before) if _ENDORSED.match(before, one.end())}
     return letter if rivals <= {letter} else None
+
+
+def _letter_of(named: re.Match[str]) -> str:
+    return next(filter(None, named.groups()))
 
 
 def _affirmed(sentence: str, named: re.Match[str], choices: Sequence[str]) -> str | None:
     """The letter that a sentence names, if it asserts that choice without doubt or denial."""
-    letter = named[1] or named[2]
+    letter = _letter_of(named)
     before, after = sentence[: named.start()].casefold(), sentence[named.end() :].casefold()
     if own := _text_of(letter, choices).casefold():  # a "not" in the choice's own words denies nothing
         before, after = (re.sub(rf"(?<!\w){re.escape(own)}[.,]?(?!\w) ?", "", side) for side in (before, after))
@@ -185,7 +195,8 @@ def _affirmed(sentence: str, named: re.Match[str], choices: Sequence[str]) -> st
     if _UNSURE.search(f"{before} {claim}") or _SECOND_LETTER.match(sentence, named.end()):
         return None
     follows_its_text = named.start() > 0 and not before
-    asserted = follows_its_text or _CONCLUDES.search(before) or _ENDORSED.match(" " + after.lstrip(" ,:"))
+    is_conclusion = _CONCLUDES.search(before) or (_THEREFORE.fullmatch(before) and not after.strip())
+    asserted = follows_its_text or is_conclusion or _ENDORSED.match(" " + after.lstrip(" ,:"))
     return letter if asserted else None
 
 

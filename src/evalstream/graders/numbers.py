@@ -35,7 +35,7 @@ _NUMBER = re.compile(
 _LONGEST_SENTENCE = 2000
 _CONTEXT = 60  # the characters on each side of a number that can hedge or deny it
 _BARE_INTEGER = re.compile(r"-?[0-9]{1,18}")  # most gold answers are, and need none of the reading below
-_ASIDE = re.compile(r"(?<=[\w%]) \([^()]*\)")
+_ASIDE = re.compile(r"(?<=[\w%]) \((?!or (?:maybe )?\$?[\d.,]+\))[^()]*\)")
 _WORKING = re.compile(r" \([^()=\d]*\d[\d.,]* [^()=\d]+\d[^()=]*\)")  # as in "$18 (9 eggs at $2)"
 _DENIED = re.compile(r"not(?<!\wnot) [$€£¥₹]?-?\d[\d,./]*")
 _DENIED_AFTER = re.compile(rf" ?\S{{0,3}}? ?{any_of('not_after')}")
