@@ -11,6 +11,7 @@ from evalstream.score import Score
 
 _LONGEST_LINE = 2000
 _CLOSING_CHARACTERS = 600
+_LONGEST_UNKNOWN_CHOICE = 40
 
 _DECORATION = re.compile(r"\\[()\[\]]|[*_`$\"{}「」]")
 _SPACE = re.compile(r" (?:(?<!\d )|(?!\d))")
@@ -105,8 +106,12 @@ def _chosen(text: str, choices: Sequence[str]) -> tuple[str | None, bool]:
             line = label.line.partition("\n")[0]
             return _pick(line, choices, marked=True) or (None if label.firm else _after_its_text(line, choices)), False
     first, final = text.partition("\n")[0], text.rpartition("\n")[2]
-    if letter := _on_own_line(first, text, choices):
-        return letter, False
+    before, _, after = text.rpartition(" is:\n")
+    is_introduced = before and not _UNSURE.search(_SENTENCE_END.split(before.rpartition("\n")[2])[-1])
+    introduced = after.lstrip().partition("\n")[0] if is_introduced else first
+    for line in dict.fromkeys([first, introduced]):
+        if letter := _on_own_line(line, text, choices):
+            return letter, line != first
     return (first != final and _on_own_line(final, text, choices)) or _in_closing_sentence(text, choices), True
 
 
@@ -124,6 +129,8 @@ def _pick(line: str, choices: Sequence[str], marked: bool) -> str | None:
     # What the choice's own words say, such as "A or B", is no hedge.
     if (own := _text_of(letter, choices)) and (quoted := re.match(rf"[)\].:\- ]+{re.escape(own)}(?!\w)", rest, re.I)):
         rest = ")" + rest[quoted.end() :]
+    elif not marked and found["letter"].islower() and (choices or len(rest) > _LONGEST_UNKNOWN_CHOICE):
+        return None  # "(a) The speed is ..." works out part (a) of the question
     if _SECOND_LETTER.match(rest) or _LATER_HEDGE.search(rest) or _DOUBTED.match(rest):
         return None
     if not marked and _REJECTED.search(rest.lstrip(")].: ").partition(". ")[0]):
