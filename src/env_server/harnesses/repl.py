@@ -1,16 +1,19 @@
 """A persistent Python REPL in a sandbox, driven by ordinary commands, so that it works under any runtime."""
 
 import shlex
+import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
 from env_server.sandbox.shell import READ_BASHRC, Excerpt
 from evalstream.limits import MIB
-from evalstream.sandbox import Completed, Sandbox
+from evalstream.sandbox import Completed, Sandbox, SandboxError
+from evalstream.system import running_time
 from evalstream.system.json_values import dumps, loads
 
 _GRACE_SECONDS = 10.0  # for the kernel to interrupt the code by itself, which keeps the variables
+_SUSPENDED_SECONDS = 1.0  # the kernel's timer runs on in a suspension; a smaller loss is let pass
 _MESSAGE_BYTES = 64 * MIB
 _LOST = "[The REPL was ended. The next call starts a new one, which holds only `context`.]"
 
@@ -39,13 +42,16 @@ class Repl:
             await self.execute(f"context = {self.context!a}", 60, 0)
         output = Excerpt(max_output)
         request: dict[str, Any] = {"code": code, "seconds": seconds}
+        ran = elapsed = 0.0
         while True:
+            running_before, before = running_time.now(), time.monotonic()
             done = await self._sandbox.run(
                 self._command("python3 -I -S", "ask"),
                 stdin=dumps(request),
                 timeout=seconds + _GRACE_SECONDS,
                 max_output=_MESSAGE_BYTES,
             )
+            ran, elapsed = ran + running_time.now() - running_before, elapsed + time.monotonic() - before
             output.add(done.stdout.encode())
             match _parse(done.stderr):
                 case {"prompts": list(prompts)}:
@@ -53,6 +59,8 @@ class Repl:
                         request = {"replies": await self._ask(list(map(str, prompts)))}
                     except Refused as refusal:
                         request = {"error": str(refusal)}
+                case {"ending": "timeout"} if ran + _SUSPENDED_SECONDS < seconds <= elapsed:
+                    raise SandboxError("the REPL's time for the model's code ran out while the run was suspended")
                 case {"ending": ending}:
                     text = bytes(output).decode(errors="replace")
                     return Completed(int(ending != "ok"), text, "", ending == "timeout")
