@@ -27,6 +27,13 @@ def wait_until(condition, seconds=60):
     return found
 
 
+def signal_all(processes, number):
+    """Signal these psutil processes, but for any that have ended."""
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
 @dataclass
 class Finished:
     status: int
