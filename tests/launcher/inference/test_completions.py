@@ -119,7 +119,7 @@ def test_a_published_base_models_likelihoods_are_those_of_transformers():
         ("One, two, three,", " four", " four"),
         ("The capital of France is ", "Rome, of course.", " Rome, of course."),
         ("The capital of France is Par", "is", " Paris"),
-        ("It was unbeliev", "able", "able"),
+        ("It was unbeliev", "able", "vable"),
         ("Snow in Japanese is 雪", "です。", "です。"),
         ("", "The end.", "The end."),
     ]
