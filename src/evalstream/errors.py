@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Literal
 
-Limit = Literal["max_turns", "max_tokens", "context", "timeout"]
+Limit = Literal["max_turns", "max_tokens", "context", "timeout", "filtered"]
 
 
 class ConfigError(Exception):
@@ -21,7 +21,7 @@ class ConfigError(Exception):
 
 
 class LimitReached(Exception):
-    """The policy used up its turns, tokens, context or time. Uncaught, the episode scores 0."""
+    """The policy used up its turns, tokens, context or time, or was filtered. Uncaught, the episode scores 0."""
 
     def __init__(self, stop: Limit) -> None:
         super().__init__(f"the episode reached its limit: {stop}")

@@ -37,6 +37,7 @@ def identify(source: Source, seed: int, roots: Roots, before: Identity | None = 
             **{f"runtime.{key}": value for key, value in seat.config.runtime.identity().items()},
             "max_turns": seat.config.max_turns,
             "max_total_tokens": seat.config.max_total_tokens,
+            "on_filter": "score" if seat.config.on_filter == "score" else None,
             # The other deadlines end in errors, never in scores, so raising them mends a run.
             "timeout.rollout": seat.config.timeout.rollout if seat.role == "policy" else None,
         }
@@ -60,7 +61,8 @@ def changes(sources: Sequence[Source], seed: int, roots: Roots, tally: Tally) ->
         for key in {**old, **new}:
             if not _has_had_effect(key, source, tally):
                 continue
-            if old.get(key) == new.get(key) or (key.endswith(_ROOT) and key not in old):
+            # Until on_filter is "score", a filtered episode is an error, so no score depends on it.
+            if old.get(key) == new.get(key) or (key.endswith((_ROOT, ".on_filter")) and key not in old):
                 continue
             # An option that a later release added, and that nobody has set, changes nothing.
             added_or_gone = key.startswith(_OPTION) and (key not in old or key not in new)

@@ -55,6 +55,8 @@ class Orchestrator:
         if self.stopped is not None:
             return self.stopped
         config, recorder, clients = self._config, self._recorder, {**self._clients, **(clients or {})}
+        for client in clients.values():
+            client.endpoint.record_outage = recorder.append
         stop = self._stop = StopController(config.budget, recorder.tally)
         tallies, needs_cost = recorder.tally.at_step(step), config.budget.max_cost is not None
         contexts = [

@@ -4,8 +4,11 @@ import asyncio
 import json
 import math
 
+import pytest
+
 from evalstream.config.client import ClientConfig, Sampling
 from orchestrator.client import http
+from orchestrator.client.faults import Fault
 from orchestrator.client.health import EndpointHealth
 from orchestrator.client.model import CompletionRequest, ModelClient
 from orchestrator.client.secrets import Redactor
@@ -23,9 +26,19 @@ def with_client(urls, work, sampling=None, **config):
     return asyncio.run(main())
 
 
-def a_call(text="hi", first=True, seconds_left=math.inf, seen=None, replicas=None):
+def a_call(text="hi", earlier=None, seconds_left=math.inf, seen=None, replicas=None):
     message = json.dumps({"role": "user", "content": text}).encode()
     on_fault = (lambda fault: None) if seen is None else seen.append
     return CompletionRequest(
-        [message], b"[]", None, seconds_left, first, on_fault, lambda: None, {} if replicas is None else replicas
+        [message], b"[]", None, seconds_left, earlier, on_fault, lambda: None, {} if replicas is None else replicas
     )
+
+
+def ask(model, call=None, **options):
+    return with_client([model.url], lambda client: client.complete(call or a_call()), **options)
+
+
+def fault_of(model, call=None, **options):
+    with pytest.raises(Fault) as caught:
+        ask(model, call, **options)
+    return caught.value

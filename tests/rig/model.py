@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 import threading
 from dataclasses import dataclass
 
@@ -49,6 +50,23 @@ def tool_call(name, arguments, id="call_1", **message):
 
 def failure(status, message, headers=None, **fields):
     return web.json_response({"error": {"message": message, **fields}}, status=status, headers=headers)
+
+
+async def events(request, chunks, pause=0.0, done=True):
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request.raw)
+    for chunk in chunks:
+        data = chunk if isinstance(chunk, bytes) else f"data: {json.dumps(chunk, ensure_ascii=False)}\r\n\r\n".encode()
+        await response.write(data[:9])
+        await asyncio.sleep(pause)
+        await response.write(data[9:])
+    if done:
+        await response.write(b"data: [DONE]\n\n")
+    return response
+
+
+def delta(finish=None, **fields):
+    return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish}]}
 
 
 class ScriptedModel:

@@ -45,6 +45,8 @@ class ClientConfig(Table):
     """Seconds for one try at a call; with `stream`, seconds without a new token."""
     max_retries: int = Field(default=8, ge=0)
     """Further tries after a call fails for a passing reason."""
+    outage_timeout: float | None = Field(default=None, ge=0)
+    """Seconds to wait for an endpoint that has worked and is now down. Default: 1800, or 0 if max_retries is set."""
     stream: bool = False
     """Ask for server-sent events, for gateways that cut idle connections."""
     requests_per_minute: float | None = Field(default=None, gt=0)
@@ -59,6 +61,12 @@ class ClientConfig(Table):
     @property
     def urls(self) -> list[str]:
         return [self.base_url] if isinstance(self.base_url, str) else self.base_url or []
+
+    @property
+    def outage_seconds(self) -> float:
+        if self.outage_timeout is not None:
+            return self.outage_timeout
+        return 0.0 if "max_retries" in self.model_fields_set else 1800.0
 
     @field_validator("api_key_var")
     @classmethod

@@ -1,5 +1,7 @@
 """One seat of an environment, such as `env.agent` or `env.judge`."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from evalstream.config.agent import HarnessConfig, RuntimeConfig
@@ -36,5 +38,7 @@ class SeatConfig(Table):
     """The most model calls in one episode."""
     max_total_tokens: int | None = Field(default=None, ge=1)
     """No further call is made once an episode's calls have used this many prompt and completion tokens."""
+    on_filter: Literal["error", "score"] = "error"
+    """When a provider's content filter blocks a call: the error ContentFiltered, or stop with `filtered` and score."""
     timeout: Timeouts = Field(default_factory=Timeouts)
     retries: Retries = Field(default_factory=Retries)

@@ -49,6 +49,8 @@ class Completion:
     prompt_token_ids: list[int] | None = None
     seconds: float = 0.0
     lowered_cap: int | None = None
+    is_rebuilt: bool = False
+    """The client made it from an error that was the model's doing, so no cost came with it."""
 
 
 @dataclass(slots=True)

@@ -1,13 +1,20 @@
 """OpenAI's Chat Completions API. `base.Dialect` says what each public name here is for."""
 
-import math
 from typing import TYPE_CHECKING, Any
 
-from evalstream.dialects.base import Completion, IncomingRequest, OutgoingRequest, UnsupportedRequest, message_for
+from evalstream.dialects.base import (
+    Completion,
+    IncomingRequest,
+    NoReply,
+    OutgoingRequest,
+    UnsupportedRequest,
+    message_for,
+)
+from evalstream.dialects.chat_stream import ChatStreamReader
 from evalstream.dialects.sse import write_event
 from evalstream.errors import LimitReached
 from evalstream.messages import CUT_OFF, Reply, Usage
-from evalstream.system.json_values import dumps, loads
+from evalstream.system.json_values import dumps
 
 if TYPE_CHECKING:
     from evalstream.config.client import Sampling
@@ -16,8 +23,12 @@ PATH = "chat/completions"
 # Some servers silently ignore the name that they do not know, so both are sent until one is refused.
 CAP_FIELDS: tuple[str, ...] = ("max_tokens", "max_completion_tokens")
 
-_ABORTED = ("error", "abort", "aborted", "insufficient_system_resource")
-_REPEATED_FIELDS = {"role", "id", "type", "format"}  # whole in each chunk, whereas other strings come in pieces
+_ABORTED = ("error", "abort", "aborted", "insufficient_system_resource", "network_error")
+# Gateways pass on the finish reasons of Google, Anthropic, Bedrock and Zhipu.
+_FILTERED = (
+    "content_filter", "content_filtered", "safety", "recitation", "prohibited_content", "blocklist", "spii",
+    "refusal", "guardrail_intervened", "sensitive",
+)  # fmt: skip
 # A strict client, such as verifiers, refuses a reply with any finish reason but OpenAI's.
 _FINISH = {name: name for name in ("stop", "tool_calls", "content_filter")} | dict.fromkeys(CUT_OFF, "length")
 
@@ -54,117 +65,56 @@ def write_request(request: OutgoingRequest) -> bytes:
     return b"".join((dumps(fields)[:-1], tools, b',"messages":[', b",".join(request.messages), b"]}"))
 
 
-def read_reply(body: Any) -> Completion | None:
+def read_reply(body: Any) -> Completion | NoReply | None:
     choices = body.get("choices") if isinstance(body, dict) else None
     choice = choices[0] if isinstance(choices, list) and choices else None
-    if not isinstance(choice, dict) or not isinstance(choice.get("message"), dict):
+    if not isinstance(choice, dict):
         return None
-    finish = choice.get("finish_reason")
-    # An aborted generation is the server's failure, and must not be scored as the model's answer.
-    if body.get("error") or choice.get("error") or finish in _ABORTED:
+    message, usage = choice.get("message"), _read_usage(body.get("usage"))
+    finish = str(choice.get("finish_reason") or "") or None
+    # Google adds its own reason after a colon, and OpenRouter keeps the provider's in a field of its own.
+    for reason in (finish, choice.get("native_finish_reason")):
+        kind, _, detail = str(reason).lower().partition(": ")
+        if (detail or kind) == "malformed_function_call":
+            return NoReply("malformed_call", f"finish reason {reason}", usage)
+        if kind in _FILTERED:
+            return NoReply("filtered", f"finish reason {reason}", usage)
+    if body.get("error") or choice.get("error") or not isinstance(message, dict):
         return None
-    if finish is None and all(value is None for key, value in choice["message"].items() if key != "role"):
-        return None
-    finish = None if finish is None else str(finish)
-    reply = Reply(choice["message"], finish, choice.get("logprobs"), choice.get("token_ids"))
+    if finish in _ABORTED:
+        return NoReply("broken_off", f"finish reason {finish}", usage)
+    if finish is None and not any(value for key, value in message.items() if key != "role"):
+        return NoReply("broken_off", "it is empty, and has no finish reason", usage)
+    reply = Reply(message, finish, choice.get("logprobs"), choice.get("token_ids"))
     ids = body.get("prompt_token_ids") or choice.get("prompt_token_ids")
-    return Completion(reply, _read_usage(body.get("usage")), ids if isinstance(ids, list) else None)
+    return Completion(reply, usage, ids if isinstance(ids, list) else None)
 
 
 def _read_usage(given: Any) -> Usage:
     if not isinstance(given, dict):
         return Usage()
-    cost = given.get("cost")
-    return Usage(
-        _count(given, "prompt_tokens"),
-        _count(given, "completion_tokens"),
-        _count(given.get("completion_tokens_details"), "reasoning_tokens"),
-        _count(given.get("prompt_tokens_details"), "cached_tokens"),
-        float(cost) if isinstance(cost, int | float) and 0 <= cost < math.inf else None,
-    )
+    prompt, completion = _count(given, "prompt_tokens"), _count(given, "completion_tokens")
+    reasoning = _count(given.get("completion_tokens_details"), "reasoning_tokens")
+    # Google and xAI bill for reasoning, and count it in the total alone.
+    if prompt is not None and (unlisted := (_count(given, "total_tokens") or 0) - prompt - (completion or 0)) > 0:
+        completion, reasoning = (completion or 0) + unlisted, reasoning or (None if completion is None else unlisted)
+    cost = _figure(given, "cost")
+    # With the user's own key at OpenRouter, `cost` is only its fee.
+    if given.get("is_byok") and (upstream := _figure(given.get("cost_details"), "upstream_inference_cost")):
+        cost = (cost or 0) + upstream
+    return Usage(prompt, completion, reasoning, _count(given.get("prompt_tokens_details"), "cached_tokens"), cost)
+
+
+def _figure(table: Any, key: str) -> float | None:
+    value = table.get(key) if isinstance(table, dict) else None
+    return float(value) if isinstance(value, int | float) and 0 <= value < 1e15 else None
 
 
 def _count(table: Any, key: str) -> int | None:
-    value = table.get(key) if isinstance(table, dict) else None
-    return int(value) if isinstance(value, int | float) and 0 <= value < 1e15 else None
+    return None if (value := _figure(table, key)) is None else int(value)
 
 
-class _StreamReader:
-    def __init__(self) -> None:
-        self._body: dict[str, Any] = {}
-        self._choice: dict[str, Any] = {}
-        self.ended = False
-
-    def add(self, name: bytes, data: bytes) -> bool:
-        if name == b"error":
-            self._body["error"] = data.decode(errors="replace") or "an error event"
-        elif data == b"[DONE]":
-            self.ended = True
-        elif data and isinstance(chunk := loads(data), dict):
-            return self._add_chunk({"error": chunk} if chunk.get("object") == "error" else chunk)
-        return False
-
-    def body(self) -> dict[str, Any] | None:
-        if "error" in self._body:
-            return {"error": self._body["error"]}
-        if not self.ended and self._choice.get("finish_reason") is None:
-            return None
-        if not self._choice:
-            return self._body
-        message = {"role": "assistant", "content": None, **self._choice.pop("delta", {})}
-        for call in message.get("tool_calls") or ():
-            call.pop("index", None)
-        return {**self._body, "choices": [{**self._choice, "message": message}]}
-
-    def _add_chunk(self, chunk: dict[str, Any]) -> bool:
-        self._body.update({key: value for key, value in chunk.items() if value and key != "choices"})
-        choices = chunk.get("choices")
-        if isinstance(choices, list) and choices and isinstance(choice := choices[0], dict):
-            for key, value in choice.items():
-                if key in ("delta", "logprobs", "token_ids"):
-                    _merge(self._choice, {key: value})
-                elif value is not None:
-                    self._choice[key] = value
-            delta = choice.get("delta")
-            return isinstance(delta, dict) and any(value for key, value in delta.items() if key != "role")
-        return False
-
-
-stream_reader = _StreamReader
-
-
-def _merge(whole: dict[str, Any], piece: dict[str, Any]) -> None:
-    """Add a chunk's piece to what has come so far: strings are joined, and lists and objects are merged."""
-    for key, value in piece.items():
-        old = whole.get(key)
-        if value is None:
-            continue
-        if isinstance(value, dict):
-            whole[key] = old if isinstance(old, dict) else {}
-            _merge(whole[key], value)
-        elif isinstance(value, list):
-            whole[key] = items = old if isinstance(old, list) else []
-            for item in value:
-                if (started := _continued_item(items, item)) is None:
-                    items.append(item)
-                else:
-                    _merge(started, item)
-        elif isinstance(value, str) and isinstance(old, str) and old:
-            if key not in _REPEATED_FIELDS and not (key == "name" and value == old):
-                whole[key] = old + value
-        else:
-            whole[key] = value
-
-
-def _continued_item(items: list[Any], piece: Any) -> dict[str, Any] | None:
-    """The tool call or reasoning block that this piece continues."""
-    if not isinstance(piece, dict) or "index" not in piece:
-        return None
-    for item in reversed(items):
-        if isinstance(item, dict) and item.get("index") == piece["index"]:
-            differs = any(piece.get(key) and item.get(key) and piece[key] != item[key] for key in ("id", "type"))
-            return None if differs else item
-    return None
+stream_reader = ChatStreamReader
 
 
 # The server side.
@@ -239,7 +189,7 @@ def write_error(
     error: BaseException | str, code: str | None = None, *, status: int = 400, stream: bool = False
 ) -> bytes:
     if isinstance(error, LimitReached):
-        code = "context_length_exceeded" if error.stop == "context" else error.stop
+        code = {"context": "context_length_exceeded", "filtered": "content_filter"}.get(error.stop, error.stop)
     kind = "server_error" if status >= 500 else "invalid_request_error"
     body = dumps({"error": {"message": str(error), "type": kind, "param": None, "code": code}})
     return write_event(body) if stream else body

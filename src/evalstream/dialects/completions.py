@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from evalstream.dialects import chat
-from evalstream.dialects.base import Completion, IncomingRequest, OutgoingRequest, UnsupportedRequest
+from evalstream.dialects.base import Completion, IncomingRequest, NoReply, OutgoingRequest, UnsupportedRequest
 from evalstream.dialects.sse import write_event
 from evalstream.messages import CUT_OFF, Reply, Usage, text_of
 from evalstream.system.json_values import dumps, loads
@@ -90,7 +90,7 @@ def _cannot_carry(what: str) -> UnsupportedRequest:
     return UnsupportedRequest(f'client.api = "completions" sends only plain text, and cannot carry {what}')
 
 
-def read_reply(body: Any) -> Completion | None:
+def read_reply(body: Any) -> Completion | NoReply | None:
     return chat.read_reply(_as_chat(body, "message"))
 
 

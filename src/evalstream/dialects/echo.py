@@ -85,7 +85,7 @@ def read_reply(body: Any) -> Completion | None:
     prompts = _scored_prompts(choices, usage.prompt_tokens)
     if any(None in one.token_logprobs[1:] or not all(one.top_logprobs[1:]) for one in prompts):
         return None  # JSON has no NaN, so that is what a server's numerical failure looks like
-    return Completion(Reply({}, logprobs=prompts), usage)
+    return Completion(Reply({}, "stop", logprobs=prompts), usage)
 
 
 def _scored_prompts(choices: Sequence[Any], prompt_tokens: int | None) -> list[ScoredPrompt]:

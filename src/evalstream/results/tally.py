@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from evalstream.messages import Usage
 from evalstream.store.plan import Plan, SourcePlan
-from evalstream.store.records import Attempt, End, Epoch, Failure, OfEpisode, Outcome, Record, Turn
+from evalstream.store.records import Attempt, End, Epoch, Failure, OfEpisode, Outage, Outcome, Record, Turn
 
 
 class EpisodeSummary(Struct, gc=False):
@@ -48,15 +48,15 @@ class Spend:
         whole.calls, whole.unmetered = sum(part.calls for part in parts), sum(part.unmetered for part in parts)
         return whole
 
-    def add(self, usage: Usage) -> None:
+    def add(self, usage: Usage, calls: int = 1) -> None:
         total = self.total
-        self.calls += 1
+        self.calls += calls
         if usage.prompt_tokens is not None:
             total.prompt_tokens = (total.prompt_tokens or 0) + usage.prompt_tokens
         if usage.completion_tokens is not None:
             total.completion_tokens = (total.completion_tokens or 0) + usage.completion_tokens
         else:
-            self.unmetered += 1
+            self.unmetered += calls
         if usage.reasoning_tokens is not None:
             total.reasoning_tokens = (total.reasoning_tokens or 0) + usage.reasoning_tokens
         if usage.cached_tokens is not None:
@@ -128,6 +128,8 @@ class SourceTally:
                 seat.lowered_caps += 1
         elif type(record) is Failure and (seat := self.seats.get(record.seat)):
             seat.failures[record.cause] += 1
+            if record.usage:
+                seat.spend.add(record.usage, calls=0)
         return True
 
     def _record_outcome(self, offset: int, outcome: Outcome, rollouts: list[EpisodeSummary | None]) -> None:
@@ -183,6 +185,8 @@ class Tally:
         self.end: End | None = None
         """How the latest attempt ended, if it has."""
         self.epochs: dict[int, Epoch] = {}
+        self.outages: dict[str, Outage] = {}
+        """By endpoint, those that the latest attempt is still waiting out."""
         self.identity: dict[str, dict[str, Any]] = {}
         """The latest identity of every source that was ever in the run."""
         self._unplanned = Spend()
@@ -224,10 +228,16 @@ class Tally:
             self.attempts.append(record)
             self.identity.update(record.identity)
             self.end = None
+            self.outages.clear()
             for source in self.source_tallies.values():
                 source.last_seen = math.inf
         elif isinstance(record, End):
             self.end = record
+            self.outages.clear()
+        elif isinstance(record, Outage):
+            self.outages[record.endpoint] = record
+            if record.ended:
+                del self.outages[record.endpoint]
         elif isinstance(record, Epoch):
             self._record_epoch(record)
 

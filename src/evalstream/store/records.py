@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 ABSENT = Raw()
 """The value of a raw field that is left out of the line."""
 
-Stop = Literal["done", "length", "max_turns", "max_tokens", "context", "timeout"]
+Stop = Literal["done", "length", "max_turns", "max_tokens", "context", "timeout", "filtered"]
 EpisodeKey = tuple[str, int | None, str, int]
 """Source, step, task and rollout."""
 
@@ -63,6 +63,24 @@ class Epoch(Record, tag="epoch"):
     sources: list[str]
     status: Literal["started", "complete", "incomplete", "cancelled", "skipped", "failed"]
     reason: str | None = None
+
+
+class Outage(Record, tag="outage"):
+    """Calls to an endpoint are waiting for it to work again. It lasts until one with `ended`, or the attempt's end."""
+
+    endpoint: str
+    since: float
+    reason: str
+    until: float | None = None
+    """When the run will stop waiting. None if each call's `client.max_retries` decides."""
+    ended: bool = False
+
+    def describe(self) -> str:
+        def clock(at: float) -> str:
+            return time.strftime("%H:%M:%S", time.localtime(at))
+
+        limit = f", and until {clock(self.until)} at most (client.outage_timeout)" if self.until else ""
+        return f"Waiting for {self.endpoint} since {clock(self.since)}{limit}: {self.reason}"
 
 
 class OfEpisode(Record):
@@ -133,6 +151,8 @@ class Failure(OfEpisode, tag="failure"):
     seat: str
     cause: str
     message: str
+    usage: Usage | None = None
+    """What the try consumed all the same, where the server said."""
 
 
 class Rejection(OfEpisode, tag="reject"):
@@ -189,4 +209,6 @@ class Outcome(OfEpisode, tag="episode"):
     reason: str | None = None
 
 
-AnyRecord = Attempt | End | Epoch | Start | Phase | Pending | Turn | Failure | Rejection | LimitHit | Result | Outcome
+AnyRecord = (
+    Attempt | End | Epoch | Outage | Start | Phase | Pending | Turn | Failure | Rejection | LimitHit | Result | Outcome
+)

@@ -11,9 +11,9 @@ from evalstream.results.tally import SourceTally
 from orchestrator.source import Source
 
 _OURS = (
-    "CheckerError", "EndpointBlocked", "EpisodeError", "GaveUp", "GoldError", "JudgeError", "PhaseTimeout",
-    "PromptChanged", "ProviderError", "SandboxError", "ScoreError", "SeatLimit", "TasksetError", "TooLarge",
-    "UnknownTask", "UnsupportedRequest", "VerifierError", "VerifiersError", "WorkerCrash",
+    "CheckerError", "ContentFiltered", "EndpointBlocked", "EpisodeError", "GaveUp", "GoldError", "JudgeError",
+    "PhaseTimeout", "PromptChanged", "ProviderError", "SandboxError", "ScoreError", "SeatLimit", "TasksetError",
+    "TooLarge", "UnknownTask", "UnsupportedRequest", "VerifierError", "VerifiersError", "WorkerCrash",
 )  # fmt: skip
 
 

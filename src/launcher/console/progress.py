@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from evalstream.results.tally import SourceTally
+from evalstream.results.tally import Tally
 from launcher.console.text import count, duration, inert, say
 
 if TYPE_CHECKING:
@@ -32,8 +32,9 @@ class SourceProgress:
 
 
 class Progress:
-    def __init__(self, tallies: Mapping[str, SourceTally], in_flight: Mapping[str, int]) -> None:
-        self._tallies = tallies
+    def __init__(self, run: Tally, step: int | None, in_flight: Mapping[str, int]) -> None:
+        self._tallies = tallies = run.at_step(step)
+        self._outages = run.outages
         self._in_flight = in_flight
         self._started = time.monotonic()
         self._rejoined = {name: tally.scored for name, tally in tallies.items()}
@@ -72,6 +73,10 @@ class Progress:
                 f"{row.in_flight} in flight, {row.errors} errors, mean {row.mean}, "
                 f"{row.metrics + ', ' if row.metrics else ''}{row.tokens} tokens, ETA {row.eta}"
             )
+        yield from self._waits()
+
+    def _waits(self) -> list[str]:
+        return [inert(outage.describe()) for outage in self._outages.values()]
 
     def table(self) -> "Table":
         from rich.progress_bar import ProgressBar
@@ -79,6 +84,7 @@ class Progress:
         from rich.text import Text
 
         table = Table(box=None, header_style="dim", pad_edge=False)
+        table.caption = Text("\n".join(self._waits()), "yellow", justify="left") if self._outages else None
         for title in ("source", "", "done", "in flight", "errors", "mean", "tokens", "ETA", ""):
             table.add_column(title, justify="left" if title in ("source", "") else "right", no_wrap=bool(title))
         for row in self.rows():
@@ -125,9 +131,15 @@ async def show_progress(progress: Progress, interval: float) -> AsyncIterator[No
             drawing.cancel()
 
 
+def say_log_record(record: logging.LogRecord) -> None:
+    """Print a record, unless it is marked `log_only`: an error that the progress or the results report anyway."""
+    if not getattr(record, "log_only", False):
+        say(record.getMessage())
+
+
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())
+        say_log_record(record)
 
 
 def show_warnings() -> None:

@@ -31,7 +31,7 @@ class TerminalRun:
     async def play(self, attempt: Attempt) -> Summary:
         self._folder = attempt.folder.path
         self._signals.stop = attempt.orchestrator.stop
-        progress = Progress(attempt.tally.at_step(None), attempt.orchestrator.admission.in_flight)
+        progress = Progress(attempt.tally, None, attempt.orchestrator.admission.in_flight)
         async with show_progress(progress, self._config.log.interval):
             return await attempt.play()
 

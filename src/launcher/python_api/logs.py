@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Iterator
 
-from launcher.console.text import say
+from launcher.console.progress import say_log_record
 
 
 class _Forwarder(logging.Handler):
@@ -19,7 +19,7 @@ class _Forwarder(logging.Handler):
         if record.levelno >= root.level and root.handlers:
             root.handle(record)
         elif record.levelno >= max(root.level, logging.WARNING):
-            say(record.getMessage())
+            say_log_record(record)
 
 
 _forwarder = _Forwarder()

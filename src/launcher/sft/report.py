@@ -42,7 +42,7 @@ class Report:
     @contextlib.asynccontextmanager
     async def playing(self, step: int) -> AsyncIterator[None]:
         attempt = self._attempt
-        progress = Progress(attempt.tally.at_step(step), attempt.orchestrator.admission.in_flight)
+        progress = Progress(attempt.tally, step, attempt.orchestrator.admission.in_flight)
         async with show_progress(progress, attempt.config.log.interval):
             yield
 

@@ -2,6 +2,9 @@
 
 import asyncio
 import io
+import logging
+import os
+import ssl
 import urllib.request
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -20,9 +23,12 @@ from evalstream.system.json_values import dumps, loads
 from orchestrator.client.faults import Fault
 from orchestrator.client.secrets import basic_credentials, public_url
 
+log = logging.getLogger("evalstream")
+
 _MAX_REDIRECTS = 3
 _LARGE_BODY = 1 << 18  # a larger one is sent in pieces, so that the rest stays unsent if the call ends first
 _CHECK_SECONDS = 1.0
+_BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")  # OpenSSL itself reads SSL_CERT_FILE
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -38,9 +44,22 @@ class _Connector(aiohttp.TCPConnector):
 def open_session() -> aiohttp.ClientSession:
     """The connection pool that all hosts share. It keeps no cookies, and leaves timing a call to the caller."""
     # uvicorn drops an idle connection after 5 s, which would race with a new request on it.
-    connector = _Connector(limit=0, keepalive_timeout=4)
+    connector = _Connector(limit=0, keepalive_timeout=4, ssl=_tls_context() or True)
     timeout = aiohttp.ClientTimeout(total=None, sock_connect=30.0)
     return aiohttp.ClientSession(connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar())
+
+
+def _tls_context() -> ssl.SSLContext | None:
+    """Trust the certificates that other tools' variables name, beside the system's. None if no variable is set."""
+    context = None
+    for variable in _BUNDLE_VARIABLES:
+        if path := os.environ.get(variable):
+            context = context or ssl.create_default_context()
+            try:
+                context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path, None)))
+            except OSError as error:
+                log.warning("Ignoring $%s, since %s cannot be read as certificates: %s", variable, path, error)
+    return context
 
 
 class Streaming(NamedTuple):
@@ -99,9 +118,11 @@ class Host:
                 url = url.join(URL(response.headers["Location"])).with_user(None)
                 if url.origin() != self._base.origin():
                     break
+        except aiohttp.ClientConnectorCertificateError as error:
+            advice = "To trust its certificate or its authority, set SSL_CERT_FILE to a PEM file that holds it."
+            raise Fault("fatal", f"TLS failed: {error}. {advice}") from None
         except aiohttp.ClientSSLError as error:
-            transient = not isinstance(error, aiohttp.ClientConnectorCertificateError)
-            raise Fault("network" if transient else "fatal", f"TLS failed: {error}") from None
+            raise Fault("network", f"TLS failed: {error}") from None
         except aiohttp.ClientConnectorError as error:
             raise Fault("network", f"cannot connect: {error.os_error}") from None
         except TimeoutError:

@@ -2,7 +2,9 @@
 
 import asyncio
 import copy
+import functools
 import logging
+import math
 import os
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -12,17 +14,32 @@ from typing import Any
 from evalstream.config.client import ClientConfig, Prices, Sampling
 from evalstream.dialects import DEFAULT_DIALECT
 from evalstream.dialects.base import Completion, Dialect, NoReply, OutgoingRequest, UnsupportedRequest
-from evalstream.messages import Usage
-from orchestrator.client.faults import KEY_ADVICE, RETRYABLE, Fault, from_response, refused_field, room_left
+from evalstream.messages import CUT_OFF, Reply, Usage
+from orchestrator.client.dropped_start import EarlierPrompt, PromptCounts
+from orchestrator.client.failed_generation import reply_for
+from orchestrator.client.faults import (
+    KEY_ADVICE,
+    MODELS_DOING,
+    RETRYABLE,
+    Cause,
+    Fault,
+    from_no_reply,
+    from_response,
+    refused_field,
+    room_left,
+)
+from orchestrator.client.finish_reasons import FinishReasons
 from orchestrator.client.health import EndpointHealth
 from orchestrator.client.http import Host, Streaming
-from orchestrator.client.pacing import backoff
+from orchestrator.client.pacing import SharedCheck
+from orchestrator.client.refusals import Refusals, harmless_prompt
 from orchestrator.client.replicas import Replicas
+from orchestrator.client.retries import CallRetries
 from orchestrator.client.secrets import Redactor
 
 log = logging.getLogger("evalstream")
 
-_LONGEST_RETRY_AFTER = 900.0  # beyond this it is better to stop, and be resumed
+_CHECK_SECONDS = 60.0  # for the reply to a harmless prompt
 _MAX_CAP_LOWERINGS = 16
 _QUOTED_CHARACTERS = 1000  # of a server's error message
 _SILENT_SECONDS = 60.0  # a server that has answered no call for this long may have hung
@@ -51,8 +68,7 @@ class CompletionRequest:
     tools: bytes
     seed: int | None
     seconds_left: float
-    may_lower_cap: bool
-    """If prompt and token cap do not fit the context together, retry with a lower cap instead of failing."""
+    earlier: EarlierPrompt | None
     on_fault: Callable[[Fault], None]
     admit: Callable[[], None]
     """Called just before each try. It raises if no more calls may be made."""
@@ -73,7 +89,12 @@ class _Learnt:
     last_reply_at: dict[Host, float]
     probes: dict[Host, asyncio.Task[bool]] = field(default_factory=dict)
     has_replied: bool = False
+    finish_reasons: FinishReasons = field(default_factory=FinishReasons)
+    prompt_counts: PromptCounts = field(default_factory=PromptCounts)
+    refusals: Refusals = field(default_factory=Refusals)
+    outage_check: SharedCheck = field(default_factory=SharedCheck)
     warned_of_cap: bool = False
+    warned_of_reasoning: bool = False
 
 
 class ModelClient:
@@ -136,32 +157,37 @@ class ModelClient:
 
     async def complete(self, call: CompletionRequest) -> Completion:
         """Get one reply, retrying as the config allows. Raises Fault or OutOfTime."""
-        cap, failures, failovers, lowerings = self._sampling.max_completion_tokens, 0, 0, 0
+        cap, retries, failovers, lowerings = self._sampling.max_completion_tokens, None, 0, 0
         if cap is None and call.options:
             cap = call.options.sampling.max_completion_tokens
         endpoint, successes, replicas = self.endpoint, self.endpoint.successes, self._learnt.replicas
         while True:
             await endpoint.pacer.wait()
             call.admit()
-            optional = [name for name in self._learnt.optional if cap or name not in self._dialect.CAP_FIELDS]
+            optional = self._optional_fields(cap)
             replica = call.replicas[endpoint.name] = replicas.choose(call.replicas.get(endpoint.name))
             try:
-                completion = await self._try(call, cap, optional, replica)
+                completion = await self._draw(call, cap, optional, replica)
+                if completion.reply.finish_reason is None:
+                    again = functools.partial(self._draw_again, call, cap, optional, replica)
+                    completion = await self._learnt.finish_reasons.confirm(completion, endpoint.name, again)
             except Fault as fault:
                 if self._drop_refused_field(fault, optional):
                     continue
-                may_lower = fault.cause == "context" and call.may_lower_cap and lowerings < _MAX_CAP_LOWERINGS
+                may_lower = fault.cause == "context" and lowerings < _MAX_CAP_LOWERINGS
                 if may_lower and cap and (lower := room_left(fault.message, cap)):
                     cap, lowerings = lower, lowerings + 1
                     continue
                 self._report(call, fault, self.hosts[replica])
+                if fault.cause == "request" and fault.status:
+                    await self._learnt.refusals.add(fault, functools.partial(self._refuses_any_prompt, call, cap))
+                if fault.cause not in RETRYABLE:
+                    raise
                 if fault.cause != "rate_limit" and replicas.failed(replica) and failovers < len(self.hosts) - 1:
                     failovers += 1
                     continue
-                # A 429 does not use up a retry if other calls have succeeded meanwhile: this one is only queueing.
-                failures += fault.cause != "rate_limit" or successes == endpoint.successes
-                successes = endpoint.successes
-                await self._back_off(fault, failures)
+                retries = retries or CallRetries(endpoint, self.config, successes, self._is_up)
+                await retries.wait(fault)
                 continue
             if self.verify_weights is not None:
                 call.sending = True
@@ -169,10 +195,64 @@ class ModelClient:
                 call.sending = False
             replicas.succeeded(replica)
             self._learnt.has_replied, self._learnt.last_reply_at[self.hosts[replica]] = True, time.monotonic()
+            self._learnt.refusals.count = 0
             endpoint.succeeded()
             completion.lowered_cap = cap if lowerings else None
             self._warn_if_cap_ignored(completion, cap)
+            self._warn_if_only_reasoning(completion.reply)
             return completion
+
+    def _optional_fields(self, cap: int | None) -> list[str]:
+        return [name for name in self._learnt.optional if cap or name not in self._dialect.CAP_FIELDS]
+
+    async def _draw(self, call: CompletionRequest, cap: int | None, optional: list[str], replica: int) -> Completion:
+        """One try at the model's reply to the whole prompt, also where the server reports that reply as an error."""
+        started = time.monotonic()
+        try:
+            completion = await self._try(call, cap, optional, replica)
+        except Fault as fault:
+            if fault.cause not in MODELS_DOING:
+                raise
+            completion = reply_for(fault, cap, call.messages)
+            completion.seconds = time.monotonic() - started
+            return completion
+        self._learnt.finish_reasons.note(completion)
+        self._learnt.prompt_counts.check(call.messages, completion.usage, call.earlier)
+        return completion
+
+    async def _draw_again(
+        self, call: CompletionRequest, cap: int | None, optional: list[str], replica: int, fault: Fault
+    ) -> Completion:
+        self._report(call, fault, self.hosts[replica])
+        await self.endpoint.pacer.wait()
+        call.admit()
+        return await self._draw(call, cap, optional, replica)
+
+    async def _is_up(self) -> bool:
+        """Whether the endpoint answers a request for one token, if only to refuse it."""
+
+        async def check() -> bool:
+            hello = [b'{"role":"user","content":"Hello"}']
+            call = CompletionRequest(hello, b"[]", None, math.inf, None, lambda fault: None, lambda: None, {})
+            return await self._fault_for(call, 1) not in RETRYABLE
+
+        return await self._learnt.outage_check.run(check)
+
+    async def _refuses_any_prompt(self, call: CompletionRequest, cap: int | None) -> bool:
+        """Whether the endpoint refuses this same request with a harmless prompt."""
+        messages = harmless_prompt(call.messages, keep_media=not self._learnt.has_replied)
+        return await self._fault_for(replace(call, messages=messages, seconds_left=math.inf), cap) == "request"
+
+    async def _fault_for(self, call: CompletionRequest, cap: int | None) -> Cause | None:
+        """Try a request of our own, which is not recorded, and return why it failed if it did."""
+        try:
+            async with asyncio.timeout(_CHECK_SECONDS):
+                await self._try(call, cap, self._optional_fields(cap), self._learnt.replicas.choose(None))
+        except TimeoutError:
+            return "timeout"
+        except Fault as fault:
+            return fault.cause
+        return None
 
     async def _try(self, call: CompletionRequest, cap: int | None, optional: list[str], replica: int) -> Completion:
         def extend_timeout() -> None:  # for a stream, client.timeout limits silence and not length
@@ -203,11 +283,13 @@ class ModelClient:
             call.sending = False
             self._learnt.replicas.in_flight[replica] -= 1
         completion = dialect.read_reply(response.json()) if response.status == 200 else None
-        if completion is None or isinstance(completion, NoReply):
+        if completion is None:
             raise from_response(response.status, response.body, response.retry_after, proven=self._learnt.has_replied)
-        completion.seconds = time.monotonic() - started
         if self.config.prices:
             _set_cost(completion.usage, self.config.prices)
+        if isinstance(completion, NoReply):
+            raise from_no_reply(completion)
+        completion.seconds = time.monotonic() - started
         return completion
 
     async def _deadline_error(self, call: CompletionRequest, host: Host) -> Exception:
@@ -250,30 +332,14 @@ class ModelClient:
         return True
 
     def _report(self, call: CompletionRequest, fault: Fault, host: Host) -> None:
-        """Record a failed try, and raise its fault unless a retry may help."""
+        """Record a failed try. An overflow is no failure of the endpoint's, and is recorded as a limit or an error."""
         fault.message = f"{host.name}: {self._redact(fault.message)[:_QUOTED_CHARACTERS]}"
         if fault.cause == "context":
-            raise fault
+            return
         self.endpoint.failed(fault)
         call.on_fault(fault)
         if fault.status in (401, 403) and fault.cause == "fatal":
             fault.message += f". {self._key_hint()}"
-        if fault.cause not in RETRYABLE:
-            raise fault
-
-    async def _back_off(self, fault: Fault, failures: int) -> None:
-        """Wait for the next try, or raise if there is to be none."""
-        if fault.retry_after and fault.retry_after > _LONGEST_RETRY_AFTER:
-            raise Fault("fatal", f"{fault.message}. It asks for a wait of {fault.retry_after:.0f} s.")
-        delay = backoff(max(1, failures))
-        if fault.retry_after or fault.cause == "rate_limit":
-            self.endpoint.pacer.hold(fault.retry_after or delay)
-            delay = 0
-        if failures > self.config.max_retries:
-            if self.endpoint.gave_up():
-                raise Fault("fatal", f"calls keep failing at {fault.message}")
-            raise fault
-        await asyncio.sleep(delay)
 
     def _key_hint(self) -> str:
         if variable := self.config.api_key_var:
@@ -285,6 +351,17 @@ class ModelClient:
         if cap and used and used > cap + 1 and not self._learnt.warned_of_cap:
             self._learnt.warned_of_cap = True
             log.warning("%s ignores the token cap: it wrote %d tokens for a cap of %d", self.endpoint.name, used, cap)
+
+    def _warn_if_only_reasoning(self, reply: Reply) -> None:
+        if reply.message.get("content") or self._learnt.warned_of_reasoning or reply.finish_reason in CUT_OFF:
+            return
+        if reply.reasoning and not reply.tool_calls:
+            self._learnt.warned_of_reasoning = True
+            log.warning(
+                "%s sent a finished reply with no content, and all its text in the reasoning field. Reasoning is never "
+                "graded, so such replies hold no answer. If all are like this, check the server's reasoning parser.",
+                self.endpoint.name,
+            )
 
 
 def _set_cost(usage: Usage, prices: Prices) -> None:

@@ -1,8 +1,9 @@
-"""Retry delays, and the spacing of calls to an endpoint."""
+"""Retry delays, and the spacing of calls and probes to an endpoint."""
 
 import asyncio
 import random
 import time
+from collections.abc import Awaitable, Callable
 
 _FIRST_DELAY = 0.5
 _LONGEST_DELAY = 30.0
@@ -11,6 +12,23 @@ _LONGEST_DELAY = 30.0
 def backoff(failures: int) -> float:
     """Seconds to wait before a retry. It doubles, with jitter so that calls which failed together spread out."""
     return float(min(_LONGEST_DELAY, _FIRST_DELAY * 2 ** min(failures - 1, 16)) * random.uniform(0.5, 1.0))
+
+
+class SharedCheck:
+    """Runs a check for many calls at once: those that ask while it runs get the same answer."""
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+        self._runs = 0
+        self._answer = False
+
+    async def run(self, check: Callable[[], Awaitable[bool]]) -> bool:
+        runs = self._runs
+        async with self._lock:
+            if self._runs == runs:
+                self._answer = await check()
+                self._runs += 1
+            return self._answer
 
 
 class Pacer:
@@ -24,6 +42,10 @@ class Pacer:
         self._held_until = 0.0
         self._next_call = 0.0
         self._queue = asyncio.Lock()
+
+    @property
+    def is_held(self) -> bool:
+        return self._held_until > time.monotonic()
 
     def hold(self, seconds: float) -> None:
         """Let no call start for this long."""

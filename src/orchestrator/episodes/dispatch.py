@@ -10,6 +10,7 @@ from evalstream.results.tally import Spend
 from evalstream.store.records import Turn
 from evalstream.system.json_values import canonical
 from evalstream.wire.messages import Ask
+from orchestrator.client.dropped_start import EarlierPrompt
 from orchestrator.client.model import CallOptions
 from orchestrator.episodes.call_options import settle_options
 from orchestrator.models.seats import Seat
@@ -52,8 +53,12 @@ class ModelRequest:
         return self.parent is None or (self.parent.ask.trace != self.ask.trace and not self.prompt.has_reply)
 
     @property
-    def follows_lowered_cap(self) -> bool:
-        return bool(self.parent and self.parent.turn and self.parent.turn.lowered_cap)
+    def earlier_prompt(self) -> EarlierPrompt | None:
+        parent = self.parent
+        if parent is None or parent.turn is None or self.ask.keep < parent.prompt.length or self.tools != parent.tools:
+            return None
+        tokens = parent.turn.usage.prompt_tokens
+        return EarlierPrompt(parent.prompt.length, tokens) if tokens else None
 
     def prompt_token_ids(self) -> list[int]:
         """Put the prompt's token ids together from the pieces that this turn and its ancestors recorded."""

@@ -55,7 +55,7 @@ class LiveCall:
             request.tools,
             seed,
             ask.seconds_left,
-            request.opens_conversation or request.follows_lowered_cap,
+            request.earlier_prompt,
             # Not a method: a cycle through it would keep the whole prompt until the next garbage collection.
             functools.partial(_record_failure, context, episode, ask.seat),
             context.stop.admit,
@@ -118,7 +118,11 @@ class LiveCall:
             turn.prompt_tokens_kept = next(differing, min(len(before), len(ids)))
             turn.prompt_token_ids = Raw(dumps(ids[turn.prompt_tokens_kept :]))
         context.recorder.append(turn)
-        if context.needs_cost and completion.usage.cost is None and not request.seat.is_embedded:
+        if (
+            context.needs_cost
+            and completion.usage.cost is None
+            and not (request.seat.is_embedded or completion.is_rebuilt)
+        ):
             text = f"{request.seat.model} reports no cost, so budget.max_cost cannot be kept; set client.prices"
             context.stop.request(StopReason("budget", text))
         return turn
@@ -135,4 +139,4 @@ class LiveCall:
 
 
 def _record_failure(context: SourceContext, episode: EpisodeKey, seat: str, fault: Fault) -> None:
-    context.recorder.append(Failure(now(), *episode, seat, fault.cause, fault.message[:300]))
+    context.recorder.append(Failure(now(), *episode, seat, fault.cause, fault.message[:300], fault.usage))

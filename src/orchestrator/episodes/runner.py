@@ -14,6 +14,7 @@ from evalstream.store import records
 from evalstream.store.plan import PlannedTask
 from evalstream.store.records import Error, Outcome, Turn, now
 from evalstream.wire import messages as wire
+from orchestrator.client.blame import CONTENT_FILTERED, ending_for, error_for_limit
 from orchestrator.client.faults import Fault
 from orchestrator.client.model import OutOfTime
 from orchestrator.episodes.context import SourceContext
@@ -183,17 +184,16 @@ class EpisodeRunner:
             raise result
         elif isinstance(result, OutOfTime):
             self._deny(request, "timeout")
-        elif result.cause == "context" and not request.opens_conversation:
-            self._deny(request, "context")
         else:
-            raise _Failed(Error("ProviderError", result.message, request.seat.name))
+            seat = request.seat
+            ending = ending_for(result, seat.name, seat.config, opens_conversation=request.opens_conversation)
+            if isinstance(ending, Error):
+                raise _Failed(ending)
+            self._deny(request, ending)
 
     def _deny(self, request: ModelRequest, limit: Limit) -> None:
-        seat = request.seat
-        if seat.role != "policy":
-            raise _Failed(
-                Error("SeatLimit", f"the {seat.role} seat {seat.name!r} reached its limit: {limit}", seat.name)
-            )
+        if error := error_for_limit(limit, request.seat.name, request.seat.role):
+            raise _Failed(error)
         if request.key not in self._cache.limits:
             self._record(records.LimitHit(now(), *self.key, *request.key, limit))
         self._servers.send(wire.Denial(request.ask.id, request.ask.request, limit))
@@ -212,9 +212,8 @@ class EpisodeRunner:
         if rollout >= 0:  # a warm-up has no outcome
             self.context.recorder.append(self._outcome(state, done))
         if error := done.error:
-            log.info(
-                "%s/%s/%d failed: %s: %s\n%s", source, task, rollout, error.type, error.message, error.traceback or ""
-            )
+            what = f"{error.type}: {error.message}\n{error.traceback or ''}"
+            log.error("%s/%s/%d failed: %s", source, task, rollout, what, extra={"log_only": True})
 
     def _outcome(self, state: DispatchState, done: wire.Done) -> Outcome:
         verdict, turns = done.verdict, state.turns()
@@ -247,7 +246,8 @@ class EpisodeRunner:
         source = self.context.source
         own = source.seats[error.seat].config if error.seat else source.primary.config
         retries = own.retries if "retries" in own.model_fields_set else source.primary.config.retries
-        return retries_so_far < retries.max_retries and (not retries.include or error.type in retries.include)
+        is_included = error.type in retries.include if retries.include else error.type != CONTENT_FILTERED
+        return retries_so_far < retries.max_retries and is_included
 
     def _record(self, record: records.AnyRecord) -> None:
         self.context.recorder.append(record)

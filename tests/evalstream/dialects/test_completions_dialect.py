@@ -66,8 +66,8 @@ def test_the_client_side_reads_what_the_server_side_writes(stream, text):
     assert (got.reply.message, got.reply.finish_reason, got.usage) == (sent.message, "length", sent.usage)
 
 
-def test_a_reply_that_was_cut_short_or_aborted_is_none():
+def test_a_reply_that_was_cut_short_or_aborted_is_no_reply():
     begun = completions.reply_writer(completions.read_request({"prompt": "a"}), "m", "1").text("fo")
     assert assemble(begun) is None
     assert "no GPU" in str(assemble(begun + completions.write_error("no GPU", status=500, stream=True)))
-    assert completions.read_reply({"choices": [{"text": "fo", "finish_reason": "abort"}]}) is None
+    assert completions.read_reply({"choices": [{"text": "fo", "finish_reason": "abort"}]}).cause == "broken_off"

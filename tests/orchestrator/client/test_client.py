@@ -14,23 +14,13 @@ from orchestrator.client import faults, http, pacing
 from orchestrator.client.faults import Fault
 from orchestrator.client.model import OutOfTime
 from orchestrator.client.readiness import find_model, list_models
-from rig.client import a_call, with_client
-from rig.model import after, completion, failure, never
+from rig.client import a_call, ask, fault_of, with_client
+from rig.model import after, completion, delta, events, failure, never
 
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.setattr(pacing, "_FIRST_DELAY", 0.002)
-
-
-def ask(model, call=None, **options):
-    return with_client([model.url], lambda client: client.complete(call or a_call()), **options)
-
-
-def fault_of(model, call=None, **options):
-    with pytest.raises(Fault) as caught:
-        ask(model, call, **options)
-    return caught.value
 
 
 async def dropped_mid_body(request):
@@ -39,23 +29,6 @@ async def dropped_mid_body(request):
     await response.write(b'{"choices": [')
     request.raw.transport.abort()
     return response
-
-
-async def events(request, chunks, pause=0.0, done=True):
-    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-    await response.prepare(request.raw)
-    for chunk in chunks:
-        data = chunk if isinstance(chunk, bytes) else f"data: {json.dumps(chunk, ensure_ascii=False)}\r\n\r\n".encode()
-        await response.write(data[:9])
-        await asyncio.sleep(pause)
-        await response.write(data[9:])
-    if done:
-        await response.write(b"data: [DONE]\n\n")
-    return response
-
-
-def delta(finish=None, **fields):
-    return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish}]}
 
 
 BROKEN = {
@@ -161,7 +134,7 @@ NO_ROOM = [
 
 
 @pytest.mark.parametrize("complaint", ROOM_FOR_96)
-def test_a_first_turn_gets_the_room_that_is_left(model, complaint):
+def test_a_call_gets_the_room_that_is_left(model, complaint):
     model.script = lambda request: "ok" if request.body["max_tokens"] <= 96 else failure(400, complaint)
     assert ask(model, sampling={"max_completion_tokens": 1000}).lowered_cap == 96
 
@@ -179,11 +152,11 @@ def test_room_is_found_when_the_server_gives_only_a_lower_bound(model):
     assert 72 <= ask(model, sampling={"max_completion_tokens": 1000}).lowered_cap <= 96
 
 
-@pytest.mark.parametrize(("complaint", "first"), [*((text, True) for text in NO_ROOM), (ROOM_FOR_96[0], False)])
+@pytest.mark.parametrize("complaint", NO_ROOM)
 @pytest.mark.parametrize("shape", [lambda text: {"error": {"message": text}}, lambda text: {"detail": text}])
-def test_an_overflow_that_cannot_be_mended_is_not_retried(model, complaint, first, shape):
+def test_an_overflow_that_cannot_be_mended_is_not_retried(model, complaint, shape):
     model.script = lambda request: web.json_response(shape(complaint), status=400)
-    assert fault_of(model, a_call(first=first), sampling={"max_completion_tokens": 1000}).cause == "context"
+    assert fault_of(model, sampling={"max_completion_tokens": 1000}).cause == "context"
     assert len(model.requests) == 1
 
 

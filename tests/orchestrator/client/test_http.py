@@ -267,7 +267,8 @@ def test_tls_trusts_the_authority_that_the_environment_names_and_no_other(ws, tr
     assert all(head.startswith("CONNECT models.invalid:443 ") and "Proxy-Authorization" in head for head in tunnels)
 
 
-def test_tls_trusts_a_self_signed_server_that_the_environment_names(ws):
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
+def test_tls_trusts_a_self_signed_server_that_the_environment_names(ws, variable):
     """`openssl req -x509` marks a server's own certificate as an authority's, which some TLS libraries refuse."""
     authority, pem = trustme.CA(), ws.path / "server.pem"
     key = serialization.load_pem_private_key(authority.private_key_pem.bytes(), None)
@@ -284,7 +285,7 @@ def test_tls_trusts_a_self_signed_server_that_the_environment_names(ws):
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(pem)
     server = Server(lambda head, body: sized(json.dumps(completion("4")).encode()))
-    ws.env |= {"SSL_CERT_FILE": str(pem)}
+    ws.env |= {variable: str(pem)}
 
     async def main():
         async with listening(server.handle, context) as port:

@@ -63,6 +63,7 @@ def overview(run: OpenRun, step: int | None) -> dict[str, Any]:
         "loss": run.series.loss(),
         "concurrency": run.series.concurrency(),
         "until": tally.updated,
+        "outages": list(tally.outages.values()) if head["status"] == "running" else [],
     }
 
 
