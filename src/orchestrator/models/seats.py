@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from evalstream.config.client import ClientConfig, Sampling
 from evalstream.config.eval import EvalConfig, SourceConfig
@@ -10,8 +11,12 @@ from evalstream.errors import ConfigError, nearest
 from evalstream.system.json_values import dumps
 from evalstream.wire.messages import SeatRules
 from orchestrator.models.providers import LOCAL, choose_endpoint
+from orchestrator.models.short_form import provider_in
 
 ORACLE = "oracle"
+_OF_ONE_ENDPOINT = {
+    "provider", "base_url", "api", "api_key_var", "headers", "headers_from_env", "prices", "requests_per_minute",
+}  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,16 +58,25 @@ def _seat(config: EvalConfig, source: SourceConfig, name: str, role: str, enviro
         raise ConfigError(
             "a judge needs a model of its own, and never defaults to the one under test", f"env.{name}.model"
         )
-    dropped: dict[str, object] = {}
-    if own.client.urls or (own.model or "").startswith(LOCAL):
-        dropped = {"base_url": None, "api_key_var": None, "headers": {}, "headers_from_env": {}}
-        dropped |= {"prices": None, "requests_per_minute": None, "api": "chat"}
-    elif own.model and own.model != config.model:
-        dropped = {"prices": None}
-    client = config.client.model_copy(update=dropped).under(own.client)
+    dropped = not_inherited(own.model_dump(include={"model", "client"}), config.model_dump(include={"model", "client"}))
+    client = ClientConfig(**config.client.model_dump(exclude_unset=True, exclude=dropped)).under(own.client)
     model, client = choose_endpoint(own.model or (None if role == "judge" else config.model), client, environ)
     inherited = Sampling() if role == "judge" else config.sampling.under(source.sampling)
     return Seat(name, role, model, client, inherited.under(own.sampling), own)
+
+
+def not_inherited(own: Mapping[str, Any], run: Mapping[str, Any]) -> set[str]:
+    """The keys of the run's `client` that a seat or variant does not take. Each table may have `model` and `client`."""
+    model = str(own.get("model") or "")
+    names_provider = provider_in(model, has_server=_names_endpoint(run))
+    if _names_endpoint(own) or names_provider or model.startswith(LOCAL):
+        return set(_OF_ONE_ENDPOINT)
+    return {"prices"} if model and model != run.get("model") else set()
+
+
+def _names_endpoint(table: Mapping[str, Any]) -> bool:
+    client = table.get("client")
+    return isinstance(client, Mapping) and bool(client.get("base_url") or client.get("provider"))
 
 
 def encode_rules(seats: Mapping[str, Seat]) -> bytes:
