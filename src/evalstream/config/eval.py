@@ -46,6 +46,11 @@ class EnvConfig(Table):
         return self.__pydantic_extra__
 
 
+def default_name(taskset_id: str) -> str:
+    last = taskset_id.rpartition(":")[2]
+    return PurePath(last).stem if last.endswith(".py") else last
+
+
 class SourceConfig(Table):
     name: str = ""
     """Unique in the run. Default: the taskset's id."""
@@ -63,8 +68,7 @@ class SourceConfig(Table):
     @model_validator(mode="after")
     def _named(self) -> Self:
         if not self.name:
-            last = self.env.taskset.id.rpartition(":")[2]
-            self.name = PurePath(last).stem if last.endswith(".py") else last
+            self.name = default_name(self.env.taskset.id)
         return self
 
 

@@ -47,6 +47,12 @@ def from_flag(text: str, hint: Any) -> Any:
     return value
 
 
+def unsets(text: Any, hint: Any) -> bool:
+    """Whether a flag's text is `None` for a field that cannot hold None, which then takes its default."""
+    words = [word for option in alternatives(hint) for word in typing.get_args(option)]
+    return text == "None" and text not in words and type(None) not in alternatives(hint)
+
+
 def _literal(text: str) -> Any:
     try:
         return json.loads(text)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from evalstream.config.values import anchor_paths, from_flag, holds_path, validate
+from evalstream.config.values import anchor_paths, from_flag, holds_path, unsets, validate
 from evalstream.errors import ConfigError, nearest
 from evalstream.loading.fingerprint import code_hash
 from evalstream.loading.tasksets import ID_KEY, load_taskset
@@ -39,6 +39,8 @@ def check_options(
         key = f"{table}.{name}"
         if name not in types:
             raise ConfigError(f"{owner} has no option {name!r}; {nearest(name, [*types, *other_keys])}", key)
+        if name in from_flags and unsets(value, types[name]):
+            continue
         values[name] = validate(from_flag(value, types[name]) if name in from_flags else value, types[name], key)
     for name in types:
         if name not in values and not hasattr(kind, name):

@@ -10,10 +10,13 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from evalstream.config.eval import LAUNCH_KEYS
+from evalstream.errors import ConfigError
 from evalstream.monitor import EndStatus, Monitor, RunInfo
 from evalstream.results.summary import Summary, summarize
 from evalstream.store import records
+from evalstream.store.folder import RunFolder
 from evalstream.store.identities import save_identities
+from evalstream.store.plan import Plan
 from evalstream.system.files import write_json
 from evalstream.system.json_values import plain
 from launcher.attempt.concurrency import open_admission
@@ -29,10 +32,12 @@ from orchestrator.identity import Roots, identify, precision_changes
 from orchestrator.monitors.group import MonitorGroup
 from orchestrator.recording.recorder import Recorder
 from orchestrator.recording.writer import StreamError
+from orchestrator.scheduling.shared_caps import SharedAdmission
 from orchestrator.scheduling.stop import CANCELLED, GRACE_SECONDS, StopReason
 from orchestrator.source import plan_of, seats_of
 
 if TYPE_CHECKING:
+    from launcher.sweep.shared import Shared
     from orchestrator.models.discovery import Served
     from orchestrator.orchestrator import Orchestrator
 
@@ -41,11 +46,14 @@ log = logging.getLogger("evalstream")
 
 @contextlib.asynccontextmanager
 async def open_eval(
-    launch: Launch, notify: Callable[[str], None], monitors: Mapping[str, Monitor] | None = None
+    launch: Launch,
+    notify: Callable[[str], None],
+    monitors: Mapping[str, Monitor] | None = None,
+    shared: "Shared | None" = None,
 ) -> AsyncIterator["Attempt"]:
     """Begin an attempt of a standalone eval. Raises ConfigError or Unavailable, and then changes no run."""
     check_named_folder(launch.config)
-    async with prepare(launch, notify, monitors) as prepared:
+    async with prepare(launch, notify, monitors, shared) as prepared:
         prepared = await name_models(prepared, check=launch.config.clean)
         run = await open_run_folder(prepared)
         tallies = run.tally.at_step(None)
@@ -64,8 +72,19 @@ async def open_run_folder(prepared: Prepared, *, online: bool = False) -> Locked
     folder, lock = await lock_folder(prepared)
     prepared.notify(describe_models(prepared.sources))
     with writing_to(folder):
-        recorder = Recorder(folder.traces, plan_of(prepared.sources, online), lock.is_mine)
+        recorder = Recorder(
+            folder.traces, _with_other_sources(plan_of(prepared.sources, online), prepared, folder), lock.is_mine
+        )
     return LockedRun.open(folder, recorder, prepared.stack)
+
+
+def _with_other_sources(plan: Plan, prepared: Prepared, folder: RunFolder) -> Plan:
+    """Where a resume names only some of the run's sources, the others stay in its plan."""
+    if prepared.launch.names_sources and prepared.config.resume:
+        with contextlib.suppress(ConfigError):  # a new run has no plan, and a lost one is written again
+            if plan.sources.keys() < (saved := Plan.load(folder.plan).sources).keys():
+                return Plan(saved | plan.sources)
+    return plan
 
 
 def announce_run(prepared: Prepared, run: LockedRun, roots: Roots) -> None:
@@ -113,6 +132,9 @@ class Attempt:
             prepared.notify(f"{monitor}: {url}")
             monitors.report("link", {"monitor": monitor, "url": url})
         monitors.follow(admission.in_flight)
+        if shared := prepared.shared:
+            shared.join(run.folder.path.name, run.tally, served.clients)
+            admission = SharedAdmission(admission, sources, shared.caps)
         orchestrator = Orchestrator(config, sources, served.clients, run.recorder, admission, run.attempt)
         if served.unreachable:
             orchestrator.stop(StopReason("provider", served.unreachable))
@@ -201,7 +223,7 @@ def _record_attempt(prepared: Prepared, run: LockedRun, served: "Served", change
     notes = precision_changes(sources, served.precisions, tally)
     record = records.Attempt(records.now(), records.FORMAT_VERSION, run.attempt, identity, changed, served.precisions)
     with writing_to(folder):
-        save_config(prepared.launch, sources, folder, run.attempt, prepared.servers.redact)
+        save_config(prepared.launch, sources, tally.plan, folder, run.attempt, prepared.servers.redact)
         save_identities(folder, run.attempt, identity)
         tally.plan.save(folder.plan)
         prepared.servers.publish(folder, run.attempt)

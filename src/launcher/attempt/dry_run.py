@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalstream.errors import ConfigError
 from evalstream.messages import text_of
@@ -22,13 +22,18 @@ from launcher.console.text import inert, plural, say
 from orchestrator.models.seats import encode_rules
 from orchestrator.source import Source, plan_of
 
+if TYPE_CHECKING:
+    from launcher.sweep.shared import Shared
+
 _FIRST_PROMPT_SECONDS = 60.0
 _SHOWN_CHARACTERS = 2000
 
 
-async def dry_run(launch: Launch, check: Callable[[Sequence[Source]], object] = lambda sources: None) -> dict[str, Any]:
+async def dry_run(
+    launch: Launch, check: Callable[[Sequence[Source]], object] = lambda sources: None, shared: "Shared | None" = None
+) -> dict[str, Any]:
     config = launch.config
-    async with prepare(launch, say) as prepared:
+    async with prepare(launch, say, shared=shared) as prepared:
         check(prepared.sources)
         tallies: dict[str, SourceTally] = {}
         if config.resume and not config.online:

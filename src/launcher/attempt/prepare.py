@@ -17,6 +17,7 @@ from orchestrator.monitors.loading import load_monitors
 from orchestrator.source import Source, seats_of
 
 if TYPE_CHECKING:
+    from launcher.sweep.shared import Shared
     from orchestrator.models.discovery import Models
 
 
@@ -31,6 +32,8 @@ class Prepared:
     """Tells the user a line."""
     stack: AsyncExitStack
     """Unwound when the launch ends. The later steps put their clean-ups on it."""
+    shared: "Shared | None" = None
+    """What it has in common with the other variants, in a sweep."""
 
     @property
     def config(self) -> EvalConfig:
@@ -43,17 +46,20 @@ class Prepared:
 
 @contextlib.asynccontextmanager
 async def prepare(
-    launch: Launch, notify: Callable[[str], None], monitors: Mapping[str, Monitor] | None = None
+    launch: Launch,
+    notify: Callable[[str], None],
+    monitors: Mapping[str, Monitor] | None = None,
+    shared: "Shared | None" = None,
 ) -> AsyncIterator[Prepared]:
     """`monitors` are added to those of the config. Raises ConfigError or Unavailable."""
     claim_log_records()
     async with AsyncExitStack() as stack:
-        servers = Sources(launch)
+        servers = Sources(launch, shared)
         stack.callback(servers.close)
         servers.start()
         models = open_models(stack, servers)  # slow to import, so it loads while the env-servers do
         monitors = load_monitors(launch.config.monitors) | dict(monitors or {})
-        yield Prepared(launch, servers, await servers.survey(), models, monitors, notify, stack)
+        yield Prepared(launch, servers, await servers.survey(), models, monitors, notify, stack, shared)
 
 
 def open_models(stack: AsyncExitStack, servers: Sources) -> "Models":

@@ -9,9 +9,10 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from evalstream.config.serve import usable_cores
-from evalstream.errors import ConfigError
+from evalstream.errors import ConfigError, nearest
 from evalstream.store.folder import RunFolder
 from evalstream.system.files import safe_name, write_atomic
 from evalstream.wire.keys import load_secret
@@ -19,12 +20,16 @@ from evalstream.wire.messages import Description, ServerSpec, TasksetSpec
 from launcher.config.checked_config import Launch
 from launcher.processes.child_log import ChildLog
 from launcher.processes.env_servers import EnvServer, Spawned, is_free_loopback
+from launcher.processes.shared_servers import ServerUse, SharedServer, server_key
 from orchestrator.client.secrets import Redactor
 from orchestrator.models.providers import find_secrets
 from orchestrator.models.seats import Seat, encode_rules, resolve_seats
 from orchestrator.servers.connection import Died, EnvServerError, Unreachable
 from orchestrator.servers.group import EnvServerGroup
 from orchestrator.source import Source
+
+if TYPE_CHECKING:
+    from launcher.sweep.shared import Shared
 
 _ANY_PORT = "tcp://127.0.0.1:0"
 
@@ -48,14 +53,16 @@ class _SourceServers:
 
 
 class Sources:
-    def __init__(self, launch: Launch) -> None:
-        variables, values = find_secrets(launch.config, os.environ)
-        self.redact = Redactor(values)
+    def __init__(self, launch: Launch, shared: "Shared | None" = None) -> None:
+        found = [find_secrets(config, os.environ) for config in (shared.configs if shared else [launch.config])]
+        variables = {name for names, _ in found for name in names}
+        self.redact = Redactor([value for _, values in found for value in values])
         self.environment = {
             name: value for name, value in os.environ.items() if name not in variables and not self.redact.is_key(value)
         }
         """The environment for child processes: ours, without any key."""
         self._launch = launch
+        self._shared = shared
         secret = load_secret()
         self._by_source = [_SourceServers(secret, ChildLog(self.redact)) for _ in launch.config.source]
         self._groups: list[EnvServerGroup] = []
@@ -65,24 +72,22 @@ class Sources:
             if source.serve.ray:
                 self._start_on_ray(index)
                 continue
-            workers = source.serve.pool.workers(usable_cores())
-            for address in source.serve.addresses or [_ANY_PORT]:
-                if address == _ANY_PORT or is_free_loopback(address):
-                    spec = ServerSpec(
-                        self._launch.spec(index), served.secret, address, unconfined=True, workers=workers
-                    )
-                    served.servers.append(Spawned(spec, self.environment, served.log))
-                else:
-                    served.servers.append(EnvServer(address))
+            for replica, address in enumerate(source.serve.addresses or [_ANY_PORT]):
+                served.servers.append(self._start_or_find(index, replica, address))
 
     async def survey(self) -> list[Source]:
         tasks = [asyncio.ensure_future(self._survey(index)) for index in range(len(self._by_source))]
         try:
-            return await asyncio.gather(*tasks)
+            sources = await asyncio.gather(*tasks)
         finally:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+        seats = {name for source in sources for name in source.seats}
+        for name, origin in self._launch.layers.shared_seats.items():
+            if name not in seats:
+                raise ConfigError(f"{origin.label}: no source has a seat {name!r}; {nearest(name, seats)}")
+        return sources
 
     def publish(self, folder: RunFolder, attempt: int) -> None:
         for source, served in zip(self._launch.config.source, self._by_source, strict=True):
@@ -101,6 +106,20 @@ class Sources:
             server.ask_to_end()
         for server in ours:
             server.end()
+
+    def _start_or_find(self, index: int, replica: int, address: str) -> EnvServer:
+        launch, served = self._launch, self._by_source[index]
+        key = server_key(launch, index), replica
+        if self._shared and key in self._shared.servers and self._shared.servers[key].users:
+            return ServerUse(self._shared.servers[key], served.log)
+        if address != _ANY_PORT and not is_free_loopback(address):
+            return EnvServer(address)
+        workers = launch.config.source[index].serve.pool.workers(usable_cores())
+        spec = ServerSpec(launch.spec(index), served.secret, address, unconfined=True, workers=workers)
+        if not self._shared:
+            return Spawned(spec, self.environment, served.log)
+        server = self._shared.servers[key] = SharedServer(spec, self.environment, self.redact)
+        return ServerUse(server, served.log)
 
     def _start_on_ray(self, index: int) -> None:
         from launcher.ray.bundle import pack
@@ -126,6 +145,8 @@ class Sources:
             if any(server.address == address and not server.is_ours for server in served.servers):
                 _check_same_taskset(self._launch.spec(index), description, address)
             if not seats:
+                for name in self._launch.layers.shared_seats.keys() - description.seats.keys():
+                    own.env.seats.pop(name, None)
                 seats.update(resolve_seats(config, own, description.seats, os.environ))
             shuffle_seed = config.seed if config.of(own, "shuffle") else None
             return config.of(own, "num_examples"), shuffle_seed, encode_rules(seats)

@@ -8,9 +8,10 @@ from evalstream.system.loop import run_loop
 from launcher.attempt.attempt import Attempt, open_eval
 from launcher.attempt.sources import Unavailable
 from launcher.config.checked_config import Launch
-from launcher.config.loader import load_eval
+from launcher.config.loader import Loader
 from launcher.config.syntax import EVAL
 from launcher.console.dashboard_link import show_dashboard_link
+from launcher.console.owed import explain_what_is_owed
 from launcher.console.progress import show_warnings
 from launcher.console.terminal_run import TerminalRun, without_secrets
 from launcher.console.text import command_line, say, short_path
@@ -24,9 +25,9 @@ def main(argv: list[str]) -> int:
         print_help(arguments)
         return 0 if argv else 2
     as_json = bool(arguments.take("json"))
-    launch = load_eval(arguments, ["eval", *argv])
+    loader, command = Loader(EVAL, arguments), ["eval", *argv]
     show_warnings()
-    return run_loop(_run(launch, as_json))
+    return run_loop(_run(loader.load_eval(command), as_json))
 
 
 async def _run(launch: Launch, as_json: bool) -> int:
@@ -58,17 +59,9 @@ async def _dry_run(launch: Launch, as_json: bool) -> int:
 
 
 def _say_what_is_owed(attempt: Attempt, summary: Summary) -> None:
-    tallies, stopped = attempt.tally.at_step(None), attempt.stop_reason
-    # If the provider stopped the run, the reason below quotes its error already.
-    quoted = {"ProviderError"} if stopped and stopped.cause == "provider" else set()
-    for name, tally in tallies.items():
-        if tally.last_error and summary["sources"][name]["error_types"].keys() - quoted:
-            say(f"{name}: the last error was {tally.last_error:.1000}")
-    if any(tally.errors for tally in tallies.values()):
-        say(f"Every error is in {attempt.run.logs / 'eval.log'}")
-    if stopped:
-        say(f"Stopped: {stopped.text}")
-    owed = sum(tally.owed for tally in tallies.values())
+    for line in explain_what_is_owed(attempt, summary):
+        say(line)
+    owed = sum(tally.owed for tally in attempt.tally.at_step(None).values())
     resume = command_line("eval", "--resume", short_path(attempt.folder.path))
     say(f"Episodes still owed: {owed:,}. To resume:\n{resume}")
 

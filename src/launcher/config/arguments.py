@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from evalstream.errors import ConfigError
 
-Arity = Literal["value", "switch", "optional"]
+Arity = Literal["value", "switch", "optional", "unknown"]
 
 _NUMBER = re.compile(r"-\.?\d")
 _BOOLEANS = ("true", "false")
@@ -65,13 +65,14 @@ def _flag(token: str, rest: list[str], arity: Callable[[str], Arity], short: Map
         return Flag(spelling, key, value)
     if key.startswith(("no-", "no_")):
         return Flag(spelling, key[3:], False)
-    if ".no-" in key:
-        return Flag(spelling, key.replace(".no-", ".", 1), False)
     kind, following = arity(key), rest[0] if rest else None
+    # With an underscore it may be a key itself, as in --sampling.extra_body.no_repeat_ngram_size.
+    if ".no-" in key or (".no_" in key and kind == "unknown"):
+        return Flag(spelling, re.sub(r"\.no[-_]", ".", key, count=1), False)
     if kind == "switch":
         given = following is not None and following.lower() in _BOOLEANS
         return Flag(spelling, key, rest.pop(0).lower() == "true" if given else True)
-    names_file = following == "@" or (kind == "optional" and (following or "").startswith("@"))
+    names_file = following == "@" or (kind != "value" and (following or "").startswith("@"))
     if following is not None and not names_file and not _is_flag(following):
         return Flag(spelling, key, rest.pop(0))
     if kind == "value":

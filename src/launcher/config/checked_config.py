@@ -23,6 +23,8 @@ class Launch:
     """The config files, in which a later attempt can find the secrets that are not saved."""
     prefix: KeyPath = ()
     """Where the eval's keys stand in `layers`."""
+    names_sources: bool = False
+    """Whether the command line names the sources to work on. A resumed run then keeps its others as they are."""
 
     def __post_init__(self) -> None:
         self.config.model = self._anchor_model(self.config.model, ("model",))

@@ -3,14 +3,14 @@
 import re
 import tomllib
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from evalstream.config.values import alternatives, anchor_paths, explain, from_flag
+from evalstream.config.values import alternatives, anchor_paths, explain, from_flag, unsets
 from evalstream.errors import ConfigError
 from evalstream.limits import CONFIG_BYTES, too_large
 from evalstream.system.text import decode_text
@@ -76,6 +76,8 @@ class Layers(Generic[M]):
         """`refused` holds keys, without list indices, that get an explanation and not a spelling hint."""
         self.model = model
         self.data: dict[str, Any] = {}
+        self.shared_seats: dict[str, Origin] = {}
+        """The seats that were set for several sources at once, and so only for those that have them."""
         self._refused = refused or {}
         self._origins: dict[KeyPath, Origin] = {}
 
@@ -83,7 +85,7 @@ class Layers(Generic[M]):
         try:
             hint = locate(self.model, parts)[1]
         except UnknownKey:
-            return "optional"
+            return "unknown"
         kinds = set(alternatives(hint)) - {type(None)}
         if kinds == {bool} or table_in(hint):
             return "switch" if kinds == {bool} else "optional"
@@ -110,13 +112,16 @@ class Layers(Generic[M]):
         self._origins = {key: was for key, was in self._origins.items() if key[: len(path)] != path}
         self._origins[path] = origin
 
-    def put_flag(self, parts: list[str], flag: Flag) -> None:
+    def put_flag(self, parts: Sequence[str | int], flag: Flag) -> None:
         origin = Origin(flag.spelling)
         try:
             path, hint = locate(self.model, parts)
         except UnknownKey as unknown:
             raise ConfigError(f"{flag.spelling}: {self._unknown(unknown)}") from None
         value: Any = flag.value
+        if hint is not Any and unsets(value, hint):
+            self.remove(path)
+            return
         if isinstance(value, str):
             value = FlagText(value) if hint is Any and path[-2:-1] == ("taskset",) else from_flag(value, hint)
         if isinstance(value, bool) and table_in(hint):  # an optional block, switched on or off
@@ -127,15 +132,19 @@ class Layers(Generic[M]):
             value = None
         self.put(path, value, origin)
 
+    def remove(self, path: KeyPath) -> None:
+        if isinstance(table := self.get(path[:-1]), dict):
+            table.pop(path[-1], None)
+
     def keep_items(self, path: KeyPath, indices: list[int]) -> None:
-        """Narrow a list to some of its entries."""
+        """Narrow a list to some of its entries. One that is listed twice is copied."""
         items, depth = self.get(path), len(path)
-        items[:] = [items[index] for index in indices]
+        items[:] = [_copy(items[index]) for index in indices]
         inside = {key: origin for key, origin in self._origins.items() if key[:depth] == path and key != path}
         self._origins = {key: origin for key, origin in self._origins.items() if key not in inside}
         for key, origin in inside.items():
-            if isinstance(old := key[depth], int) and old in indices:
-                self._origins[(*path, indices.index(old), *key[depth + 1 :])] = origin
+            for new in (new for new, old in enumerate(indices) if old == key[depth]):
+                self._origins[(*path, new, *key[depth + 1 :])] = origin
 
     def get(self, path: KeyPath) -> Any:
         return lookup(self.data, path)

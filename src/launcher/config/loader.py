@@ -1,8 +1,9 @@
 """Builds the config of `eval`, `sft` and `evaluate` from variables, a resumed run's saved config, files and flags."""
 
 import contextlib
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,15 @@ from evalstream.errors import ConfigError
 from evalstream.store.folder import RunFolder
 from evalstream.system.files import safe_name
 from launcher.config.arguments import Arguments, Flag
-from launcher.config.checked_config import Launch, anchor_id
+from launcher.config.checked_config import Launch
 from launcher.config.env_vars import read_variables, warn_of_unknown_variables
 from launcher.config.keys import lookup, nest
 from launcher.config.layers import Layer, Layers, Origin, read_layer
 from launcher.config.saved import SavedConfig, check_restored, load_saved
 from launcher.config.saved_sft import check_revealed, load_config
+from launcher.config.source_keys import choose_sources, drop_overrides, overridden_flags, place_key, sources_in
 from launcher.config.syntax import EVAL, SFT, Syntax
+from launcher.config.variants import Variant, lay_variant, read_variants
 from launcher.console.text import say
 
 _KEYWORDS = Origin("evaluate()")
@@ -37,7 +40,9 @@ class Loader:
         self._files = [self._placed(read_layer(path)) for path in arguments.files]
         self.paths = list(dict.fromkeys(path.expanduser().absolute() for path in arguments.files))
         """The config files, those of a resumed run's earlier attempts first."""
+        self._said: set[str] = set()
         warn_of_unknown_variables(syntax)
+        self._warn(self._replaced_values())
 
     def output_dir(self) -> Path:
         """Where the run's folder will be, which is known before the config is complete."""
@@ -46,12 +51,22 @@ class Loader:
         return self._last_path("output_dir") or Path("outputs").absolute()
 
     def load_eval(self, command: list[str]) -> Launch:
-        layers = self._stack_all("source")
-        if "source" not in layers.data and layers.data.keys() <= layers.model.model_fields.keys():
-            raise ConfigError(
-                "nothing to evaluate. Name a taskset, as in `eval gsm8k`, or a config, as in `eval @ my.toml`."
-            )
-        return Launch(layers.validate(), layers, command, self.paths)
+        return self._launch(self._stack_all(), command)
+
+    def take_variants(self) -> list[Variant]:
+        """Remove the --sweep flags and the [[variant]] blocks, and return the variants that they describe."""
+        sweeps = [flag for flag in self._arguments.flags if flag.key == "sweep"]
+        self._arguments.take("sweep")
+        blocks = [
+            Layer({"variant": table.pop("variant")}, origin) for table, origin in self._files if "variant" in table
+        ]
+        return read_variants(blocks[-1] if blocks else None, sweeps)
+
+    def load_variant(self, variant: Variant, command: list[str]) -> Launch:
+        return self._launch(self._stack_new(variant), command)
+
+    def load_resumed(self, folder: RunFolder, saved: SavedConfig, command: list[str]) -> Launch:
+        return self._launch(self._resume(folder, saved), command)
 
     def load_rescore(self, saved: SavedConfig, command: list[str]) -> Launch:
         """The config of a new run that starts from another's. No variable changes it, and no file resumes it."""
@@ -64,7 +79,7 @@ class Loader:
         for word in self._arguments.words:
             example = word if ".toml" in word else "my.toml"
             raise ConfigError(f"sft takes a config file after @, as in `sft @ {example}`")
-        layers = self._stack_all("trainer")
+        layers = self._stack_all()
         if layers.data.keys() <= layers.model.model_fields.keys():
             if not layers.get(("trainer",)):
                 raise ConfigError("nothing to train. Give a config with a [trainer] block, as in `sft @ my.toml`.")
@@ -72,30 +87,77 @@ class Loader:
                 raise ConfigError("nothing to evaluate the checkpoints on; add an [[eval.source]] with env.taskset.id")
         return layers
 
-    def _stack_all(self, required: str) -> Layers[Any]:
-        """Without the `required` key, --resume and run.name together stand for that run's saved config."""
-        prefix = self._syntax.prefix
-        locating = [layer for layer in self._variables if _FOLDER_KEYS & set(lookup(layer.table, prefix) or ())]
+    def resumed_folder(self) -> RunFolder | None:
+        """The folder whose saved config is used: that of --resume PATH, or of run.name if no config is given."""
         if folder := self._resumed_by_path():
-            return self._resume(folder, locating)
-        given = self._stack(locating)
+            return folder
+        given, prefix = self._probe(), self._syntax.prefix
         resume, name = given.get((*prefix, "resume")), given.get((*prefix, "run", "name"))
-        if resume and str(resume).lower() != "false" and isinstance(name, str) and not given.get((required,)):
-            return self._resume(RunFolder(self.output_dir() / safe_name(name)), locating)
-        self._withhold_credentials(given.get((*prefix, "client", "base_url")))
-        layers = self._stack(self._variables)
+        has_config = given.get(("trainer" if self._syntax is SFT else "source",))
+        if resume and str(resume).lower() != "false" and isinstance(name, str) and not has_config:
+            return RunFolder(self.output_dir() / safe_name(name))
+        return None
+
+    def _launch(self, layers: Layers[Any], command: list[str]) -> Launch:
+        if "source" not in layers.data and layers.data.keys() <= layers.model.model_fields.keys():
+            raise ConfigError(
+                "nothing to evaluate. Name a taskset, as in `eval gsm8k`, or a config, as in `eval @ my.toml`."
+            )
+        config = layers.validate()
+        self._warn(overridden_flags(layers, self._syntax, self._arguments.flags))
+        return Launch(config, layers, command, self.paths, names_sources=bool(self._arguments.words))
+
+    def _warn(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            self._say_once(f"warning: {warning}")
+
+    def _say_once(self, line: str) -> None:
+        if line not in self._said:  # a sweep stacks the layers once for each variant
+            self._said.add(line)
+            say(line)
+
+    def _replaced_values(self) -> Iterator[str]:
+        """Where the last of several values wins, and the user probably meant all of them."""
+        at = (*self._syntax.prefix, "source")
+        with_sources = [origin.label for table, origin in self._files if lookup(table, at)]
+        for earlier, later in itertools.pairwise(dict.fromkeys(with_sources)):
+            yield f"the sources of {later} replace those of {earlier}; to run both, list them in one file"
+        models = list(dict.fromkeys(str(flag.value) for flag in self._arguments.flags if flag.key == "model"))
+        if len(models) > 1:
+            advice = f"; to evaluate each, give --sweep model={','.join(models)}" if self._syntax is EVAL else ""
+            yield f"several models are named, and only the last is used{advice}"
+
+    def _locating_variables(self) -> list[Layer]:
+        prefix = self._syntax.prefix
+        return [layer for layer in self._variables if _FOLDER_KEYS & set(lookup(layer.table, prefix) or ())]
+
+    def _probe(self) -> Layers[Any]:
+        """What files and flags give, before it is known whether a saved config lies under them."""
+        flags = [flag for flag in self._arguments.flags if not _is_for_a_source(flag)]
+        return self._stack(self._locating_variables(), flags)
+
+    def _stack_all(self) -> Layers[Any]:
+        if folder := self.resumed_folder():
+            return self._resume(folder, load_config(folder) if self._syntax is SFT else load_saved(folder))
+        return self._stack_new()
+
+    def _stack_new(self, variant: Variant | None = None) -> Layers[Any]:
+        self._withhold_credentials(self._probe().get((*self._syntax.prefix, "client", "base_url")))
+        layers = self._stack(self._variables, self._arguments.flags)
+        if variant:
+            self._warn(lay_variant(layers, variant, self._arguments.flags))
         check_restored(layers)
         return layers
 
-    def _resume(self, folder: RunFolder, variables: list[Layer]) -> Layers[Any]:
+    def _resume(self, folder: RunFolder, saved: SavedConfig) -> Layers[Any]:
         """Other variables could only fill in keys that the run left at their defaults, and so would change it."""
-        online = self._syntax is SFT
-        layers = self._stack_on(load_config(folder) if online else load_saved(folder), variables)
+        variables = self._locating_variables()
+        layers = self._stack_on(saved, variables)
         layers.put((*self._syntax.prefix, "resume"), str(folder.path), Origin("--resume"))
-        if online:
+        if self._syntax is SFT:
             check_revealed(layers.data)
-        if unused := [layer.origin.label for layer in self._variables if layer not in variables]:
-            say(f"note: the run keeps its saved config, whatever {', '.join(unused)} may say; flags can change it")
+        if unused := ", ".join(layer.origin.label for layer in self._variables if layer not in variables):
+            self._say_once(f"note: the run keeps its saved config, whatever {unused} may say; flags can change it")
         return layers
 
     def _resumed_by_path(self) -> RunFolder | None:
@@ -136,29 +198,33 @@ class Loader:
 
     def _stack_on(self, saved: SavedConfig, variables: list[Layer]) -> Layers[Any]:
         self.paths = list(dict.fromkeys([*saved.files, *self.paths]))
-        layers = self._stack([*variables, Layer(saved.table, saved.origin)])
+        layers = self._stack(variables, self._arguments.flags, saved)
         check_restored(layers)
         return layers
 
-    def _stack(self, lowest: Sequence[Layer]) -> Layers[Any]:
-        """Lay the files, the keywords, the taskset's name and the flags over `lowest`, in that order."""
+    def _stack(self, variables: list[Layer], flags: list[Flag], saved: SavedConfig | None = None) -> Layers[Any]:
+        """Lay down the variables, a saved config, the files, the keywords, the tasksets' names and the flags."""
         syntax, words = self._syntax, self._arguments.words
         layers = Layers(syntax.model, syntax.refused)
         *files, (keywords, _) = self._given()
         # These are for the source that the taskset's name chooses, so they go on after it, as flags do.
         late = {key: keywords.pop(key) for key in syntax.per_source if key in keywords and words}
-        for table, origin in [*lowest, *files, (keywords, _KEYWORDS)]:
-            for key in sorted(table, key=lambda key: key in syntax.per_source):
-                sources = _target_sources(layers, key, origin) if key in syntax.per_source else None
-                for path in [(key,)] if sources is None else [("source", index, key) for index in sources]:
-                    layers.put(path, table[key], origin)
-        _choose_source(layers, words)
-        for index in range(len(_sources(layers, ()))):
+        for layer in variables:
+            _put_layer(layers, syntax, layer)
+        if saved:
+            _put_layer(layers, syntax, Layer(saved.table, saved.origin))
+            for path, origin in saved.origins.items():
+                layers.put(path, layers.get(path), origin)
+            layers.shared_seats |= dict.fromkeys(saved.shared_seats, saved.origin)
+        for layer in [*files, Layer(keywords, _KEYWORDS)]:
+            _put_layer(layers, syntax, layer)
+        choose_sources(layers, words)
+        for index in range(len(sources_in(layers))):
             for key, value in late.items():
                 layers.put(("source", index, key), value, _KEYWORDS)
-        for key in () if "source" in keywords else keywords:
-            _override_sources(layers, (), key)
-        for flag in self._arguments.flags:
+        for key in () if "source" in keywords else keywords.keys() & _FOR_EVERY_SOURCE:
+            drop_overrides(layers, (), (key,))
+        for flag in flags:
             _put_flag(layers, syntax, flag)
         return layers
 
@@ -167,30 +233,12 @@ def load_eval(arguments: Arguments, command: list[str]) -> Launch:
     return Loader(EVAL, arguments).load_eval(command)
 
 
-def _choose_source(layers: Layers[Any], words: list[str]) -> None:
-    """Apply the taskset named on the command line: it picks among a file's sources, or else replaces them."""
-    if len(words) > 1:
-        raise ConfigError(f"one taskset at most, not {' and '.join(words)}; for several, write [[source]] blocks")
-    if not words:
-        return
-    word = words[0]
-    if word.endswith(".toml"):
-        raise ConfigError(f"a config file goes after @, as in `eval @ {word}`")
-    if not isinstance(sources := layers.data.get("source", []), list):
-        return  # validation says what is wrong with it
-    keys = [("source", index, "env", "taskset", "id") for index in range(len(sources))]
-    ids = [layers.get(key) and _absolute_id(str(layers.get(key)), layers.base(key)) for key in keys]
-    names = [layers.get(("source", index, "name")) for index in range(len(ids))]
-    if ids == [None]:  # a file has set the source's other keys
-        layers.put(keys[0], word, Origin(""))
-    elif kept := [at for at in range(len(ids)) if word == names[at] or _absolute_id(word, Path()) == ids[at]]:
-        layers.keep_items(("source",), kept)
-    else:
-        layers.put(("source",), [{"env": {"taskset": {"id": word}}}], Origin(""))
-
-
-def _absolute_id(taskset_id: str, base: Path) -> str:
-    return os.path.normpath(anchor_id(taskset_id, base))
+def _put_layer(layers: Layers[Any], syntax: Syntax, layer: Layer) -> None:
+    for key, value in sorted(layer.table.items(), key=lambda item: item[0] in syntax.per_source):
+        by_key = key in syntax.per_source and isinstance(value, dict) and value
+        for parts, inner in [([key, name], inner) for name, inner in value.items()] if by_key else [([key], value)]:
+            for path in place_key(layers, syntax, parts, layer.origin):
+                layers.put(path, inner, layer.origin)
 
 
 def _put_flag(layers: Layers[Any], syntax: Syntax, flag: Flag) -> None:
@@ -198,40 +246,21 @@ def _put_flag(layers: Layers[Any], syntax: Syntax, flag: Flag) -> None:
     if flag.key == "inflight" and flag.key in syntax.extra_flags:
         for bound in ("min_inflight", "max_inflight"):
             layers.put_flag(["concurrency", bound], flag)
-    elif parts[0] in syntax.per_source:
-        for index in _target_sources(layers, ".".join(parts[:2]), Origin(flag.spelling)):
-            layers.put_flag(["source", str(index), *parts], flag)
-    else:
-        layers.put_flag(parts, flag)
-        key = ".".join(parts).replace("-", "_").removeprefix("".join(f"{part}." for part in prefix))
-        _override_sources(layers, prefix, key)
-        if key == "concurrency.max_inflight" and layers.base((*prefix, "concurrency", "min_inflight")) != Path():
-            # This flag alone can lower a cap whose lower bound comes from a file or an earlier attempt.
-            bounds = layers.get((*prefix, "concurrency"))
-            with contextlib.suppress(TypeError, ValueError):
-                if int(bounds["min_inflight"]) > bounds["max_inflight"]:
-                    del bounds["min_inflight"]
+        return
+    for path in place_key(layers, syntax, parts, Origin(flag.spelling)):
+        layers.put_flag(path, flag)
+    key = ".".join(parts).replace("-", "_").removeprefix("".join(f"{part}." for part in prefix))
+    if key in _FOR_EVERY_SOURCE:
+        drop_overrides(layers, prefix, (key,))
+    if key == "concurrency.max_inflight" and layers.base((*prefix, "concurrency", "min_inflight")) != Path():
+        # This flag alone can lower a cap whose lower bound comes from a file or an earlier attempt.
+        bounds = layers.get((*prefix, "concurrency"))
+        with contextlib.suppress(TypeError, ValueError):
+            if int(bounds["min_inflight"]) > bounds["max_inflight"]:
+                del bounds["min_inflight"]
 
 
-def _sources(layers: Layers[Any], prefix: tuple[str, ...]) -> list[Any]:
-    sources = layers.get((*prefix, "source"))
-    return sources if isinstance(sources, list) else []
-
-
-def _override_sources(layers: Layers[Any], prefix: tuple[str, ...], key: str) -> None:
-    for source in _sources(layers, prefix) if key in _FOR_EVERY_SOURCE else ():
-        if isinstance(source, dict):
-            source.pop(key, None)
-
-
-def _target_sources(layers: Layers[Any], key: str, origin: Origin) -> range:
-    """The indices of the sources that a top-level `env` or `serve` key is for. Adds a source if there is none."""
-    if not _sources(layers, ()):
-        layers.put(("source",), [{}], origin)
-    count = len(_sources(layers, ()))
-    if count > 1 and (key.startswith("env") or key == "serve.address"):
-        raise ConfigError(
-            f"{origin.label}: `{key}` needs a single source, and there are {count}. "
-            f"Set it in a [[source]] block, or number the source, as in --source.0.{key}..."
-        )
-    return range(count)
+def _is_for_a_source(flag: Flag) -> bool:
+    """Whether the flag changes sources that must come from elsewhere."""
+    key = flag.key.removeprefix("eval.")
+    return key.startswith(("source.", "env.", "serve.")) and key != "env.taskset.id"

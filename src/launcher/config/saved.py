@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,17 +16,18 @@ from evalstream.errors import ConfigError
 from evalstream.store.folder import RunFolder
 from evalstream.store.plan import Plan
 from evalstream.store.records import FORMAT_VERSION
-from evalstream.system.files import write_atomic, write_json
+from evalstream.system.files import safe_name, write_atomic, write_json
 from evalstream.system.json_values import loads, plain, scrub
 from launcher.config.checked_config import Launch
 from launcher.config.env_vars import read_variables
-from launcher.config.keys import KeyPath, dotted
+from launcher.config.keys import KeyPath, dotted, lookup
 from launcher.config.layers import Layers, Origin, read_toml
 from launcher.config.syntax import EVAL, SFT
 from launcher.console.text import command_line
 from orchestrator.client.secrets import REDACTED, Redactor, is_secret, public_url
 from orchestrator.source import Source
 
+_FULL = "resolved/eval.json"
 _GIVEN = "resolved/given.json"
 
 
@@ -35,9 +36,14 @@ class SavedConfig(NamedTuple):
     origin: Origin
     files: list[Path]
     """The config files of the run's attempts so far."""
+    origins: Mapping[KeyPath, Origin] = {}
+    """For the keys whose relative paths start elsewhere."""
+    shared_seats: Sequence[str] = ()
 
 
-def save_config(launch: Launch, sources: Sequence[Source], folder: RunFolder, attempt: int, redact: Redactor) -> None:
+def save_config(
+    launch: Launch, sources: Sequence[Source], plan: Plan, folder: RunFolder, attempt: int, redact: Redactor
+) -> None:
     given = plain(launch.config.model_dump(exclude_unset=True, exclude=LAUNCH_KEYS))
     full = plain(launch.config.model_dump(exclude=LAUNCH_KEYS))
     for index, source in enumerate(sources):
@@ -48,15 +54,32 @@ def save_config(launch: Launch, sources: Sequence[Source], folder: RunFolder, at
         for name, seat in source.seats.items():
             resolved = seat.config.model_dump() | {"client": seat.client, "sampling": seat.sampling}
             full["source"][index]["env"][name] = plain(resolved | {"model": seat.model})
+    if len(plan.sources) > len(sources):
+        _keep_other_sources(given, full, list(plan.sources), folder)
     for table in (given, full):
         table |= {"output_dir": str(folder.path.parent), "run": {"name": folder.path.name}}
         hide_secrets(table)
     directory = folder.configs(attempt)
     write_atomic(directory / "command.txt", f"{public_command(launch.command, redact)}\n".encode())
     write_atomic(directory / "eval.toml", tomli_w.dumps(without_nulls(given)).encode())
-    write_json(directory / "resolved" / "eval.json", {"version": FORMAT_VERSION, **full})
+    write_json(directory / _FULL, {"version": FORMAT_VERSION, **full})
     # TOML has no null, and the full config would hide which keys a seat or a source sets for itself.
     write_json(directory / _GIVEN, {"version": FORMAT_VERSION, "files": launch.files, "config": given})
+
+
+def _keep_other_sources(given: dict[str, Any], full: dict[str, Any], names: list[str], folder: RunFolder) -> None:
+    """Copy in, from the last attempt, the run's sources that this one does not work on."""
+    try:
+        old_given, old_full = (loads((folder.latest(name) or folder.path).read_bytes()) for name in (_GIVEN, _FULL))
+        for source in old_given["config"]["source"]:
+            # Otherwise a flag such as -n, given for the chosen sources, would change these at the next resume.
+            changed = [key for key in ("num_examples", "group_size", "shuffle") if old_full[key] != full[key]]
+            source |= {key: old_full[key] for key in changed if source.get(key) is None}
+        for new, old in ((given, old_given["config"]), (full, old_full)):
+            by_name = {source["name"]: source for source in [*old["source"], *new["source"]]}
+            new["source"] = [by_name[name] for name in names]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ConfigError(f"cannot read the saved config of {folder.path} ({error}); resume all its sources") from None
 
 
 def public_command(command: Sequence[str], redact: Redactor) -> str:
@@ -86,9 +109,18 @@ def load_saved(folder: RunFolder, *, online: bool = False) -> SavedConfig:
         config, files = saved["config"], [Path(file) for file in saved["files"]]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ConfigError(f"cannot read {path} ({error}); resume with the first command and --run.name") from None
-    for original in secret_sources(files, online) if any(_redacted_keys(config)) else ():
-        _restore_secrets(config, original.get("eval", {}) if online else original)
+    restore_secrets(config, files, folder.path.name, online=online)
     return SavedConfig(config, Origin(str(path), path.parent), files)
+
+
+def restore_secrets(config: dict[str, Any], files: Sequence[Path], run: str, *, online: bool = False) -> None:
+    """Take a saved config's secrets from its files and variables, and first from the [[variant]] that made the run."""
+    for original in secret_sources(files, online) if any(_redacted_keys(config)) else ():
+        blocks = original.get("variant")
+        for block in blocks if isinstance(blocks, list) else ():
+            if f"{run}--".startswith(f"{safe_name(str(lookup(block, ['name'])))}--"):
+                _restore_secrets(config, block)
+        _restore_secrets(config, original.get("eval", {}) if online else original)
 
 
 def secret_sources(files: Sequence[Path], online: bool) -> Iterator[dict[str, Any]]:

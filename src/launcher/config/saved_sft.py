@@ -71,7 +71,7 @@ def read_record(folder: RunFolder) -> dict[str, Any] | None:
 
 def load_config(folder: RunFolder) -> SavedConfig:
     """Read the newest attempt's config, and take its secrets again from the files and variables."""
-    evals, origin, files = load_saved(folder, online=True)
+    evals, origin, files = load_saved(folder, online=True)[:3]
     if (record := read_record(folder)) is None:
         raise ConfigError(f"{folder.path} has not saved its trainer; resume with the first command and --run.name")
     own = record["config"]

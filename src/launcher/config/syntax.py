@@ -1,18 +1,24 @@
 """The command lines of `eval` and `sft`: short flags, aliases, and the keys that are refused with advice."""
 
+import pkgutil
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from evalstream.config.eval import LAUNCH_KEYS, EvalConfig
+from evalstream.config.eval import LAUNCH_KEYS, EvalConfig, SourceConfig
 from evalstream.config.sft import SftConfig
 from launcher.config.arguments import Arguments, Arity, split
 from launcher.config.layers import Layers
 
 RUN_KEYS = {"output_dir", "run", "monitors", "log", *LAUNCH_KEYS}
 """Keys of an eval that concern the whole run, so that `sft` takes them at its top level too."""
+
+_SOURCE_KEY = "|".join(SourceConfig.model_fields).replace("_", "[-_]")
+_NAMED_SOURCE = re.compile(rf"^((?:eval\.)?source\.).+?(?=\.(?:no[-_])?(?:{_SOURCE_KEY})\b)")
+"""A source's name in a flag. It may hold dots, and so ends only where one of a source's keys begins."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,8 @@ class Syntax:
 
         def arity(key: str) -> Arity:
             source = ["source", "0"] if key.partition(".")[0] in self.per_source else []
-            return extra.get(key.replace("-", "_")) or layers.arity([*source, *self.place(key)])
+            parts = [*source, *self.place(_NAMED_SOURCE.sub(r"\g<1>0", key))]
+            return extra.get(key.replace("-", "_")) or layers.arity(parts)
 
         arguments = split(argv, arity, self.short)
         arguments.take(*extra.keys() & {"save_results", "save_every"})  # every turn is always saved
@@ -57,11 +64,14 @@ class Syntax:
 
 def _names_taskset(word: str | bool) -> bool:
     """Whether the word after --resume is a taskset, as in `eval --resume gsm8k`, rather than a run folder."""
-    from evalstream.tasksets import BUILT_IN
-
     if isinstance(word, bool) or Path(word).is_dir():
         return False
-    return word in BUILT_IN or word.endswith(".py") or ":" in word
+    from evalstream.adapters import RESOLVERS
+    from evalstream.loading.tasksets import registered
+
+    if word.endswith(".py") or ":" in word or word in registered():
+        return True
+    return "/" not in word and any(pkgutil.resolve_name(resolver)(word) for resolver in RESOLVERS)
 
 
 _SHORT = {"m": "model", "o": "output_dir", "R": "resume", "h": "help"}
@@ -85,10 +95,12 @@ EVAL = Syntax(
     refused={
         **_REFUSED,
         "eval": "the keys of [eval] now stand at the top level, and [[eval.source]] is [[source]]",
+        **dict.fromkeys(("variant", "sweep"), "only the `eval` command runs sweeps, from --sweep or [[variant]]"),
         "online": "online evals are the [eval] block of `sft`",
     },
     extra_flags={
         "inflight": "value",
+        "sweep": "value",
         "save_results": "switch",
         "save_every": "value",
         "resume_path": "value",

@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import math
 import time
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from evalstream.config.eval import Budget
-from evalstream.results.tally import Tally
+from evalstream.results.tally import Spend, Tally
 
 GRACE_SECONDS = 5.0
 """How long an interrupted run waits for the calls in flight."""
@@ -29,7 +30,8 @@ class Stopped(Exception):
 
 
 class StopController:
-    def __init__(self, budget: Budget, tally: Tally) -> None:
+    def __init__(self, budget: Budget, tally: Tally, spend: Callable[[], Spend] | None = None) -> None:
+        """`spend` gives what counts against the budget, where that is more than this run's calls."""
         self.reason: StopReason | None = None
         """The first one that was given."""
         self.deadline = math.inf
@@ -37,6 +39,7 @@ class StopController:
         self._requested = asyncio.Event()
         self._budget = budget
         self._tally = tally
+        self._spend = spend
 
     def request(self, reason: StopReason, grace: float = math.inf) -> None:
         self.reason = self.reason or reason
@@ -62,12 +65,13 @@ class StopController:
         budget = self._budget
         if budget.max_tokens is None and budget.max_cost is None:
             return None
-        spend = self._tally.spend
+        own = self._tally.spend
+        spend, spender = (self._spend(), "the sweep") if self._spend else (own, "the run")
         if budget.max_tokens is not None:
             if spend.tokens >= budget.max_tokens:
-                return f"the run has used {spend.tokens:,} tokens; raise --budget.max_tokens to go on"
-            if spend.calls and spend.unmetered == spend.calls:
+                return f"{spender} has used {spend.tokens:,} tokens; raise --budget.max_tokens to go on"
+            if own.calls and own.unmetered == own.calls:
                 return "the server reports no usage, so budget.max_tokens cannot be kept; unset it with None"
         if budget.max_cost is not None and (spend.total.cost or 0) >= budget.max_cost:
-            return f"the run has cost {spend.total.cost:.4g}; raise --budget.max_cost to go on"
+            return f"{spender} has cost {spend.total.cost:.4g}; raise --budget.max_cost to go on"
         return None

@@ -1,0 +1,1 @@
+"""Several variants of one config, run side by side in one process."""
