@@ -93,6 +93,7 @@ class LiveCall:
             if self._announce_at is not None:
                 self._announce()  # no turn will show what was asked
             raise
+        context.open_thoughts[ask.seat].mark(completion.reply)
         turn = Turn(
             now(),
             *self._episode,
