@@ -35,6 +35,7 @@ def identify(source: Source, seed: int, roots: Roots, before: Identity | None = 
             **{f"sampling.{key}": value for key, value in seat.sampling.model_dump().items() if value != {}},
             **{f"harness.{key}": value for key, value in seat.config.harness.model_dump().items()},
             **{f"runtime.{key}": value for key, value in seat.config.runtime.identity().items()},
+            "system_prompt": seat.system_prompt,
             "max_turns": seat.config.max_turns,
             "max_total_tokens": seat.config.max_total_tokens,
             "on_filter": "score" if seat.config.on_filter == "score" else None,

@@ -97,13 +97,14 @@ class ModelRequests:
 
     async def ask(self, trace: Trace, messages: Sequence[Any], tools: bytes, options: bytes = b"") -> Reply:
         """Get the next reply of a trace, and move the trace on to it."""
-        return await self._ask(trace, _encode_prompt(messages), tools, options)
+        return await self._ask(trace, _encode_prompt(messages, self._rules[trace.seat]), tools, options)
 
     async def complete(
         self, seat: str, messages: Sequence[Any], tools: bytes, options: bytes = b""
     ) -> tuple[Reply, Trace]:
         """Get a reply for a caller that keeps its own messages, on the recent trace that they continue best."""
-        prompt = _encode_prompt(messages)
+        self.check_seat(seat)
+        prompt = _encode_prompt(messages, self._rules[seat])
         candidates = ((trace.shared(prompt), trace) for trace in reversed(self._recent) if trace.seat == seat)
         shared, closest = max(candidates, key=lambda pair: pair[0], default=(0, None))
         if closest is None or not shared:
@@ -209,12 +210,24 @@ class ModelRequests:
         return phase != "rollout" or self._rules[seat].role == "policy"
 
 
-def _encode_prompt(messages: Sequence[Any]) -> list[bytes]:
+def _with_system_prompt(text: str, messages: Sequence[Any]) -> list[Any]:
+    """Put the config's system prompt first. It joins the taskset's own, since many chat templates allow only one."""
+    first, *rest = messages
+    if first["role"] not in ("system", "developer"):
+        return [{"role": "system", "content": text}, *messages]
+    own = first.get("content") or ""
+    joined = [{"type": "text", "text": f"{text}\n\n"}, *own] if isinstance(own, list) else f"{text}\n\n{own}"
+    return [{**first, "content": joined if own else text}, *rest]
+
+
+def _encode_prompt(messages: Sequence[Any], rules: SeatRules) -> list[bytes]:
     if isinstance(messages, str) or not messages:
         raise ValueError("a model call needs a list of at least one message")
     for message in messages:
         if not isinstance(message, Mapping) or "role" not in message:
             raise TypeError(f"a message is a dict with a role and content, not {message!r:.200}")
+    if rules.system_prompt:
+        messages = _with_system_prompt(rules.system_prompt, messages)
     prompt = [canonical(message) for message in messages]
     if sum(map(len, prompt)) > REQUEST_BYTES:
         raise TooLarge(too_large("the request", REQUEST_BYTES))

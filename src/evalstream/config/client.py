@@ -19,6 +19,10 @@ def _check_url(url: str) -> str:
 
 
 Url = Annotated[str, AfterValidator(_check_url)]
+ProviderName = Literal[
+    "openai", "anthropic", "google", "azure", "openrouter", "deepseek", "groq", "mistral", "together", "prime",
+    "vllm", "sglang", "llamacpp", "ollama",
+]  # fmt: skip
 
 
 class Prices(Table):
@@ -28,9 +32,13 @@ class Prices(Table):
     """Price of a million completion tokens."""
     cached_input: float | None = Field(default=None, ge=0)
     """Price of a million cached prompt tokens, if it is lower."""
+    cache_write: float | None = Field(default=None, ge=0)
+    """Price of a million prompt tokens that are written to the cache, if it is higher."""
 
 
 class ClientConfig(Table):
+    provider: ProviderName | None = None
+    """Gives the address, key variable and API, unless those are set. `-m PROVIDER:MODEL` is short for it."""
     base_url: Url | Annotated[list[Url], Field(min_length=1)] | None = None
     """An OpenAI-compatible endpoint, or a list of replicas of one."""
     api: Literal["chat", "responses", "anthropic", "completions"] = "chat"
@@ -68,6 +76,10 @@ class ClientConfig(Table):
             return self.outage_timeout
         return 0.0 if "max_retries" in self.model_fields_set else 1800.0
 
+    @property
+    def names_endpoint(self) -> bool:
+        return bool(self.base_url or self.provider)
+
     @field_validator("api_key_var")
     @classmethod
     def _is_a_name(cls, name: str | None) -> str | None:
@@ -84,6 +96,8 @@ class Sampling(Table):
     top_p: float | None = Field(default=None, gt=0, le=1)
     top_k: int | None = None
     min_p: float | None = Field(default=None, ge=0, le=1)
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
     seed: int | None = None
     """Each call gets its own seed, derived from this one."""
     stop: str | list[str] | None = None

@@ -61,6 +61,7 @@ class SourceConfig(Table):
     group_size: GroupSize | None = None
     shuffle: bool | None = None
     sampling: Sampling = Field(default_factory=Sampling)
+    system_prompt: str | None = None
     max_inflight: int | None = Field(default=None, ge=1)
     """The most episodes of this source in flight."""
     serve: ServeConfig = Field(default_factory=ServeConfig)
@@ -97,7 +98,9 @@ class EvalConfig(Table):
     online: ClassVar[bool] = False
 
     model: str | None = Field(default=None, min_length=1)
-    """The model's name at its endpoint, or local/<hub id or folder> to run it here on the CPU."""
+    """The model's name at its endpoint, PROVIDER:MODEL, or local/<hub id or folder> to run it here on the CPU."""
+    system_prompt: str | None = None
+    """Goes before the taskset's own system prompt, in every request of a policy seat."""
     num_examples: Count = -1
     """How many tasks, or chains, of each source; -1 for all."""
     group_size: GroupSize = 1

@@ -29,9 +29,11 @@ class SeatConfig(Table):
     model: str | None = Field(default=None, min_length=1)
     """This seat's model. A judge must name one; other seats default to the run's."""
     client: ClientConfig = Field(default_factory=ClientConfig)
-    """Overrides `client`. With its own base_url, a seat inherits no key or header."""
+    """Overrides `client`. With its own provider or base_url, a seat inherits no address, API, key or header."""
     sampling: Sampling = Field(default_factory=Sampling)
     """Overrides `sampling`, which a judge does not inherit."""
+    system_prompt: str | None = None
+    """Overrides `system_prompt`, which only policy seats inherit."""
     harness: HarnessConfig = Field(default_factory=HarnessConfig)
     runtime: RuntimeConfig = Field(default_factory=RuntimeConfig)
     max_turns: int | None = Field(default=None, ge=1)

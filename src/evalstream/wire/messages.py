@@ -15,7 +15,7 @@ from evalstream.messages import Usage
 from evalstream.store.plan import PlannedTask
 from evalstream.store.records import Error
 
-PROTOCOL = 1
+PROTOCOL = 2
 
 
 class TasksetSpec(Struct):
@@ -58,6 +58,7 @@ class SeatRules(Struct):
     harness: dict[str, Any]
     runtime: dict[str, Any]
     timeouts: dict[str, float]
+    system_prompt: str | None = None
 
 
 class Envelope(Struct, tag=True, array_like=True):

@@ -27,7 +27,7 @@ from launcher.attempt.run_folder import LockedRun, check_identity, check_named_f
 from launcher.config.checked_config import Launch
 from launcher.config.retry_names import warnings_after, warnings_before
 from launcher.config.saved import hide_secrets, save_config
-from launcher.console.notices import describe_folder, describe_models, describe_resume
+from launcher.console.notices import describe_folder, describe_models, describe_resume, provider_warnings
 from orchestrator.identity import Roots, identify, precision_changes
 from orchestrator.monitors.group import MonitorGroup
 from orchestrator.recording.recorder import Recorder
@@ -234,7 +234,7 @@ def _record_attempt(prepared: Prepared, run: LockedRun, served: "Served", change
     log.info("Attempt %d. %s", run.attempt, describe_models(sources))
     for change in changed:
         log.warning("Allowed a change: %s", change)
-    for note in notes:
+    for note in [*notes, *provider_warnings(sources)]:
         log.warning("%s", note)
     for source in sources:
         for warning in warnings_before(source):

@@ -16,7 +16,7 @@ from launcher.attempt.prepare import Prepared, prepare
 from launcher.attempt.run_folder import check_identity, check_named_folder, choose_folder, named_folder, read_tally
 from launcher.config.checked_config import Launch
 from launcher.config.retry_names import warnings_before
-from launcher.console.notices import count_episodes, describe_models
+from launcher.console.notices import count_episodes, describe_models, provider_warnings
 from launcher.console.results import print_table
 from launcher.console.text import inert, plural, say
 from orchestrator.models.seats import encode_rules
@@ -39,7 +39,8 @@ async def dry_run(
         if config.resume and not config.online:
             prepared, tallies = await _read_run_to_resume(prepared)
         sources = prepared.sources
-        say(describe_models(sources))
+        for line in [describe_models(sources), *provider_warnings(sources)]:
+            say(line)
         for source in sources:
             for warning in warnings_before(source):
                 say(warning)

@@ -36,16 +36,18 @@ async def name_models(prepared: Prepared, *, check: bool = False) -> Prepared:
     # Pinned in the saved config, so that a resume does not depend on what the environment then suggests.
     for source in prepared.sources:
         seat = source.primary
-        if not (seat.is_oracle or seat.config.model or seat.config.client.urls):
+        if not (seat.is_oracle or seat.config.model or seat.config.client.names_endpoint):
             config.model = seat.model
-            if not config.client.urls and seat.client.urls:
+            if not config.client.names_endpoint and seat.client.urls:
                 config.client = config.client.model_copy(update={"base_url": seat.client.base_url})
     return prepared
 
 
 def with_models(prepared: Prepared, models: Mapping[Seat, str]) -> Prepared:
     for seat, model in models.items():
-        if seat.config.client.urls:  # pinned in the seat's own table, or a resume would give it the run's model
+        if (
+            seat.config.client.names_endpoint
+        ):  # pinned in the seat's own table, or a resume would give it the run's model
             seat.config.model = model
     return replace(prepared, sources=[source.with_models(models) for source in prepared.sources])
 

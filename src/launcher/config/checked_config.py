@@ -1,5 +1,6 @@
 """A checked eval config, together with where its keys came from."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from evalstream.wire.messages import TasksetSpec
 from launcher.config.keys import KeyPath
 from launcher.config.layers import FlagText, Layers
 from orchestrator.models.providers import LOCAL
+from orchestrator.models.short_form import expand_short_forms
 
 
 @dataclass
@@ -27,6 +29,7 @@ class Launch:
     """Whether the command line names the sources to work on. A resumed run then keeps its others as they are."""
 
     def __post_init__(self) -> None:
+        expand_short_forms(self.config, os.environ)
         self.config.model = self._anchor_model(self.config.model, ("model",))
         for index, source in enumerate(self.config.source):
             taskset, at = source.env.taskset, ("source", index, "env")

@@ -30,6 +30,11 @@ _CREDENTIALS = ("api_key_var", "headers", "headers_from_env")
 _FOR_EVERY_SOURCE = ("num_examples", "group_size")  # a flag for one of these overrides the sources' own values
 
 
+def _endpoint_in(clients: list[dict[str, Any]]) -> Any:
+    """The base URL that these `client` tables give, or else the provider."""
+    return next((client[key] for key in ("base_url", "provider") for client in clients if client.get(key)), None)
+
+
 class Loader:
     """Reads the variables and files of one launch, and lays them under its flags."""
 
@@ -142,7 +147,7 @@ class Loader:
         return self._stack_new()
 
     def _stack_new(self, variant: Variant | None = None) -> Layers[Any]:
-        self._withhold_credentials(self._probe().get((*self._syntax.prefix, "client", "base_url")))
+        self._withhold_credentials(self._probe().get((*self._syntax.prefix, "client")))
         layers = self._stack(self._variables, self._arguments.flags)
         if variant:
             self._warn(lay_variant(layers, variant, self._arguments.flags))
@@ -176,11 +181,12 @@ class Loader:
             return None
         return (base / Path(value).expanduser()).absolute()
 
-    def _withhold_credentials(self, url: Any) -> None:
+    def _withhold_credentials(self, given: Any) -> None:
         """Where a file or flag replaces the variables' endpoint, the keys that they give for it do not follow."""
         found = (lookup(layer.table, (*self._syntax.prefix, "client")) for layer in self._variables)
         clients = [client for client in found if isinstance(client, dict)]
-        if url is not None and any(client.get("base_url", url) != url for client in clients):
+        before, now = _endpoint_in(clients), _endpoint_in([given] if isinstance(given, dict) else [])
+        if before and now and before != now:
             for client in clients:
                 for key in _CREDENTIALS:
                     client.pop(key, None)

@@ -47,5 +47,5 @@ def _name_models(source: dict[str, Any], old: RunIndex) -> None:
     planned = old.tally.plan.sources.get(source.get("name", ""))
     for name, seat in planned.seats.items() if planned else ():
         own = source["env"].get(name, {})
-        if seat.role != "judge" and own.get("client", {}).get("base_url"):
+        if seat.role != "judge" and any(map(own.get("client", {}).get, ("base_url", "provider"))):
             own["model"] = seat.model

@@ -8,6 +8,7 @@ from evalstream.store.folder import RunFolder
 from launcher.console.text import plural, skipping_lines
 from orchestrator.client.secrets import public_url
 from orchestrator.models.providers import DEMO_MODEL
+from orchestrator.models.quirks import sampling_warnings
 from orchestrator.models.seats import Seat
 from orchestrator.recording.recorder import Recorder
 from orchestrator.source import Source, seats_of
@@ -18,6 +19,12 @@ def describe_models(sources: Sequence[Source]) -> str:
     seats = seats_of(sources)
     others = dict.fromkeys(f"{seat.name}: {_where(seat)}" for seat in seats if _where(seat) not in policies)
     return "Model: " + "; ".join([*policies, *others])
+
+
+def provider_warnings(sources: Sequence[Source]) -> list[str]:
+    """What the seats' providers would do to their requests without saying so, each line once."""
+    lines = (line for seat in seats_of(sources) for line in sampling_warnings(seat.model, seat.client, seat.sampling))
+    return list(dict.fromkeys(lines))
 
 
 def _where(seat: Seat) -> str:

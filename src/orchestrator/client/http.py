@@ -104,8 +104,9 @@ class Host:
         method = "GET" if body is None else "POST"
         try:
             if (url := self._urls.get(path)) is None:
-                full = path if path.startswith("/") else f"{self._base.path.rstrip('/')}/{path}"
-                url = self._urls[path] = self._base.with_path(full).with_query(self._base.query)
+                route, _, query = path.partition("?")
+                full = route if route.startswith("/") else f"{self._base.path.rstrip('/')}/{route}"
+                url = self._urls[path] = self._base.with_path(full).with_query(self._base.query).extend_query(query)
             for _ in range(_MAX_REDIRECTS):
                 data = io.BytesIO(body) if body and len(body) > _LARGE_BODY else body
                 # aiohttp's own redirects would take a key in a custom header along to another host.

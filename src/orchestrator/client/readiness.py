@@ -1,19 +1,24 @@
 """Checks before the first call that the server is up, and serves the model that was asked for."""
 
 import asyncio
+import contextlib
 import logging
+import re
 import time
 from typing import Any
+from urllib.parse import quote
 
 from evalstream.errors import nearest
 from orchestrator.client.faults import KEY_ADVICE, Fault
-from orchestrator.client.http import Host
+from orchestrator.client.http import Host, Response
 
 log = logging.getLogger("evalstream")
 
 _ABSENT_SECONDS = 3.0  # how long to wait for a server that cannot be reached
 _LOADING_SECONDS = 1800.0  # and for one that answers 502, 503 or 504
 _LISTING_SECONDS = 15.0
+_MAX_PAGES = 100
+_ROUTING = re.compile(r"(:(nitro|floor|exacto|online))+$")  # OpenRouter takes these after any name, and lists none
 
 
 async def list_models(host: Host, wait_seconds: float | None, *, needed: bool = False) -> list[dict[str, Any]]:
@@ -41,10 +46,7 @@ async def list_models(host: Host, wait_seconds: float | None, *, needed: bool = 
                     )
                     raise Fault("fatal", f"{message} {advice}")
                 # A key that may not list models may still call them, so the first call is left to decide.
-                body = response.json() if response.status == 200 else None
-                entries = body.get("data") if isinstance(body, dict) else body
-                entries = entries if isinstance(entries, list) else []
-                return [entry for entry in entries if isinstance(entry, dict) and isinstance(entry.get("id"), str)]
+                return await _read_pages(host, response)
             state, allowed = f"it answers HTTP {response.status}", _LOADING_SECONDS
         waited = time.monotonic() - started
         if waited >= (allowed if wait_seconds is None else wait_seconds):
@@ -59,12 +61,29 @@ async def list_models(host: Host, wait_seconds: float | None, *, needed: bool = 
         await asyncio.sleep(min(2.0, 0.1 + waited / 10))
 
 
+async def _read_pages(host: Host, response: Response) -> list[dict[str, Any]]:
+    """The models on this page and those after it, or [] if one cannot be read: half a list would refuse good names."""
+    models = []
+    with contextlib.suppress(Fault, TimeoutError):
+        for _ in range(_MAX_PAGES):
+            body = response.json() if response.status == 200 else None
+            page = body if isinstance(body, dict) else {"data": body}
+            if not isinstance(entries := page.get("data"), list):
+                break
+            models += [entry for entry in entries if isinstance(entry, dict) and isinstance(entry.get("id"), str)]
+            if not (page.get("has_more") and models):
+                return models
+            async with asyncio.timeout(_LISTING_SECONDS):
+                response = await host.request(f"models?after_id={quote(models[-1]['id'], safe='')}")
+    return []
+
+
 def find_model(model: str, listed: list[dict[str, Any]], host: Host) -> dict[str, Any]:
     """The listing's entry for a model. Raises Fault, since a server that takes any name would mislabel the score."""
     for entry in listed:
         aliases = entry.get("aliases")
         names = {entry["id"], entry["id"].removeprefix("models/"), entry["id"].removesuffix(":latest")}
-        if model in names or (isinstance(aliases, list) and model in aliases):
+        if names & {model, _ROUTING.sub("", model)} or (isinstance(aliases, list) and model in aliases):
             return entry
     if not listed:
         return {}

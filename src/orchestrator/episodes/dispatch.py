@@ -60,6 +60,16 @@ class ModelRequest:
         tokens = parent.turn.usage.prompt_tokens
         return EarlierPrompt(parent.prompt.length, tokens) if tokens else None
 
+    def messages_with_reasoning(self) -> list[bytes]:
+        """The prompt, with the `reasoning_content` that `Reply.as_message` left out of earlier replies put back."""
+        messages, request = self.prompt.messages(), self.parent
+        while request and request.turn:
+            reply, at = _read_reply(request.turn.reply), request.prompt.length
+            if messages[at : at + 1] == [canonical(message := reply.as_message())]:
+                messages[at] = canonical({**message, "reasoning_content": reply.message.get("reasoning_content")})
+            request = request.parent
+        return messages
+
     def prompt_token_ids(self) -> list[int]:
         """Put the prompt's token ids together from the pieces that this turn and its ancestors recorded."""
         turns = []

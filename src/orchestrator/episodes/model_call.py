@@ -14,6 +14,7 @@ from orchestrator.client.faults import Fault
 from orchestrator.client.model import CompletionRequest, OutOfTime
 from orchestrator.episodes.context import SourceContext
 from orchestrator.episodes.dispatch import ModelRequest
+from orchestrator.models.quirks import quirks_of
 from orchestrator.scheduling.stop import Stopped, StopReason
 
 _PENDING_AFTER = 1.0  # a quicker call is recorded as a turn before anyone could have watched it wait
@@ -50,8 +51,9 @@ class LiveCall:
         if seed is not None:
             # 31 bits is what every server takes.
             seed = int(digest([seed, episode[2], episode[3], seat.name, request.key[1], draw]), 16) >> 33
+        resends = request.parent and request.tools != b"[]" and quirks_of(seat.client).needs_reasoning
         self._sent = CompletionRequest(
-            request.prompt.messages(),
+            request.messages_with_reasoning() if resends else request.prompt.messages(),
             request.tools,
             seed,
             ask.seconds_left,

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evalstream.dialects import load_dialect
 from evalstream.errors import ConfigError
 from orchestrator.client.faults import Fault
 from orchestrator.client.health import EndpointHealth
@@ -17,7 +16,8 @@ from orchestrator.client.http import Host, open_session
 from orchestrator.client.model import ModelClient
 from orchestrator.client.readiness import find_model, list_models
 from orchestrator.client.secrets import Redactor
-from orchestrator.models.providers import LOCAL, request_headers
+from orchestrator.models.providers import LOCAL, missing_key, provider_of, request_headers
+from orchestrator.models.quirks import dialect_for
 from orchestrator.models.seats import Seat
 
 _QUICK_LISTING_SECONDS = 3.0
@@ -117,7 +117,7 @@ class Models:
         endpoint = self._endpoints.setdefault((*urls, seat.model), EndpointHealth(name))  # providers limit by model
         if rate := seat.client.requests_per_minute:
             endpoint.pacer.spacing = max(endpoint.pacer.spacing, 60 / rate)
-        dialect = load_dialect(seat.client.api)
+        dialect = dialect_for(seat.client)
         return ModelClient(seat.model, seat.client, seat.sampling, hosts, endpoint, self._redact, dialect=dialect)
 
     def _root(self, entry: dict[str, Any]) -> str | None:
@@ -127,7 +127,8 @@ class Models:
         """Return the model's entry in the list. One replica that is up is enough, but none may serve another model."""
         entries = []
         for host, listed in await self._list_replicas(seat, hosts):
-            unchecked = trusted and all(entry["id"] != seat.model for entry in listed)
+            may_be_unlisted = trusted or not provider_of(seat.client).lists_all
+            unchecked = may_be_unlisted and all(entry["id"] != seat.model for entry in listed)
             entries.append({} if unchecked else find_model(seat.model, listed, host))
         if len(roots := set(filter(None, map(self._root, entries)))) > 1 and not trusted:
             raise Fault(
@@ -149,6 +150,8 @@ class Models:
         return found
 
     async def _list(self, seat: Seat, host: Host) -> list[dict[str, Any]]:
+        if variable := missing_key(seat.client, os.environ):
+            raise Fault("fatal", f"${variable} is not set; it should hold the key for {host.name}")
         key = host.name, seat.client.model_dump_json(include={"api", "api_key_var", "headers", "headers_from_env"})
         if key not in self._listings:
             self._listings[key] = await list_models(host, seat.client.wait_for_ready_timeout, needed=not seat.model)

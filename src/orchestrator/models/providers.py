@@ -9,16 +9,19 @@ from evalstream.config.eval import EvalConfig
 from evalstream.dialects import load_dialect
 from evalstream.errors import ConfigError
 from orchestrator.client.secrets import is_secret, url_secrets
+from orchestrator.models.provider_table import PROVIDERS, UNKNOWN, Provider
 
 LOCAL = "local/"
 DEMO_MODEL = LOCAL + "HuggingFaceTB/SmolLM2-135M-Instruct"
-PRIME_URL = "https://api.pinference.ai/api/v1"
+PRIME_URL = PROVIDERS["prime"].url
 PRIME_MODEL = "deepseek/deepseek-v4.1-flash"
-OPENAI_URL = "https://api.openai.com/v1"
+OPENAI_URL = PROVIDERS["openai"].url
 
 
 def choose_endpoint(model: str | None, client: ClientConfig, environ: Mapping[str, str]) -> tuple[str, ClientConfig]:
     """Fill in the model and base URL that the config leaves open, from the environment. Raises ConfigError."""
+    if client.provider and not (model or "").startswith(LOCAL):
+        return model or "", _fill_from_row(client.provider, client, environ)
     if client.urls or (model or "").startswith(LOCAL):
         return model or "", client
     if model is None:
@@ -33,8 +36,9 @@ def choose_endpoint(model: str | None, client: ClientConfig, environ: Mapping[st
         url = OPENAI_URL
     else:
         raise ConfigError(
-            f"where is {model!r} served? Give --client.base_url, or set $OPENAI_BASE_URL, $PRIME_API_KEY (Prime "
-            f"Inference) or $OPENAI_API_KEY (OpenAI). To run a small model on this CPU, use -m {LOCAL}{model}."
+            f"where is {model!r} served? Give --client.base_url, or a provider as in -m anthropic:MODEL, or set "
+            "$OPENAI_BASE_URL, $PRIME_API_KEY (Prime Inference) or $OPENAI_API_KEY (OpenAI). To run a small model on "
+            f"this CPU, use -m {LOCAL}{model}."
         )
     if url in (PRIME_URL, OPENAI_URL) and client.api_key_var not in (None, _usual_key_var(url, environ)):
         raise ConfigError(f"${client.api_key_var} is not sent to {url} on a guess; give --client.base_url too")
@@ -44,12 +48,56 @@ def choose_endpoint(model: str | None, client: ClientConfig, environ: Mapping[st
         raise ConfigError("$OPENAI_BASE_URL should be an http or https URL") from None
 
 
+def _fill_from_row(name: str, client: ClientConfig, environ: Mapping[str, str]) -> ClientConfig:
+    """Give the keys that the config leaves open the values in the provider's row."""
+    row = PROVIDERS[name]
+    try:
+        defaults = ClientConfig.model_validate({"api": row.api, "base_url": client.base_url or _address(row, environ)})
+    except ValueError:
+        raise ConfigError(
+            f"where is {name}? Set ${row.url_var or 'OPENAI_BASE_URL'} to an http or https URL, or give client.base_url"
+        ) from None
+    if all(_is_at(row, url, environ) for url in defaults.urls):
+        defaults.api_key_var = row.key_var
+    return defaults.under(client).model_copy(update={"base_url": defaults.base_url})
+
+
+def _address(row: Provider, environ: Mapping[str, str]) -> str:
+    """The provider's own base URL, to which alone its key is sent."""
+    if row.url_var:
+        return row.url.format(environ.get(row.url_var, "").strip().partition("/openai/")[0].rstrip("/"))
+    return (row.url == OPENAI_URL and environ.get("OPENAI_BASE_URL")) or row.url
+
+
+def _is_at(row: Provider, url: str, environ: Mapping[str, str]) -> bool:
+    try:
+        return urlsplit(url)[:2] == urlsplit(_address(row, environ))[:2]
+    except ValueError:  # a variable that holds no URL
+        return False
+
+
+def provider_of(client: ClientConfig) -> Provider:
+    """The row that the config names, or else the one whose address it gives."""
+    if not client.urls:
+        return UNKNOWN
+    if client.provider:
+        return PROVIDERS[client.provider]
+    host = urlsplit(client.urls[0]).netloc
+    known = (row for row in PROVIDERS.values() if host == urlsplit(row.url).netloc or host.endswith(row.domains))
+    return next(known, UNKNOWN)
+
+
+def missing_key(client: ClientConfig, environ: Mapping[str, str]) -> str | None:
+    """The variable that a named provider's key should be in, if it is not set and no header may stand in for it."""
+    needed = client.provider and client.api_key_var and not (client.headers or client.headers_from_env)
+    return client.api_key_var if needed and not environ.get(client.api_key_var or "") else None
+
+
 def _usual_key_var(url: str, environ: Mapping[str, str]) -> str | None:
     """The well-known key variable of the service at `url`, if any. Such a key is sent to no other service."""
-    origin = urlsplit(url)[:2]
-    if origin == urlsplit(PRIME_URL)[:2]:
-        return "PRIME_API_KEY"
-    return "OPENAI_API_KEY" if origin == urlsplit(environ.get("OPENAI_BASE_URL") or OPENAI_URL)[:2] else None
+    # Prime's key comes first even where $OPENAI_BASE_URL is Prime's address.
+    rows = [PROVIDERS["prime"], *PROVIDERS.values()]
+    return next((row.key_var for row in rows if _is_at(row, url, environ)), None)
 
 
 def request_headers(client: ClientConfig, url: str, environ: Mapping[str, str]) -> dict[str, str]:
@@ -75,6 +123,9 @@ def find_secrets(config: EvalConfig, environ: Mapping[str, str]) -> tuple[set[st
     variables = {"OPENAI_API_KEY", "PRIME_API_KEY", "WANDB_API_KEY", "EVALSTREAM_KEY"}
     values = url_secrets(environ.get("OPENAI_BASE_URL", ""))
     for client in clients:
+        # Only of providers in use: a taskset's own code may call another one with the user's key.
+        usual = [_usual_key_var(url, environ) for url in client.urls]
+        variables |= set(filter(None, [*usual, PROVIDERS.get(client.provider or "", UNKNOWN).key_var]))
         variables |= {*client.headers_from_env.values(), *filter(None, [client.api_key_var])}
         values += [value for name, value in client.headers.items() if is_secret(name)]
         values += [secret for url in client.urls for secret in url_secrets(url)]

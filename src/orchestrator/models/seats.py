@@ -11,6 +11,7 @@ from evalstream.errors import ConfigError, nearest
 from evalstream.system.json_values import dumps
 from evalstream.wire.messages import SeatRules
 from orchestrator.models.providers import LOCAL, choose_endpoint
+from orchestrator.models.quirks import check_sampling
 from orchestrator.models.short_form import provider_in
 
 ORACLE = "oracle"
@@ -30,6 +31,7 @@ class Seat:
     client: ClientConfig
     sampling: Sampling
     config: SeatConfig
+    system_prompt: str | None = None
 
     @property
     def is_embedded(self) -> bool:
@@ -54,15 +56,20 @@ def _seat(config: EvalConfig, source: SourceConfig, name: str, role: str, enviro
     own = source.env.seats.get(name) or SeatConfig()
     if own.harness.id == ORACLE:
         return Seat(name, role, ORACLE, ClientConfig(), Sampling(), own)
-    if role == "judge" and not own.model and not own.client.urls:
+    if role == "judge" and not own.model and not own.client.names_endpoint:
         raise ConfigError(
             "a judge needs a model of its own, and never defaults to the one under test", f"env.{name}.model"
         )
-    dropped = not_inherited(own.model_dump(include={"model", "client"}), config.model_dump(include={"model", "client"}))
+    keys = {"model", "client"}
+    dropped = not_inherited(own.model_dump(include=keys), config.model_dump(include=keys))
     client = ClientConfig(**config.client.model_dump(exclude_unset=True, exclude=dropped)).under(own.client)
     model, client = choose_endpoint(own.model or (None if role == "judge" else config.model), client, environ)
     inherited = Sampling() if role == "judge" else config.sampling.under(source.sampling)
-    return Seat(name, role, model, client, inherited.under(own.sampling), own)
+    sampling = inherited.under(own.sampling)
+    check_sampling(model, client, sampling)
+    prompts = [own.system_prompt, *([source.system_prompt, config.system_prompt] if role == "policy" else [])]
+    system_prompt = next((prompt for prompt in prompts if prompt is not None), None)
+    return Seat(name, role, model, client, sampling, own, system_prompt or None)
 
 
 def not_inherited(own: Mapping[str, Any], run: Mapping[str, Any]) -> set[str]:
@@ -87,6 +94,7 @@ def encode_rules(seats: Mapping[str, Seat]) -> bytes:
                 seat.config.harness.given(),
                 seat.config.runtime.model_dump(exclude_defaults=True),
                 seat.config.timeout.model_dump(exclude_none=True),
+                system_prompt=seat.system_prompt,
             )
             for name, seat in seats.items()
         }
