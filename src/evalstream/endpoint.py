@@ -1,4 +1,4 @@
-"""What `Episode.endpoint` hands to code that speaks the OpenAI chat-completions protocol."""
+"""What `Episode.endpoint` hands to code that speaks OpenAI's or Anthropic's API."""
 
 import os
 from dataclasses import dataclass, field
@@ -18,11 +18,24 @@ class Endpoint:
     @property
     def environ(self) -> dict[str, str]:
         """The variables that point a subprocess's OpenAI client here, and not at a proxy."""
-        direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
         return {
             "OPENAI_BASE_URL": self.base_url,
             "OPENAI_API_KEY": self.api_key,
             "OPENAI_MODEL": self.model,
-            "NO_PROXY": direct,
-            "no_proxy": direct,
+            **_no_proxy(),
         }
+
+    @property
+    def anthropic_environ(self) -> dict[str, str]:
+        """The same for an Anthropic client, which adds /v1 to the address itself."""
+        return {
+            "ANTHROPIC_BASE_URL": self.base_url.removesuffix("/v1"),
+            "ANTHROPIC_API_KEY": self.api_key,
+            "ANTHROPIC_MODEL": self.model,
+            **_no_proxy(),
+        }
+
+
+def _no_proxy() -> dict[str, str]:
+    direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
+    return {"NO_PROXY": direct, "no_proxy": direct}

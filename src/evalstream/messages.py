@@ -1,6 +1,6 @@
 """Chat messages and replies, in the OpenAI chat-completions shape."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict, cast
 
 import msgspec
 
@@ -11,6 +11,10 @@ Content = str | list[dict[str, Any]]
 
 CUT_OFF = ("length", "max_tokens", "model_length")
 """The finish reasons with which servers say that a reply ran into the token cap."""
+PAUSED = "pause_turn"
+"""The finish reason of a reply that the server paused, and goes on with when it is sent back."""
+NATIVE = "native"
+"""A reply's field that holds it in its API's own form, where that has more to be sent back, such as signatures."""
 
 
 class Message(TypedDict):
@@ -40,7 +44,7 @@ class Usage(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class Reply(msgspec.Struct, omit_defaults=True):
-    """One reply, with `message` exactly as the server sent it."""
+    """One reply, with `message` as the server sent it, or translated from a dialect other than chat."""
 
     message: dict[str, Any]
     finish_reason: str | None = None
@@ -72,13 +76,15 @@ class Reply(msgspec.Struct, omit_defaults=True):
         The stream's `keep` counts on this, so what it returns for a given reply is part of the format.
         """
         if not (calls := self._raw_calls()):
-            return {"role": "assistant", "content": text_of(self.message.get("content"))}
+            message: Any = {"role": "assistant", "content": text_of(self.message.get("content"))}
+            if NATIVE in self.message:
+                message[NATIVE] = self.message[NATIVE]
+            return cast(Message, message)
         # Providers check their reasoning fields and signatures when a tool's result comes back.
-        message: Any = {key: value for key, value in self.message.items() if value is not None}
+        message = {key: value for key, value in self.message.items() if value is not None}
         resent = [_resendable(raw, call) for raw, call in zip(calls, self.tool_calls, strict=True)]
         message.update(role="assistant", content=self.message.get("content"), tool_calls=resent)
-        result: Message = message
-        return result
+        return cast(Message, message)
 
     def _split(self) -> tuple[str, str]:
         content = text_of(self.message.get("content"))
@@ -95,6 +101,11 @@ def text_of(content: Any) -> str:
         parts = (part for part in content if isinstance(part, dict) and part.get("type", "text") == "text")
         return "".join(str(part.get("text") or "") for part in parts)
     return "" if content is None else str(content)
+
+
+def without_native(message: Any) -> Any:
+    """A message as plain Chat Completions has it."""
+    return {key: value for key, value in message.items() if key != NATIVE}
 
 
 def parse_arguments(call: ToolCall) -> dict[str, Any] | None:

@@ -11,7 +11,8 @@ from typing import Protocol
 from aiohttp import web
 
 from env_server.endpoint import deadlock
-from evalstream.dialects.chat import write_error
+from evalstream.dialects import DEFAULT_DIALECT
+from evalstream.dialects.base import Dialect
 
 # Other providers' clients are known too, so that their 404 is charged to an episode and does not pass for a score.
 _KEY_HEADERS = ("Authorization", "x-api-key", "api-key", "x-goog-api-key")
@@ -36,9 +37,9 @@ async def base_url() -> str:
     return await asyncio.shield(_listening())
 
 
-def refusal(status: int, error: BaseException | str) -> web.Response:
-    headers = {"x-should-retry": "false"}
-    return web.Response(status=status, body=write_error(error), content_type="application/json", headers=headers)
+def refusal(status: int, error: BaseException | str, dialect: Dialect = DEFAULT_DIALECT) -> web.Response:
+    body, headers = dialect.write_error(error), {"x-should-retry": "false"}
+    return web.Response(status=status, body=body, content_type="application/json", headers=headers)
 
 
 @functools.cache

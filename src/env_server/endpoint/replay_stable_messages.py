@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from evalstream.dialects.base import message_for
+from evalstream.dialects.translation import text_and_calls
 from evalstream.limits import TOOL_OUTPUT_BYTES
-from evalstream.messages import Reply
+from evalstream.messages import NATIVE, Reply
 from evalstream.system.json_values import digest, dumps, loads
 
 _ADDED_BY_CLIENTS = ("index", "parsed_arguments")
@@ -17,19 +18,31 @@ class History:
         self._recorded = recorded
         self._record = record
         self._replies: dict[str, Mapping[str, Any]] = {}
+        self._by_text_and_calls: dict[str, Mapping[str, Any]] = {}
+        self._has_native = False
         self._call_ids: set[str] = set()
         self._results: dict[str, dict[str, Any]] = {}
 
-    def note(self, reply: Reply) -> None:
-        """Remember a reply, to recognise it and its tool calls in later requests."""
+    def note(self, reply: Reply, prompt: Sequence[Mapping[str, Any]] = ()) -> None:
+        """Remember the reply to a prompt, to recognise it and its tool calls in later requests."""
         self._replies[digest(_bare(message_for(reply)))] = reply.as_message()
+        for key in _loose_keys(reply.as_message(), prompt):
+            self._by_text_and_calls.setdefault(key, reply.as_message())
+        self._has_native |= NATIVE in reply.message
         self._call_ids.update(call.id for call in reply.tool_calls)
 
-    def steady(self, messages: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
-        """Put unedited replies back in their recorded form, and give tool results the text that was recorded."""
-        steadied, place = [], self._name
+    def steady(self, messages: Sequence[Mapping[str, Any]], translated: bool = False) -> list[Mapping[str, Any]]:
+        """Put unedited replies back in their recorded form, and give tool results the text that was recorded.
+
+        Where the agent's messages are `translated` from another dialect, or the model's replies were, a reply is known
+        by its text and calls alone. That is how its signed reasoning gets back to the model.
+        """
+        steadied: list[Mapping[str, Any]] = []
+        place = self._name
         for message in messages:
-            if message["role"] == "assistant":
+            if message["role"] == "assistant" and (translated or self._has_native):
+                message = next(filter(None, map(self._by_text_and_calls.get, _loose_keys(message, steadied))), message)
+            elif message["role"] == "assistant":
                 message = self._replies.get(digest(_bare(message)), message)
             elif message["role"] == "tool" and str(message.get("tool_call_id")) in self._call_ids:
                 at = digest([place, message["tool_call_id"]])
@@ -49,6 +62,12 @@ class History:
                 self._record(name, value)
             seen[text] = content
         return seen[text]
+
+
+def _loose_keys(reply: Mapping[str, Any], prompt: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
+    """Keys for a reply where it was given, and anywhere. Replies with the same text may differ in their reasoning."""
+    said = digest(text_and_calls(reply))
+    return digest([said, len(prompt), prompt[-1:]]), said
 
 
 def _bare(value: Any) -> Any:

@@ -1,25 +1,33 @@
 """Which requests the endpoint serves, in whatever dialect they come."""
 
-import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
-from evalstream.dialects import load_dialect
+from env_server.episode.call_options import check_options, encode_options
 from evalstream.dialects.base import Dialect, IncomingRequest, UnsupportedRequest
-from evalstream.system.json_values import loads
+from evalstream.system.json_values import dumps, loads
 
-ROUTES = {("POST", f"/v1/{dialect.PATH}"): dialect for dialect in map(load_dialect, ["chat"])}
-
-# Ignoring any other value of these options would measure a different agent.
-_SERVED: dict[str, list[Any]] = {
-    "n": [1],
-    "tool_choice": ["auto", "none"],
-    "response_format": [{"type": "text"}],
-    "functions": [[]],
+ROUTES = {
+    ("POST", "/v1/chat/completions"): "chat",
+    ("POST", "/v1/responses"): "responses",
+    ("POST", "/v1/messages"): "anthropic",
 }
 
+_PASSED_ON = ("tool_choice", "response_format")
+# Ignoring any other value of these options would measure a different agent.
+_SERVED: dict[str, list[Any]] = {"n": [1], "functions": [[]]}
 
-def read_request(dialect: Dialect, data: bytes) -> IncomingRequest:
-    """Read a request, leaving in `options` only those that the seat's config overrides. Raises UnsupportedRequest."""
+
+class Asked(NamedTuple):
+    request: IncomingRequest
+    tools: bytes
+    options: bytes
+    """Like `tools`, as the seat's model is to be sent them."""
+    ignored: frozenset[str]
+    """The options that the seat's config overrides."""
+
+
+def read_request(dialect: Dialect, data: bytes) -> Asked:
+    """Read a request's body. Raises UnsupportedRequest."""
     try:
         body = loads(data)
     except ValueError as error:
@@ -28,6 +36,10 @@ def read_request(dialect: Dialect, data: bytes) -> IncomingRequest:
     for name, value in request.options.items():
         if name in _SERVED and value not in _SERVED[name]:
             raise UnsupportedRequest(f"the endpoint cannot serve a request with {name} = {value!r:.200}")
-    tools = [] if request.options.get("tool_choice") == "none" else request.tools
-    ignored = {name: value for name, value in request.options.items() if name not in _SERVED}
-    return dataclasses.replace(request, tools=tools, options=ignored)
+    choice, response_format = map(request.options.get, _PASSED_ON)
+    tools = dumps([] if choice == "none" else request.tools)
+    try:
+        options = encode_options(check_options(None, choice, response_format), tools)
+    except ValueError as error:
+        raise UnsupportedRequest(f"in a request to the endpoint, {error}") from None
+    return Asked(request, tools, options, frozenset(request.options.keys() - {*_SERVED, *_PASSED_ON}))

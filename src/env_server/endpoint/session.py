@@ -16,6 +16,7 @@ from env_server.endpoint.request import ROUTES, read_request
 from env_server.episode.abandoned_calls import GaveUp, ReplyWait, check_abandoned
 from env_server.episode.context import DispatchContext
 from env_server.episode.model_requests import UNWANTED, TooLarge
+from evalstream.dialects import DEFAULT_DIALECT, load_dialect
 from evalstream.dialects.base import Dialect, UnsupportedRequest
 from evalstream.limits import REQUEST_BYTES, too_large
 from evalstream.system.json_values import dumps
@@ -84,8 +85,8 @@ class EndpointSession:
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         """Answer an HTTP request. This runs outside the episode's account, so `_ask` does the heavy work."""
         route = request.method, request.path.rstrip("/")
-        if dialect := ROUTES.get(route):
-            return await self._chat(request, dialect)
+        if api := ROUTES.get(route):
+            return await self._chat(request, load_dialect(api))
         card = {"id": self._seat, "object": "model", "created": 0, "owned_by": "evalstream"}
         pages = {"/v1/models": {"object": "list", "data": [card]}, f"/v1/models/{self._seat}": card}
         if request.method == "GET" and route[1] in pages:
@@ -106,7 +107,7 @@ class EndpointSession:
                 self._end(TooLarge(too_large("the request", REQUEST_BYTES)))
                 break
         if self.ending is not None or self._closed.is_set():
-            return listener.refusal(400, await self._refusal_reason())
+            return listener.refusal(400, await self._refusal_reason(), dialect)
         self._unserved = None
         pending = self._claim(dialect, bytes(body), is_retry=request.headers.get("x-stainless-retry-count", "0") != "0")
         response = web.StreamResponse()
@@ -121,7 +122,7 @@ class EndpointSession:
             if (reply := pending.reply) is None:
                 error = await self._refusal_reason()
                 if not response.prepared:
-                    return listener.refusal(400, error)
+                    return listener.refusal(400, error, dialect)
                 reply = dialect.write_error(error, stream=pending.stream)
             await response.prepare(request)
             await response.write_eof(reply)
@@ -150,14 +151,14 @@ class EndpointSession:
     async def _ask(self, pending: _Request, dialect: Dialect, body: bytes, number: int) -> None:
         model_seconds = None
         try:
-            request = read_request(dialect, body)
+            request, tools, options, ignored = read_request(dialect, body)
             pending.stream = request.stream
-            _warn_of_ignored(frozenset(request.options), self._seat)
-            messages = self._history.steady(request.messages)
-            reply, trace = await self._context.requests.complete(self._seat, messages, dumps(request.tools))
+            _warn_of_ignored(ignored, self._seat)
+            messages = self._history.steady(request.messages, translated=dialect is not DEFAULT_DIALECT)
+            reply, trace = await self._context.requests.complete(self._seat, messages, tools, options)
             self._answered.append(trace.request)
             model_seconds = trace.seconds
-            self._history.note(reply)
+            self._history.note(reply, messages)
             # Nothing in it differs on a replay, so a client may copy any of it into a prompt.
             pending.reply = dialect.reply_writer(request, self._seat, str(number)).whole(reply)
         except Exception as error:

@@ -11,7 +11,7 @@ from env_server.episode.tools import call_tool, run_tool, signature_of
 from evalstream.episode import Chat, Tool, ToolChoice
 from evalstream.errors import LimitReached
 from evalstream.harness import Harness
-from evalstream.messages import Content, Message, Reply
+from evalstream.messages import PAUSED, Content, Message, Reply
 from evalstream.sandbox import SandboxError
 from evalstream.system.json_values import digest, dumps, loads, plain
 
@@ -54,7 +54,7 @@ class LiveChat(Chat):
                 del options["tool_choice"]
                 self.outer_options.pop("tool_choice", None)
             self.messages.append(self.reply.as_message())
-            if not (calls := self.reply.tool_calls):
+            if not (calls := self.reply.tool_calls) and self.reply.finish_reason != PAUSED:
                 return self.reply.text
             for index, call in enumerate(calls):
                 run = functools.partial(run_tool, self._tools, call, self._context.account.in_thread)

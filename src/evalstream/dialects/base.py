@@ -4,12 +4,12 @@ Messages, tools and replies are always in the Chat Completions shape here, which
 translates between that shape and its own API.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from evalstream.errors import EpisodeError
-from evalstream.messages import Reply, Usage, text_of
+from evalstream.messages import Reply, Usage, text_of, without_native
 
 if TYPE_CHECKING:
     from evalstream.config.client import Sampling
@@ -38,6 +38,8 @@ class OutgoingRequest:
     tool_choice: str | dict[str, Any] | None = None
     """One of "none", "required" or a named function. Like `response_format`, it has the Chat Completions shape."""
     response_format: dict[str, Any] | None = None
+    continues: bool = False
+    """It goes on from an earlier request of its episode."""
 
 
 @dataclass(slots=True)
@@ -95,10 +97,14 @@ class StreamReader(Protocol):
 
 
 class ReplyWriter(Protocol):
-    """Writes the reply to one request: with `whole`, or as a stream with `start`, any number of `text`, and `end`."""
+    """Writes the reply to one request."""
 
     def whole(self, reply: Reply) -> bytes:
         """The full body: JSON, or all the events if the request asked for a stream."""
+
+
+class PieceWriter(ReplyWriter, Protocol):
+    """Also streams a reply as it is generated, for the embedded server: `start`, any number of `text`, and `end`."""
 
     def start(self) -> bytes: ...
 
@@ -117,12 +123,18 @@ class Dialect(Protocol):
 
     CAP_FIELDS: tuple[str, ...]
     """The names that the token cap may go under, the most widely known first."""
+    DEFAULT_CAP: int | None
+    """The cap to send if none is set, where the API has no unlimited reply."""
+    NOT_CARRIED: tuple[str, ...]
+    """The sampling keys that it has no field for."""
+    amend_reply: Callable[[Completion, OutgoingRequest], None] | None
+    """Corrects a reply by what was asked, where the API leaves that to its client."""
 
     def headers(self, key: str) -> dict[str, str]:
         """The headers that the API needs. `key` is empty if there is none."""
 
     def sampling_fields(self, sampling: "Sampling") -> dict[str, Any]:
-        """The fields that carry all of `sampling` but the cap and the seed."""
+        """The fields that carry all of `sampling` but the cap, the seed and the keys in `NOT_CARRIED`."""
 
     def optional_fields(self, *, capped: bool, stream: bool) -> list[str]:
         """Fields that some servers refuse. The client sends each until a server does."""
@@ -152,7 +164,7 @@ class Dialect(Protocol):
 
 def message_for(reply: Reply) -> dict[str, Any]:
     """The reply's message as it was received, with the fields that a strict client needs filled in."""
-    message = {**reply.message, "role": "assistant"}
+    message: dict[str, Any] = {**without_native(reply.message), "role": "assistant"}
     content = message.get("content")
     message["content"] = None if content is None else text_of(content)
     message.pop("tool_calls", None)

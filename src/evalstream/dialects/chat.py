@@ -1,5 +1,6 @@
 """OpenAI's Chat Completions API. `base.Dialect` says what each public name here is for."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from evalstream.dialects.base import (
@@ -13,8 +14,8 @@ from evalstream.dialects.base import (
 from evalstream.dialects.chat_stream import ChatStreamReader
 from evalstream.dialects.sse import write_event
 from evalstream.errors import LimitReached
-from evalstream.messages import CUT_OFF, Reply, Usage
-from evalstream.system.json_values import dumps
+from evalstream.messages import CUT_OFF, Reply, Usage, without_native
+from evalstream.system.json_values import dumps, loads
 
 if TYPE_CHECKING:
     from evalstream.config.client import Sampling
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 PATH = "chat/completions"
 # Some servers silently ignore the name that they do not know, so both are sent until one is refused.
 CAP_FIELDS: tuple[str, ...] = ("max_tokens", "max_completion_tokens")
+DEFAULT_CAP: int | None = None
+NOT_CARRIED: tuple[str, ...] = ()
+amend_reply: Callable[[Completion, OutgoingRequest], None] | None = None
 
 _ABORTED = ("error", "abort", "aborted", "insufficient_system_resource", "network_error")
 # Gateways pass on the finish reasons of Google, Anthropic, Bedrock and Zhipu.
@@ -62,7 +66,10 @@ def write_request(request: OutgoingRequest) -> bytes:
     if request.response_format:
         fields["response_format"] = request.response_format
     tools = b"" if request.tools == b"[]" else b',"tools":' + request.tools
-    return b"".join((dumps(fields)[:-1], tools, b',"messages":[', b",".join(request.messages), b"]}"))
+    messages = b",".join(request.messages)
+    if b'"native":{' in messages:  # a reply from a seat with another dialect
+        messages = b",".join(dumps(without_native(loads(message))) for message in request.messages)
+    return b"".join((dumps(fields)[:-1], tools, b',"messages":[', messages, b"]}"))
 
 
 def read_reply(body: Any) -> Completion | NoReply | None:

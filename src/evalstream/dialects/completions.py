@@ -17,11 +17,13 @@ if TYPE_CHECKING:
 
 PATH = "completions"
 CAP_FIELDS: tuple[str, ...] = ("max_tokens",)
-DEFAULT_CAP = 1024  # without one, this API stops after 16 tokens
+DEFAULT_CAP: int | None = 1024  # without one, this API stops after 16 tokens
+NOT_CARRIED: tuple[str, ...] = ("reasoning_effort",)
 
 _LABELS = {"system": "", "developer": "", "user": "User: ", "assistant": "Assistant: "}
 _NEXT_TURN = "\nUser:"  # a base model would go on to write both sides of the dialogue
 
+amend_reply = chat.amend_reply
 headers = chat.headers
 write_error = chat.write_error
 
@@ -30,7 +32,7 @@ write_error = chat.write_error
 
 
 def sampling_fields(sampling: "Sampling") -> dict[str, Any]:
-    fields = chat.sampling_fields(sampling)
+    fields = chat.sampling_fields(sampling.model_copy(update=dict.fromkeys(NOT_CARRIED)))
     if isinstance(fields.get("logprobs"), bool) and fields.pop("logprobs"):
         fields["logprobs"] = 1  # here it is a count of the likeliest tokens to list
     return fields
@@ -45,8 +47,6 @@ def write_request(request: OutgoingRequest) -> bytes:
         raise _cannot_carry("tools")
     if request.response_format:
         raise _cannot_carry("response_format")
-    if "reasoning_effort" in request.sampling:
-        raise _cannot_carry("reasoning_effort")
     messages = [loads(message) for message in request.messages]
     fields = {"model": request.model, **request.sampling, "max_tokens": request.max_tokens or DEFAULT_CAP}
     if messages[-1]["role"] == "prompt" and all(message["role"] == "system" for message in messages[:-1]):

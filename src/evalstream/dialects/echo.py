@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 PATH = completions.PATH
 CAP_FIELDS = completions.CAP_FIELDS
+amend_reply = completions.amend_reply
 optional_fields = completions.optional_fields
 stream_reader = completions.stream_reader
 

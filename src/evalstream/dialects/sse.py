@@ -1,10 +1,18 @@
 """Server-sent events, in which every dialect streams."""
 
 from collections.abc import Iterator
+from typing import Any
+
+from evalstream.system.json_values import dumps
 
 
 def write_event(data: bytes) -> bytes:
     return b"data: " + data + b"\n\n"
+
+
+def write_typed_event(event: dict[str, Any]) -> bytes:
+    """An event that is named for its `type`."""
+    return b"event: %s\n%s" % (event["type"].encode(), write_event(dumps(event)))
 
 
 class EventParser:

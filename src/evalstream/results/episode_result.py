@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from evalstream.messages import Message
+from evalstream.messages import Message, without_native
 from evalstream.results.transcript import Call, Transcript
 from evalstream.store.plan import SourcePlan
 from evalstream.store.records import EpisodeKey, Outcome
@@ -141,9 +141,10 @@ def _conversations(calls: Sequence[Call], roles: Mapping[str, str]) -> list[Conv
         current = ending_with.get(call.parent.id) if call.parent else None
         if call.parent and current and current["seat"] == call.seat and call.kept == len(current["messages"]):
             del ending_with[call.parent.id]
-            current["messages"] += [*call.new, reply]
+            current["messages"] += map(without_native, [*call.new, reply])
         else:
-            current = {"seat": call.seat, "role": roles.get(call.seat), "messages": [*call.prompt(), reply]}
+            messages = list(map(without_native, [*call.prompt(), reply]))
+            current = {"seat": call.seat, "role": roles.get(call.seat), "messages": messages}
             found.append(current)
         current["tools"] = call.tools
         ending_with[call.id] = current

@@ -12,7 +12,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from evalstream.dialects import chat, completions
-from evalstream.dialects.base import IncomingRequest, ReplyWriter, UnsupportedRequest
+from evalstream.dialects.base import IncomingRequest, PieceWriter, UnsupportedRequest
 from evalstream.errors import ConfigError
 from evalstream.messages import Reply, Usage
 from evalstream.system.json_values import loads
@@ -128,7 +128,7 @@ async def _reply(generation: Generation) -> Reply:
     return Reply(message, generation.finish_reason, generation.logprobs, usage=_usage(generation))
 
 
-async def _stream(request: web.Request, writer: ReplyWriter, generation: Generation) -> web.StreamResponse:
+async def _stream(request: web.Request, writer: PieceWriter, generation: Generation) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
     with contextlib.suppress(ConnectionError):  # the client has gone
         await response.prepare(request)

@@ -6,7 +6,7 @@ It answers as if nothing had happened, so the only sign is a `usage.prompt_token
 import re
 from typing import NamedTuple
 
-from evalstream.messages import Reply, Usage
+from evalstream.messages import NATIVE, Reply, Usage
 from evalstream.system.json_values import loads
 from orchestrator.client.faults import Fault
 
@@ -76,4 +76,5 @@ def _least_tokens(messages: list[bytes]) -> int:
 def _sheds_reasoning(prompt: list[bytes], added: list[bytes]) -> bool:
     """Whether the prompt may rightly have shrunk: chat templates leave out the reasoning before a user's message."""
     has_new_question = any(loads(message).get("role") == "user" for message in added)
-    return has_new_question and any(Reply(loads(message)).reasoning for message in prompt[: -len(added)])
+    replies = (Reply(loads(message)) for message in prompt[: -len(added)])
+    return has_new_question and any(reply.reasoning or NATIVE in reply.message for reply in replies)

@@ -36,6 +36,7 @@ from orchestrator.client.refusals import Refusals, harmless_prompt
 from orchestrator.client.replicas import Replicas
 from orchestrator.client.retries import CallRetries
 from orchestrator.client.secrets import Redactor
+from orchestrator.client.uncarried import warn_of_uncarried
 
 log = logging.getLogger("evalstream")
 
@@ -87,12 +88,14 @@ class _Learnt:
     optional: list[str]
     """The dialect's optional fields that the server has not refused."""
     last_reply_at: dict[Host, float]
+    default_cap: int | None
     probes: dict[Host, asyncio.Task[bool]] = field(default_factory=dict)
     has_replied: bool = False
     finish_reasons: FinishReasons = field(default_factory=FinishReasons)
     prompt_counts: PromptCounts = field(default_factory=PromptCounts)
     refusals: Refusals = field(default_factory=Refusals)
     outage_check: SharedCheck = field(default_factory=SharedCheck)
+    warned_of_keys: set[str] = field(default_factory=set)
     warned_of_cap: bool = False
     warned_of_reasoning: bool = False
 
@@ -109,8 +112,10 @@ class ModelClient:
         *,
         dialect: Dialect = DEFAULT_DIALECT,
         verify_weights: Callable[[], Awaitable[None]] | None = None,
+        listed_cap: int | None = None,
         learnt: _Learnt | None = None,
     ) -> None:
+        """`listed_cap` is the longest reply that the server lists for the model."""
         self.model = model
         """The name that requests carry."""
         self.config = config
@@ -123,7 +128,9 @@ class ModelClient:
         self._dialect = dialect
         self._fields = dialect.sampling_fields(sampling)
         optional = dialect.optional_fields(capped=True, stream=config.stream)  # any call may bring a cap
-        self._learnt = learnt or _Learnt(Replicas(len(hosts)), optional, dict.fromkeys(hosts, time.monotonic()))
+        last_reply_at, cap = dict.fromkeys(hosts, time.monotonic()), dialect.DEFAULT_CAP
+        self._learnt = learnt or _Learnt(Replicas(len(hosts)), optional, last_reply_at, cap and (listed_cap or cap))
+        warn_of_uncarried(config.api, sampling, self._learnt.warned_of_keys)
 
     def derive(
         self,
@@ -152,7 +159,7 @@ class ModelClient:
         other.config = self.config.model_copy(update={"stream": False})
         other._dialect, other._fields = dialect, dialect.sampling_fields(self._sampling)
         other._sampling = self._sampling.model_copy(update={"max_completion_tokens": None})
-        other._learnt = replace(self._learnt, optional=[], has_replied=False)
+        other._learnt = replace(self._learnt, optional=[], default_cap=None, has_replied=False)
         return other
 
     async def complete(self, call: CompletionRequest) -> Completion:
@@ -160,6 +167,7 @@ class ModelClient:
         cap, retries, failovers, lowerings = self._sampling.max_completion_tokens, None, 0, 0
         if cap is None and call.options:
             cap = call.options.sampling.max_completion_tokens
+        cap = cap or self._learnt.default_cap
         endpoint, successes, replicas = self.endpoint, self.endpoint.successes, self._learnt.replicas
         while True:
             await endpoint.pacer.wait()
@@ -261,7 +269,9 @@ class ModelClient:
 
         host, dialect, stream = self.hosts[replica], self._dialect, self.config.stream
         request = OutgoingRequest(self.model, call.messages, call.tools, self._fields, cap, optional, call.seed, stream)
+        request.continues = call.earlier is not None
         if options := call.options:
+            warn_of_uncarried(self.config.api, options.sampling, self._learnt.warned_of_keys)
             request.sampling = dialect.sampling_fields(self._sampling.under(options.sampling))
             request.tool_choice, request.response_format = options.tool_choice, options.response_format
         streaming = Streaming(dialect.stream_reader, extend_timeout if stream else None)
@@ -289,6 +299,8 @@ class ModelClient:
             _set_cost(completion.usage, self.config.prices)
         if isinstance(completion, NoReply):
             raise from_no_reply(completion)
+        if dialect.amend_reply:
+            dialect.amend_reply(completion, request)
         completion.seconds = time.monotonic() - started
         return completion
 

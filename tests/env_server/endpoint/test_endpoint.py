@@ -93,7 +93,7 @@ class Agents(Cases):
 
     async def case_elsewhere(self, episode):
         async with episode.endpoint() as endpoint:
-            await post(endpoint, [user("elsewhere")], "/responses")
+            await post(endpoint, [user("elsewhere")], "/completions")
         return 0
 """
     ws.model.script = lambda request: after(2.5, "ok") if request.first == "slow" else "ok"
@@ -140,10 +140,10 @@ class Agents(Cases):
         return self.asking(episode, "/embeddings", "/chat/completions")
 
     def case_mixed(self, episode):
-        return self.asking(episode, "/chat/completions", "/responses")
+        return self.asking(episode, "/chat/completions", "/completions")
 
     def case_probing(self, episode):
-        return self.asking(episode, "/responses", "/chat/completions", "/tokenize")
+        return self.asking(episode, "/completions", "/chat/completions", "/tokenize")
 """
     ws.eval(ws.taskset(CLIENT + code) + ":Agents", status=1)
     refused = dict.fromkeys(["caught", "foreign", "embedding", "mixed"], "UnsupportedRequest")
@@ -289,7 +289,7 @@ HELLO = [{"role": "user", "content": "hello"}]
         dumps({"messages": ["hello"]}),
         dumps({"messages": HELLO, "tools": "all"}),
         dumps({"messages": HELLO, "tool_choice": "required"}),
-        dumps({"messages": HELLO, "response_format": {"type": "json_object"}}),
+        dumps({"messages": HELLO, "response_format": {"type": "yaml"}}),
     ],
 )
 def test_a_request_that_cannot_be_honoured_is_refused(body):
@@ -298,9 +298,10 @@ def test_a_request_that_cannot_be_honoured_is_refused(body):
 
 
 def test_stop_cuts_the_clients_copy_and_tool_choice_none_withholds_tools():
-    request = read_request(chat, dumps({"messages": HELLO, "stop": ["B", "A"], "tools": [{}], "tool_choice": "none"}))
+    body = {"messages": HELLO, "stop": ["B", "A"], "tools": [{}], "tool_choice": "none"}
+    request, tools, options, _ = read_request(chat, dumps(body))
     [choice] = loads(chat.reply_writer(request, "agent", "1").whole(Reply({"content": "xAyB"}, "length")))["choices"]
-    assert (choice["message"]["content"], choice["finish_reason"], request.tools) == ("x", "stop", [])
+    assert (choice["message"]["content"], choice["finish_reason"], tools, options) == ("x", "stop", b"[]", b"")
 
 
 @pytest.mark.parametrize(("given", "told"), [("eos_token", "stop"), ("max_tokens", "length"), ("length", "length")])

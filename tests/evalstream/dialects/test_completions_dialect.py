@@ -45,7 +45,6 @@ def test_a_prompt_is_sent_as_it_is_with_only_its_own_stops():
     ("message", "more", "named"),
     [
         (QUESTION, {"tools": [{"type": "function"}]}, "tools"),
-        (QUESTION, {"reasoning_effort": "low"}, "reasoning_effort"),
         ({"role": "tool", "content": "4"}, {}, "tool calls"),
         ({"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}, {}, "images"),
     ],
