@@ -3,9 +3,10 @@
 import asyncio
 import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from evalstream.config.eval import EvalConfig
+from evalstream.results.tally import Spend
 from orchestrator.client.model import ModelClient
 from orchestrator.episodes.context import SourceContext
 from orchestrator.models.seats import Seat
@@ -31,6 +32,8 @@ class Orchestrator:
         self.admission = admission
         self.stopped: StopReason | None = None
         """Why nothing more will be evaluated in this attempt."""
+        self.shared_spend: Callable[[], Spend] | None = None
+        """Set it before `evaluate` if other runs count against the budget too."""
         self._config = config
         self._sources = sources
         self._clients = clients
@@ -57,7 +60,7 @@ class Orchestrator:
         config, recorder, clients = self._config, self._recorder, {**self._clients, **(clients or {})}
         for client in clients.values():
             client.endpoint.record_outage = recorder.append
-        stop = self._stop = StopController(config.budget, recorder.tally)
+        stop = self._stop = StopController(config.budget, recorder.tally, self.shared_spend)
         tallies, needs_cost = recorder.tally.at_step(step), config.budget.max_cost is not None
         contexts = [
             SourceContext(source, step, weights, config.seed, clients, recorder, stop, self._turn_ids, needs_cost)
