@@ -9,6 +9,7 @@ from launcher.attempt.attempt import Attempt, open_eval
 from launcher.attempt.sources import Unavailable
 from launcher.config.checked_config import Launch
 from launcher.config.loader import Loader
+from launcher.config.sweep import load_sweep
 from launcher.config.syntax import EVAL
 from launcher.console.dashboard_link import show_dashboard_link
 from launcher.console.owed import explain_what_is_owed
@@ -27,6 +28,10 @@ def main(argv: list[str]) -> int:
     as_json = bool(arguments.take("json"))
     loader, command = Loader(EVAL, arguments), ["eval", *argv]
     show_warnings()
+    if sweep := load_sweep(loader, command):
+        from launcher.sweep.command import run_sweep
+
+        return run_loop(run_sweep(sweep, as_json))
     return run_loop(_run(loader.load_eval(command), as_json))
 
 

@@ -15,7 +15,7 @@ from launcher.config.layers import Layer, Layers, Origin
 from launcher.config.source_keys import drop_overrides, place_key
 from launcher.config.syntax import EVAL
 from orchestrator.client.secrets import public_url
-from orchestrator.models.providers import LOCAL
+from orchestrator.models.seats import not_inherited
 
 _WHOLE_SWEEP = {"run", "output_dir", "budget", "variant", "sweep", *LAUNCH_KEYS}
 _LONGEST_VALUE = 40  # characters of a value in a variant's name
@@ -59,11 +59,7 @@ def read_variants(blocks: Layer | None, sweeps: Sequence[Flag]) -> list[Variant]
 
 def lay_variant(layers: Layers[Any], variant: Variant, flags: Sequence[Flag]) -> Iterator[str]:
     """Set the variant's keys over all others, for every source. Yields a warning for each of `flags` that it undoes."""
-    own: Layers[Any] = Layers(layers.model)
-    for setting in variant.settings:
-        if setting.key[0] in ("model", "client"):
-            _put(own, setting.key, setting)
-    dropped: list[KeyPath] = [("client", key) for key in _not_inherited(own.data, layers.data)]
+    dropped: list[KeyPath] = [("client", key) for key in _not_inherited(variant, layers.data)]
     for path in dropped:
         layers.remove(path)
     for setting in variant.settings:
@@ -75,16 +71,20 @@ def lay_variant(layers: Layers[Any], variant: Variant, flags: Sequence[Flag]) ->
         if any(parts == setting.key for setting in variant.settings):
             yield f"{flag.spelling} does not apply to the variants that set their own {flag.key}"
         elif parts[:2] in dropped:
-            yield f"{flag.spelling} does not apply to the variants that name their own endpoint"
+            yield f"{flag.spelling} does not apply to the variants that name their own endpoint or model"
 
 
-def _not_inherited(own: dict[str, Any], run: dict[str, Any]) -> list[str]:
-    """The keys of the run's client that belong to another endpoint than the variant's."""
-    if lookup(own, ["client", "base_url"]) or str(own.get("model")).startswith(LOCAL):
-        has_endpoint = lookup(run, ["client", "base_url"])
-        credentials = ["api_key_var", "headers", "headers_from_env", "prices", "requests_per_minute"]
-        return ["base_url", "api", *(credentials if has_endpoint else ())]
-    return []
+def _not_inherited(variant: Variant, run: dict[str, Any]) -> set[str]:
+    """The keys of the run's client that are for another endpoint or model than the variant's."""
+    own = Layers(EVAL.model)
+    for setting in variant.settings:
+        if setting.key[0] in ("model", "client"):
+            _put(own, setting.key, setting)
+    # What a config gives without naming an endpoint or a model can only be meant for the ones that are swept.
+    swept = any(key == ("client", "base_url") and isinstance(value, Flag) for key, value, _ in variant.settings)
+    if swept and not (lookup(run, ["client", "base_url"]) or lookup(run, ["client", "provider"])):
+        return set()
+    return not_inherited(own.data, {"model": own.data.get("model"), **run})
 
 
 def _put(layers: Layers[Any], path: KeyPath, setting: Setting) -> None:

@@ -32,6 +32,9 @@ class SourceProgress:
 
 
 class Progress:
+    title = "source"
+    """What each row is."""
+
     def __init__(self, run: Tally, step: int | None, in_flight: Mapping[str, int]) -> None:
         self._tallies = tallies = run.at_step(step)
         self._outages = run.outages
@@ -85,8 +88,8 @@ class Progress:
 
         table = Table(box=None, header_style="dim", pad_edge=False)
         table.caption = Text("\n".join(self._waits()), "yellow", justify="left") if self._outages else None
-        for title in ("source", "", "done", "in flight", "errors", "mean", "tokens", "ETA", ""):
-            table.add_column(title, justify="left" if title in ("source", "") else "right", no_wrap=bool(title))
+        for title in (self.title, "", "done", "in flight", "errors", "mean", "tokens", "ETA", ""):
+            table.add_column(title, justify="left" if title in (self.title, "") else "right", no_wrap=bool(title))
         for row in self.rows():
             table.add_row(
                 Text(row.name, "bold"),
