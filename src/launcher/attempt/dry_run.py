@@ -1,6 +1,7 @@
 """`--dry-run`: the plan, a first prompt and what a resume owes, with no model called and nothing written."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +10,10 @@ from evalstream.messages import text_of
 from evalstream.results.tally import SourceTally
 from evalstream.store.folder import find_runs
 from evalstream.store.lock import is_held
+from evalstream.store.plan import PlannedTask
 from evalstream.system.json_values import loads
 from evalstream.wire import messages as wire
+from launcher.attempt.estimate import describe_estimate, estimate
 from launcher.attempt.model_names import name_models, recorded_models, with_models
 from launcher.attempt.prepare import Prepared, prepare
 from launcher.attempt.run_folder import check_identity, check_named_folder, choose_folder, named_folder, read_tally
@@ -27,6 +30,8 @@ if TYPE_CHECKING:
 
 _FIRST_PROMPT_SECONDS = 60.0
 _SHOWN_CHARACTERS = 2000
+_SAMPLED_TASKS = 16  # whose first prompts the estimate is made from
+_SAMPLING_SECONDS = 3.0  # no further task is tried after this, since each may have to start a sandbox
 
 
 async def dry_run(
@@ -44,7 +49,8 @@ async def dry_run(
         for source in sources:
             for warning in warnings_before(source):
                 say(warning)
-        prompts = await asyncio.gather(*(_first_prompt(source, config.seed) for source in sources))
+        owed = {name: tally.owed for name, tally in tallies.items()}
+        prompts = await asyncio.gather(*(_preview(source, config.seed, owed.get(source.name)) for source in sources))
     return {
         source.name: {
             "taskset": source.config.env.taskset.id,
@@ -88,8 +94,29 @@ async def _read_run_to_resume(prepared: Prepared) -> tuple[Prepared, dict[str, S
     return prepared, tally.at_step(None)
 
 
-async def _first_prompt(source: Source, seed: int) -> dict[str, Any]:
-    servers, task = source.servers, source.tasks[0]
+async def _preview(source: Source, seed: int, owed: int | None) -> dict[str, Any]:
+    """The source's first prompt, and an estimate for the episodes that would be played."""
+    deadline, tasks = time.monotonic() + _SAMPLING_SECONDS, source.tasks
+    first = await _first_request(source, tasks[0], seed)
+    if not isinstance(first, wire.Ask):
+        return first
+    asks, step = [first], -(-len(tasks) // _SAMPLED_TASKS)
+    for task in tasks[step::step]:
+        if time.monotonic() > deadline:
+            break
+        if isinstance(ask := await _first_request(source, task, seed), wire.Ask) and ask.seat == first.seat:
+            asks.append(ask)
+    return {
+        "seat": first.seat,
+        "prompt": list(map(loads, first.messages)),
+        "tools": loads(first.tools or b"[]"),
+        "estimate": estimate(asks, source.seats[first.seat], len(tasks) * source.group_size if owed is None else owed),
+    }
+
+
+async def _first_request(source: Source, task: PlannedTask, seed: int) -> wire.Ask | dict[str, Any]:
+    """Play an episode up to its first model request, or say why it made none."""
+    servers = source.servers
     inbox: asyncio.Queue[wire.ToClient] = asyncio.Queue()
     number = servers.open(inbox.put_nowait)
     rules = encode_rules(source.seats)
@@ -98,12 +125,8 @@ async def _first_prompt(source: Source, seed: int) -> dict[str, Any]:
         async with asyncio.timeout(_FIRST_PROMPT_SECONDS):
             while True:
                 match await inbox.get():
-                    case wire.Ask(seat=seat, messages=messages, tools=tools):
-                        return {
-                            "seat": seat,
-                            "prompt": list(map(loads, messages)),
-                            "tools": loads(tools or b"[]"),
-                        }
+                    case wire.Ask() as ask:
+                        return ask
                     case wire.RecordResult(request=request) if request:
                         servers.send(wire.ResultRecorded(number, request))
                     case wire.Done(error=error) if error:
@@ -124,6 +147,9 @@ def print_plan(plan: dict[str, Any]) -> None:
         columns["owed"] = "owed"
     rows = [[name, *(str(row[key]) for key in columns.values())] for name, row in plan.items()]
     print_table(["source", *columns], rows)
+    for name, row in plan.items():
+        if "estimate" in row:
+            print(inert(f"{name}: {'; '.join(describe_estimate(row['estimate']))}"))
     for name, row in plan.items():
         if "prompt" not in row:
             print(inert(f"\n{name}: {row.get('note') or 'the first episode failed: ' + row['error']}"))
