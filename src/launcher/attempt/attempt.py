@@ -179,7 +179,9 @@ class Attempt:
         for source in self.sources:
             for warning in warnings_after(source, tallies[source.name]) if source.name in tallies else ():
                 log.warning("%s", warning)
-        log.info("Attempt %d ended%s", self.run.attempt, f": {reason.text}" if reason else "")
+        level = logging.INFO if reason is None or reason.cause in ("interrupt", "budget") else logging.ERROR
+        why = f": {reason.text}" if reason else ""
+        log.log(level, "Attempt %d ended%s", self.run.attempt, why, extra={"log_only": True})
 
     async def _close(self, error: BaseException | None) -> None:
         reason, owed = self.stop_reason, any(tally.owed for tally in self.tally.at_step(None).values())

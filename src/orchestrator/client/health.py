@@ -37,7 +37,7 @@ class EndpointHealth:
     def succeeded(self) -> None:
         self.successes += 1
         self._exhausted = 0
-        if self.failing_since is not None:
+        if self.failing_since or self._outage:
             self.is_back()
         for observer in self.observers:
             observer(None)
@@ -71,9 +71,10 @@ class EndpointHealth:
         log.log(logging.WARNING if is_news else logging.INFO, "%s", self._outage.describe())
 
     def is_back(self) -> None:
+        self.failing_since = None
         if self.pacer.is_held:  # the reply is to a call from before a Retry-After, which still has to be waited out
             return
-        outage, self._outage, self.failing_since = self._outage, None, None
+        outage, self._outage = self._outage, None
         if outage is not None:
             self._outage_ended.set()
             self.record_outage(Outage(now(), self.name, outage.since, outage.reason, ended=True))

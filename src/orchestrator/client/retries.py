@@ -43,7 +43,7 @@ class CallRetries:
             endpoint.pacer.hold(delay)
         patience = config.outage_seconds if endpoint.successes else 0.0
         left = max(endpoint.note_failing(), self._first_failure_at) + patience - time.monotonic()
-        gives_up = self._failures > config.max_retries
+        gives_up, is_up = self._failures > config.max_retries, False
         if patience and (gives_up or left <= 0):
             is_up = not (asked and fault.cause == "rate_limit") and await self._probe()
             if is_up:
@@ -51,10 +51,11 @@ class CallRetries:
             elif left <= 0:
                 raise Fault("fatal", f"no call has worked for client.outage_timeout ({patience:g} s) at {fault}")
             # The endpoint may only just have come back, so the call is blamed only for a try between two good probes.
-            gives_up, self._was_up = gives_up and is_up and self._was_up, is_up
+            gives_up = gives_up and is_up and self._was_up
+        self._was_up = is_up
         if gives_up:
             raise Fault("fatal", f"calls keep failing at {fault}") if endpoint.gave_up() else fault
-        if not self._was_up:
+        if not is_up:
             endpoint.report_wait(fault, delay, patience)
         if not holds_all:
             await endpoint.sleep(min(delay, left) if patience and left > 0 else delay)

@@ -261,7 +261,7 @@ def test_tls_trusts_the_authority_that_the_environment_names_and_no_other(ws, tr
 
     result = asyncio.run(main())
     assert sum(head.startswith("POST /v1/chat/completions ") for head in server.heads) == (2 if trusted else 0)
-    assert trusted or "certificate verify failed" in result.err
+    assert trusted or ("certificate verify failed" in result.err and "SSL_CERT_FILE" in result.err)
     assert not any("Proxy-Authorization" in head for head in server.heads)
     assert bool(tunnels) == tunnelled
     assert all(head.startswith("CONNECT models.invalid:443 ") and "Proxy-Authorization" in head for head in tunnels)

@@ -111,6 +111,7 @@ def test_the_same_400_for_every_call_stops_the_run_and_is_logged_as_an_error(ws)
     assert "API key not valid." in ws.summary()["stopped"]
     assert len(ws.model.requests) < 40
     assert finished.err.count("every call is refused") == 1
+    assert " ERROR Attempt 1 ended: every call" in (ws.folder() / "logs/attempt_1/eval.log").read_text()
 
 
 @pytest.mark.parametrize(
