@@ -4,8 +4,8 @@ import pytest
 
 from evalstream.errors import ConfigError
 from evalstream.store.folder import RunFolder
+from evalstream.store.identities import save_identities
 from launcher.commands.compare import main
-from launcher.config.saved import save_identities
 from rig.written_runs import write_run
 
 GOOD, BAD = [1] * 30 + [0] * 10, [0] * 13 + [1] * 18 + [0] * 9
