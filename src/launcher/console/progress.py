@@ -117,7 +117,7 @@ async def show_progress(progress: Progress, interval: float) -> AsyncIterator[No
             draw: Callable[[], None] = lambda: live.update(progress.table(), refresh=True)  # noqa: E731
             interval = _REFRESH_SECONDS
         else:
-            draw = lambda: say("\n".join(progress.lines()))  # noqa: E731
+            draw = lambda: _say_lines(list(progress.lines()))  # noqa: E731
 
         async def keep_drawing() -> None:
             while True:
@@ -132,6 +132,11 @@ async def show_progress(progress: Progress, interval: float) -> AsyncIterator[No
             yield
         finally:
             drawing.cancel()
+
+
+def _say_lines(lines: list[str]) -> None:
+    if lines:  # a sweep has none until a variant has begun
+        say("\n".join(lines))
 
 
 def say_log_record(record: logging.LogRecord) -> None:

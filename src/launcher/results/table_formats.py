@@ -13,7 +13,7 @@ import msgspec
 from evalstream.results.table import Cell, Mark, SourceCell, Table
 from evalstream.store.records import FORMAT_VERSION
 from launcher.console.results import figure, interval, print_table
-from launcher.console.text import inert
+from launcher.console.text import inert, plural
 from launcher.results.export_formats import escape_formula
 
 _MARKS: dict[Mark, tuple[str, str]] = {
@@ -162,7 +162,7 @@ def _notes(table: Table) -> Iterator[str]:
     cells = [cell for column in columns for cell in column.cells if cell]
     yield f"Each score has its 95% interval{', and its paired difference from the baseline' * bool(table.baseline)}."
     if tests := sum(isinstance(cell, SourceCell) and cell.p_value is not None for cell in cells):
-        yield f"A star marks a source's difference with p < 0.05 after Holm's correction for {tests} tests."
+        yield f"A star means p < 0.05 after Holm's correction for {plural(tests, 'test')}. Averages are not tested."
     for mark, (sign, meaning) in _MARKS.items():
         if any(mark in cell.marks for cell in cells):
             yield f"({sign}) {meaning}."

@@ -1,5 +1,6 @@
 """From the arguments of `table`, which are runs or folders of runs, to the table."""
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from evalstream.results.table import Table, build_table, compare_runs
 from evalstream.results.tally import Tally
 from evalstream.store.folder import RunFolder
 from evalstream.system.json_values import scrub
+from launcher.config.saved_sweep import load_variants
 from launcher.console.text import say
 from launcher.results.selection import read_run
 
@@ -55,8 +57,12 @@ def _runs_at(argument: str) -> list[Path]:
     folder = given if os.path.exists(given) else Path("outputs") / given
     if not os.path.isdir(folder) or RunFolder(folder).is_run():
         return [find_folder(argument).path.resolve()]
+    streams = sorted([*folder.glob("*/traces.jsonl"), *folder.glob("*/*/traces.jsonl")], key=_natural_order)
+    with contextlib.suppress(ConfigError):  # a sweep's variants come in the order in which they were given
+        order = {name: at for at, name in enumerate(load_variants(folder))}
+        streams.sort(key=lambda stream: order.get(stream.parent.name, len(order)))
     found = []
-    for stream in sorted([*folder.glob("*/traces.jsonl"), *folder.glob("*/*/traces.jsonl")], key=_natural_order):
+    for stream in streams:
         if RunFolder(stream.parent).plan.exists():
             found.append(Path(os.path.realpath(stream.parent)))
         else:

@@ -29,6 +29,7 @@ from orchestrator.scheduling.stop import GRACE_SECONDS, StopReason
 
 _MOST_VARIANTS = 16  # at once; each holds its totals in memory, and a socket to every env-server
 _MOST_ENV_SERVERS = 32  # at once, unless one variant has more; each is at least two processes
+_START_TOGETHER_SECONDS = 5.0
 
 _variant: ContextVar[str] = ContextVar("variant", default="")
 
@@ -118,7 +119,18 @@ class SweepRun:
             if attempt.config.dashboard:
                 show_dashboard_link(attempt.folder)
         self._progress.add(name, attempt.tally, attempt.orchestrator.admission.in_flight)
-        return await attempt.play()
+        try:
+            await self._let_others_begin()
+            return await attempt.play()
+        finally:
+            del self._shared.caps.users[attempt.orchestrator.admission]
+
+    async def _let_others_begin(self) -> None:
+        """Wait a moment for the variants that are still starting, so that each gets its share of the caps at once."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_START_TOGETHER_SECONDS):
+                while any(name not in self._attempts and not task.done() for name, task in self._tasks.items()):
+                    await asyncio.sleep(0.01)
 
 
 def _fits(launch: Launch, running: list[Launch]) -> bool:

@@ -15,6 +15,8 @@ class SharedCaps:
         """Episodes by server address, and by source."""
         self.waiting: dict[SharedAdmission, None] = {}
         """The runs that were refused for want of room, the earliest first."""
+        self.users: dict[Admission, set[_Key]] = {}
+        """The caps that each run is under. Whoever ends a run removes it."""
 
 
 class SharedAdmission(Admission):
@@ -34,6 +36,9 @@ class SharedAdmission(Admission):
             if source.config.max_inflight:
                 caps["source", source.name] = source.config.max_inflight
             self._caps[source.name] = caps
+        shared.users[self] = {key for caps in self._caps.values() for key in caps}
+        self._own_in_flight: Counter[_Key] | None = Counter()
+        """Counted only until its first episode ends."""
 
     def allows(self, source: Source) -> bool:
         if self.has_room.is_set():  # `leave` has woken several runs, and this one's turn is yet to come
@@ -41,15 +46,18 @@ class SharedAdmission(Admission):
         if any(self._shared.in_flight[key] >= cap for key, cap in self._caps[source.name].items()):
             self._shared.waiting[self] = None
             return False
-        return self._own.allows(source)
+        return self._own.allows(source) and (self._own_in_flight is None or self._is_under_share(source))
 
     def enter(self, source: Source) -> None:
         self._own.enter(source)
         self._shared.in_flight.update(self._caps[source.name].keys())
+        if self._own_in_flight is not None:
+            self._own_in_flight.update(self._caps[source.name].keys())
 
     def leave(self, source: Source) -> None:
         """Offer the room first to the run with the fewest episodes, or this one would always take it again."""
         self._own.leave(source)
+        self._own_in_flight = None
         self._shared.in_flight.subtract(self._caps[source.name].keys())
         waiting = self._shared.waiting
         waiting.pop(self, None)
@@ -57,3 +65,9 @@ class SharedAdmission(Admission):
             for run in sorted([*waiting, self], key=lambda run: run.in_flight.total()):
                 run.has_room.set()
             waiting.clear()
+
+    def _is_under_share(self, source: Source) -> bool:
+        """A run starts with an equal share. If its model never answers, it must not be holding all the room."""
+        held, users = self._own_in_flight or Counter(), self._shared.users.values()
+        caps = self._caps[source.name]
+        return all(held[key] < max(1, cap // sum(key in keys for keys in users)) for key, cap in caps.items())

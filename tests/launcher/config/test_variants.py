@@ -82,6 +82,20 @@ def test_a_variant_with_its_own_address_inherits_no_key():
     assert [source.group_size for source in found["far-away"].source] == [None, 3]
 
 
+def test_a_variant_that_names_a_provider_inherits_no_address_and_swept_addresses_keep_a_lone_key():
+    found = configs("--sweep model=anthropic:m,mistral:7b")
+    assert [
+        (config.client.provider, bool(config.client.urls), config.client.api_key_var) for config in found.values()
+    ] == [
+        ("anthropic", False, None),
+        (None, True, "BASE_KEY"),  # at a server of one's own, that is a model's name
+    ]
+    launches = sweep(
+        "gsm8k --client.api_key_var K --sweep client.base_url=http://127.0.0.1:1,http://127.0.0.1:2"
+    ).launches
+    assert [launch.config.client.api_key_var for launch in launches.values()] == ["K", "K"]
+
+
 def test_a_flag_that_a_variant_overrides_gets_one_warning(capsys):
     found = configs("@ conf/blocks.toml -m flag --sweep seed=1,2")
     assert [config.model for config in found.values()] == ["flag", "flag", "m", "m"]

@@ -41,6 +41,7 @@ def wilson(passes, tasks, z=1.959964):
     return [(passes + z * z / 2 + sign * half) / (tasks + z * z) for sign in (-1, 1)]
 
 
+@pytest.mark.slow
 def test_four_models_on_six_sources_are_killed_resumed_and_tabled(ws, capsys):
     groups = {"s0": "math", "s1": "math", "s2": "math", "s3": "code", "s4": "code", "s5": None}
     blocks = (

@@ -25,6 +25,14 @@ def test_a_cap_is_shared_only_at_a_common_server_or_for_a_source():
         assert [fill(SharedAdmission(Admission(4), [one], caps), one) for one in sources] == expected
 
 
+def test_a_run_takes_only_its_share_until_an_episode_of_its_own_has_ended():
+    quiz, caps = source("x"), SharedCaps()
+    first, _ = (SharedAdmission(Admission(6), [quiz], caps) for _ in range(2))
+    assert fill(first, quiz) == 3
+    first.leave(quiz)
+    assert fill(first, quiz) == 6
+
+
 def test_room_goes_to_the_run_with_the_fewest_episodes():
     async def refill(admission):
         while await admission.has_room.wait():
@@ -43,6 +51,8 @@ def test_room_goes_to_the_run_with_the_fewest_episodes():
             task.cancel()
 
     quiz, caps = source("x"), SharedCaps()
-    runs = [SharedAdmission(Admission(6), [quiz], caps) for _ in range(3)]
+    runs = [SharedAdmission(Admission(6), [quiz], caps)]
+    fill(runs[0], quiz)
+    runs += [SharedAdmission(Admission(6), [quiz], caps) for _ in range(2)]
     asyncio.run(play())
     assert [run.in_flight.total() for run in runs] == [2, 2, 2]
