@@ -4,7 +4,7 @@ import copy
 import inspect
 import typing
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, dataclass_transform
 
 from evalstream.episode import Episode
@@ -14,6 +14,7 @@ from evalstream.score import Score
 Role = Literal["policy", "opponent", "judge"]
 
 T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Any])
 OPERATIONAL = "operational"
 Operational = Annotated[T, OPERATIONAL]
 """Marks an option that a resume may change, such as which tasks are chosen. `Path` options always may."""
@@ -77,6 +78,26 @@ class Taskset(ABC):
     def active_seats(self) -> Mapping[str, Role]:
         """The seats in use. Override it where they depend on an option."""
         return self.seats
+
+
+def example_key(method: Method) -> Method:
+    """Marks a taskset's method that, given a task, names the example that it was made from, or returns None.
+
+    `compare` pairs tasks by it. It is needed only where options, such as a prompt template, are built into the tasks.
+    """
+    vars(method)["_evalstream_mark"] = example_key
+    return method
+
+
+def marked_methods(taskset: Taskset, mark: Callable[..., Any]) -> list[Callable[..., Any]]:
+    """The methods that the decorator `mark` was put on, the subclass's first. An override keeps the mark."""
+    names = (
+        name
+        for kind in type(taskset).__mro__
+        for name, value in vars(kind).items()
+        if inspect.isfunction(value) and vars(value).get("_evalstream_mark") is mark
+    )
+    return [getattr(taskset, name) for name in dict.fromkeys(names)]
 
 
 def option_types(kind: type) -> dict[str, Any]:

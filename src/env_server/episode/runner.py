@@ -135,7 +135,7 @@ class TaskRunner:
                     raise SandboxWrecked(group.exceptions[0]) from group
                 raise
         except SandboxWrecked as wreck:
-            return Score(0.0, info={"wrecked": str(wreck)})
+            return Score(0.0, info={"wrecked": str(wreck)}, reason=str(wreck))
 
     async def _check_abandoned(self, done: Done) -> Done:
         """Replace the score with an error if the taskset gave up on a reply that the policy did not delay."""

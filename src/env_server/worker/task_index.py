@@ -10,7 +10,7 @@ from typing import Any
 from evalstream.errors import ConfigError, EpisodeError
 from evalstream.store.plan import PlannedTask
 from evalstream.system.json_values import digest, scrub
-from evalstream.taskset import Chain, Taskset
+from evalstream.taskset import Chain, Taskset, example_key, marked_methods
 
 Example = list[tuple[PlannedTask, Any]]
 """One task, or the links of one chain."""
@@ -27,6 +27,7 @@ class TaskIndex:
 
     def __init__(self, taskset: Taskset) -> None:
         self._taskset = taskset
+        self._example_key = next(iter(marked_methods(taskset, example_key)), None)
         self._known: dict[tuple[str, str], Any] = {}
         self._unread: Iterator[Example] = iter(())
         self._may_reread = True
@@ -94,7 +95,8 @@ class TaskIndex:
                     key = f"{key}~{uses[key]}"
                 uses[key] = 1
                 chain = (example[0][0].key if example else key) if isinstance(item, Chain) else None
-                example.append((PlannedTask(key, task_digest, chain, self._tags(task)), task))
+                origin = self._origin(task, example[-1][0] if example else None)
+                example.append((PlannedTask(key, task_digest, chain, self._tags(task), origin), task))
             if example:
                 yield example
 
@@ -107,6 +109,11 @@ class TaskIndex:
             return task_digest, task_digest
         key = str(own)
         return (key if 0 < len(key) <= _LONGEST_KEY and key.isprintable() else digest(key)), task_digest
+
+    def _origin(self, task: Any, link_before: PlannedTask | None) -> str | None:
+        if self._example_key is None or (name := self._example_key(task)) is None:
+            return None
+        return digest([link_before and (link_before.example or link_before.key), str(name)])
 
     def _tags(self, task: Any) -> tuple[str, ...]:
         if not (tags := self._taskset.tags(task)):

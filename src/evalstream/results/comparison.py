@@ -29,12 +29,14 @@ class Difference(Struct):
     p_value: float | None = None
 
 
-class Flip(Struct, gc=False):
+class Flip(Struct, gc=False, omit_defaults=True):
     """A task whose mean reward is not the same on both sides."""
 
     task: str
     a: float
     b: float
+    task_b: str | None = None
+    """Its key in B, where that is not the same."""
 
 
 class Comparison(Difference, kw_only=True):
@@ -96,19 +98,36 @@ def paired_test(clusters: Sequence[Sequence[float]], span: float = 1.0) -> Diffe
     return Difference(mean, 0.0, (max(-span, mean - half), min(span, mean + half)), 0.5 ** (count - 1))
 
 
+def pair_tasks(a: SourceTally, b: SourceTally) -> dict[str, str]:
+    """For each task of A that B has too, its key there: the very same task, or else one from the same example."""
+    partners = {key: key for key, digest in a.digests.items() if b.digests.get(key) == digest}
+    names_examples = [any(task.example for task in side.plan.tasks) for side in (a, b)]
+    if not partners and names_examples[0] != names_examples[1]:
+        # One run is from before examples were recorded. When every task differs, a setting did it, not a correction.
+        return {key: key for key in a.digests if key in b.digests}
+    unpaired: dict[str | None, list[str]] = defaultdict(list)
+    for task in reversed(b.plan.tasks):
+        if task.example and task.key not in partners:
+            unpaired[task.example].append(task.key)
+    for task in a.plan.tasks:
+        if task.key not in partners and (keys := unpaired.get(task.example)):
+            partners[task.key] = keys.pop()
+    return partners
+
+
 def compare_sources(a: SourceTally, b: SourceTally) -> Comparison:
     """Pair the tasks that both sides scored, and test B against A."""
     clusters: dict[str, list[float]] = defaultdict(list)
     pairs: list[Flip] = []
     moved: set[str] = set()
     changed = unscored = 0
+    partners = pair_tasks(a, b)
+    taken = set(partners.values())
     for task in a.plan.tasks:
-        if task.key not in b.digests:
+        if (partner := partners.get(task.key)) is None:
+            changed += task.key in b.digests and task.key not in taken
             continue
-        if task.digest != b.digests[task.key]:
-            changed += 1
-            continue
-        before, after = _mean(a.episodes[task.key]), _mean(b.episodes[task.key])
+        before, after = _mean(a.episodes[task.key]), _mean(b.episodes[partner])
         if before is None or after is None:
             unscored += 1
             continue
@@ -116,7 +135,7 @@ def compare_sources(a: SourceTally, b: SourceTally) -> Comparison:
             after = before
         else:
             moved.add(task.chain or task.key)
-        pairs.append(Flip(task.key, before, after))
+        pairs.append(Flip(task.key, before, after, None if partner == task.key else partner))
         clusters[task.chain or task.key].append(after - before)
     ends = [*a.plan.reward_range, *b.plan.reward_range, *(end for pair in pairs for end in (pair.a, pair.b))]
     found = paired_test(list(clusters.values()), max(ends) - min(ends))

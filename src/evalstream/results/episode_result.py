@@ -9,14 +9,14 @@ import msgspec
 
 from evalstream.messages import Message, without_native
 from evalstream.results.transcript import Call, Transcript
-from evalstream.store.plan import SourcePlan
+from evalstream.store.plan import PlannedTask, SourcePlan
 from evalstream.store.records import EpisodeKey, Outcome
 from evalstream.system.json_values import loads
 
 Conversation = dict[str, Any]
 """`seat`, `role`, `messages` and `tools`."""
 
-LAST_COLUMNS = ("gold", "reason")
+LAST_COLUMNS = ("gold", "reason", "example")
 """These end a row in every export, so that the other columns keep their positions for programs that rely on them."""
 
 
@@ -54,6 +54,8 @@ class EpisodeResult:
     """The answer that was expected."""
     reason: str | None = field(default=None, repr=False)
     """One line on why it got this reward."""
+    example: str = field(default="", repr=False)
+    """What `compare` pairs by: the same for one row of data under any prompt, examples or grader."""
     _plan: SourcePlan = field(repr=False, compare=False)
     _read: Callable[[], Transcript] = field(repr=False, compare=False)
 
@@ -110,12 +112,23 @@ def is_damaged(episode: EpisodeResult) -> bool:
 
 
 def build_result(
-    key: EpisodeKey, outcome: Outcome | None, plan: SourcePlan, tags: Sequence[str], read: Callable[[], Transcript]
+    key: EpisodeKey,
+    outcome: Outcome | None,
+    plan: SourcePlan,
+    planned: PlannedTask,
+    read: Callable[[], Transcript],
 ) -> EpisodeResult:
     source, step, task, rollout = key
     result = EpisodeResult(
-        id=episode_id(key), source=source, step=step, task=task, rollout=rollout, tags=[*tags], _plan=plan, _read=read
+        id=episode_id(key),
+        source=source,
+        step=step,
+        task=task,
+        rollout=rollout,
+        _plan=plan,
+        _read=read,
     )
+    result.tags, result.example = [*planned.tags], planned.example or task
     if outcome is not None:
         result.status, result.stop = outcome.status, outcome.stop
         result.reward, result.passed = outcome.reward, outcome.passed

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from evalstream.errors import ConfigError, nearest
+from evalstream.errors import ConfigError, import_extra, nearest
 from evalstream.results.episode_result import EpisodeResult, build_result, episode_id
+from evalstream.results.flat_rows import column_types, flat_row
 from evalstream.results.index import RunIndex, Status
 from evalstream.results.summary import Summary, summarize
 from evalstream.results.tally import SourceTally
@@ -109,11 +110,17 @@ class Run:
         tally = self._index.tally.source_tallies[key[:2]]
         return self._result(key, tally, next(task for task in tally.plan.tasks if task.key == key[2]))
 
+    def to_pandas(self, source: str | None = None, step: int | None = None) -> Any:
+        """A DataFrame with a row for each episode, and the columns of `export`'s tables. Extra: pandas."""
+        pandas = import_extra("pandas", "pandas")
+        columns = column_types(select_tallies(self, source, step).values())
+        return pandas.DataFrame([flat_row(one) for one in self.episodes(source, step)], columns=list(columns))
+
     def _result(self, key: EpisodeKey, tally: SourceTally, task: PlannedTask) -> EpisodeResult:
         ended = tally.episodes[task.key][key[3]]
         outcome = next(read_at(self._index.folder.traces, [ended.offset])) if ended else None
         assert outcome is None or isinstance(outcome, Outcome)
-        return build_result(key, outcome, tally.plan, task.tags, functools.partial(self._index.transcript, key))
+        return build_result(key, outcome, tally.plan, task, functools.partial(self._index.transcript, key))
 
     def _latest_step(self) -> int | None:
         return max(self.steps, default=None)

@@ -16,6 +16,8 @@ class PlannedTask(msgspec.Struct, omit_defaults=True, gc=False):
     chain: str | None = None
     """The key of its chain's first link. The links of a chain are listed together, in order."""
     tags: tuple[str, ...] = ()
+    example: str | None = None
+    """A hash of the example that it was made from, where the taskset says. It is no part of the digest."""
 
 
 class PlannedSeat(msgspec.Struct, omit_defaults=True):

@@ -94,10 +94,12 @@ def _outcome(outcome: Outcome) -> Iterator[str]:
         yield from _block(f"error: {error.type}", "\n".join(filter(None, [error.message, error.traceback])))
         return
     flags = [name for name in ("passed", "unparsed", "diverged") if getattr(outcome, name)]
-    facts = [f"reward {outcome.reward:g}", *flags, f"stop {outcome.stop}", duration(outcome.timing.seconds)]
+    reward = "not graded" if outcome.reward is None else f"reward {outcome.reward:g}"
+    facts = [reward, *flags, f"stop {outcome.stop}", duration(outcome.timing.seconds)]
     yield _heading(", ".join(facts))
-    if outcome.answer is not None:
-        yield from _block("answer", outcome.answer)
+    for title, text in (("answer", outcome.answer), ("gold", outcome.gold), ("reason", outcome.reason)):
+        if text is not None:
+            yield from _block(title, text)
     for title, figures in (("seats", outcome.seats), ("metrics", outcome.metrics)):
         if figures:
             yield from _block(title, ", ".join(f"{name} {value:.4g}" for name, value in figures.items()))

@@ -8,39 +8,52 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from evalstream.errors import ConfigError, nearest
 from evalstream.results.episode_result import is_damaged
+from evalstream.results.flat_rows import column_types
 from evalstream.results.run import Run, select_tallies
 from evalstream.store.folder import RunFolder
 from evalstream.system.files import open_atomic
 from launcher.console.text import plural, say
 from launcher.results import export_formats
 from launcher.results.selection import select_episodes
+from launcher.results.training_rows import Chat, training_rows
 
+TRAINING_FORMATS = {"chat": "conversation", "preference": "pair"}
+"""Each with what one of its rows is called."""
 _RUN_FILES = ("traces.jsonl", "metrics.jsonl", "summary.json", "plan.json", "run.lock")
 
 
 def export(run: Run, kind: str, flags: argparse.Namespace) -> None:
     left_out: Counter[str] = Counter()
+    dropped: Counter[str] = Counter()
+    noun = TRAINING_FORMATS.get(kind, "episode")
     with _open_output(flags.output) as file:
-        if kind == "chat":
-            count = export_formats.write_jsonl(file, islice(_chats(run, flags, left_out), flags.limit))
+        if kind in TRAINING_FORMATS:
+            rows = training_rows(_chats(run, flags, left_out), kind, flags, dropped)
+            count = export_formats.write_jsonl(file, islice(rows, flags.limit))
         elif kind == "jsonl":
-            count = export_formats.write_jsonl(file, (episode.to_dict() for episode in select_episodes(run, flags)))
+            rows = (one.to_dict() for one in select_episodes(run, flags))
+            count = export_formats.write_jsonl(file, rows)
         else:
             write = export_formats.write_csv if kind == "csv" else export_formats.write_parquet
-            count = write(file, select_episodes(run, flags), _score_columns(run, flags))
+            columns = column_types(select_tallies(run, flags.source, flags.step).values())
+            count = write(file, select_episodes(run, flags), columns)
     where = "" if flags.output == "-" else f" to {flags.output}"
-    say(f"Wrote {plural(count, 'conversation' if kind == 'chat' else 'episode')}{where}")
+    say(f"Wrote {plural(count, noun)}{where}")
+    if kind == "preference" and not count:
+        say("A pair takes two rollouts of one task (-r 2 or more), with the same prompt and different rewards")
+    for why, number in dropped.items():
+        say(f"Left out {plural(number, noun)} {why}")
     for why, episodes in left_out.items():
         say(f"Left out {plural(episodes, 'episode')} {why}")
     if owed := sum(tally.owed for tally in select_tallies(run, flags.source, flags.step).values()):
         say(f"The run is incomplete: {plural(owed, 'episode')} not scored")
 
 
-def _chats(run: Run, flags: argparse.Namespace, left_out: Counter[str]) -> Iterator[dict[str, Any]]:
+def _chats(run: Run, flags: argparse.Namespace, left_out: Counter[str]) -> Iterator[Chat]:
     seats = {name for tally in select_tallies(run, flags.source, flags.step).values() for name in tally.plan.seats}
     if flags.seat and flags.seat not in seats:
         raise ConfigError(f"{run.name} has no seat {flags.seat!r}; {nearest(flags.seat, seats)}")
@@ -52,20 +65,9 @@ def _chats(run: Run, flags: argparse.Namespace, left_out: Counter[str]) -> Itera
         elif is_damaged(episode):
             left_out["with a damaged record"] += 1
         elif rows := list(export_formats.chat_rows(episode, flags.seat, flags.reasoning)):
-            yield from rows
+            yield from ((episode, row) for row in rows)
         else:
             left_out[f"without a reply from {flags.seat or 'the model under test'}"] += 1
-
-
-def _score_columns(run: Run, flags: argparse.Namespace) -> list[str]:
-    """The names of the columns for metrics and for seats' rewards."""
-    names: set[str] = set()
-    for tally in select_tallies(run, flags.source, flags.step).values():
-        names |= {f"metrics.{name}" for name in tally.metric_sums}
-        names |= {
-            f"seats.{name}" for row in tally.episodes.values() for cell in row if cell for name in cell.seats or ()
-        }
-    return sorted(names)
 
 
 @contextlib.contextmanager

@@ -4,7 +4,8 @@ import argparse
 import json
 import time
 
-from evalstream.results.episode_result import episode_id
+from evalstream.messages import text_of
+from evalstream.results.episode_result import EpisodeResult, episode_id
 from evalstream.results.run import Run, find_episode, index_of, select_tallies
 from evalstream.results.summary import Summary, summarize_source
 from evalstream.store.records import EpisodeKey
@@ -71,11 +72,26 @@ def list_episodes(run: Run, flags: argparse.Namespace) -> None:
         note = f"{episode.error['type']}: {episode.error['message']}" if episode.error else episode.answer or ""
         seconds = duration(episode.timing["seconds"]) if episode.timing else "-"
         stop = episode.stop if episode.status == "scored" else None
-        rows.append([episode.id, episode.status, figure(episode.reward), stop or "-", seconds, note[:60]])
+        rows.append(
+            [
+                episode.id,
+                episode.status,
+                figure(episode.reward),
+                stop or "-",
+                seconds,
+                note[:60],
+                *_gold_and_ending(episode),
+            ]
+        )
     if rows:
-        print_table(["episode", "status", "reward", "stop", "time", "answer or error"], rows)
+        print_table(["episode", "status", "reward", "stop", "time", "answer or error", "gold", "end of reply"], rows)
     elif not flags.json:
         say("No episode fits.")
+
+
+def _gold_and_ending(episode: EpisodeResult) -> list[str]:
+    reply = " ".join(text_of(episode.messages[-1].get("content")).split()) if episode.messages else ""
+    return [(episode.gold or "")[:30], reply if len(reply) <= 50 else f"...{reply[-47:]}"]
 
 
 def show_episode(run: Run, flags: argparse.Namespace) -> None:

@@ -18,7 +18,7 @@ from evalstream.monitor import EndStatus, Monitor, RunInfo
 from evalstream.results.episode_result import build_result
 from evalstream.results.transcript import Transcript, build_transcript
 from evalstream.store.folder import RunFolder
-from evalstream.store.plan import Plan
+from evalstream.store.plan import Plan, PlannedTask
 from evalstream.store.records import EpisodeKey, OfEpisode, Outcome
 from evalstream.store.stream import StreamReader, read_at
 
@@ -124,13 +124,12 @@ class MonitorThread:
         # After an error the episode may be played again, on the turns that it already has.
         offsets = [*self._offsets[key]] if outcome.error else self._offsets.pop(key)
         read = functools.partial(_transcript, self._stream, key, offsets)
-        tags = self._tags.get((outcome.source, outcome.task), ())
-        self._call("episode", build_result(key, outcome, self._plan.sources[outcome.source], tags, read))
+        task = self._tasks.get((outcome.source, outcome.task)) or PlannedTask(outcome.task, outcome.digest)
+        self._call("episode", build_result(key, outcome, self._plan.sources[outcome.source], task, read))
 
     @functools.cached_property
-    def _tags(self) -> dict[tuple[str, str], Sequence[str]]:
-        sources = self._plan.sources.items()
-        return {(name, task.key): task.tags for name, source in sources for task in source.tasks if task.tags}
+    def _tasks(self) -> dict[tuple[str, str], PlannedTask]:
+        return {(name, task.key): task for name, source in self._plan.sources.items() for task in source.tasks}
 
     def _send_events(self, count: int) -> None:
         for _ in range(count):

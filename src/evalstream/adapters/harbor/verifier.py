@@ -158,19 +158,19 @@ class Verifier:
     async def _score(self, done: Completed, folder: str, **info: Any) -> Score:
         info["tests"] = done.stdout
         if done.timed_out:  # usually because the tests are waiting for the agent's program
-            return Score(0.0, info={**info, "tests_timed_out": True})
+            return Score(0.0, info={**info, "tests_timed_out": True}, reason="the tests ran out of time")
         for name in ("reward.json", "reward.txt"):
             found = await self._sandbox.run(f"[ -f {folder}/{name} ] && cat {folder}/{name}", user=ROOT)
             if not found.exit_code and (found.stdout or not _was_killed(done)):
                 reward, metrics = read_reward(name, found.stdout)
-                return Score(reward, metrics=metrics, info=info)
+                return Score(reward, metrics=metrics, info=info, reason=f"the tests wrote {reward:g} to {name}")
         if _was_killed(done):
             wreck = "the tests were killed: by the agent's program, or at the limit on memory or output"
         elif (await self._sandbox.run("pwd", user=ROOT)).stdout != self._workdir:
             wreck = f"the working folder, {self._workdir.strip()}, is gone"
         else:
             raise VerifierError(f"the tests wrote no reward file in {_REWARDS}. They printed: {done.stdout[-2000:]}")
-        return Score(0.0, info={**info, "wrecked": wreck})
+        return Score(0.0, info={**info, "wrecked": wreck}, reason=wreck)
 
 
 async def upload(sandbox: Sandbox, folder: Path, script: str) -> None:

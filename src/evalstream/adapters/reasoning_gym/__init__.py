@@ -79,6 +79,8 @@ class ReasoningGym(Taskset):
             answer=answer if marked or right else None,
             unparsed=not marked and not right,
             info=info,
+            gold=None if task["answer"] == "None" else task["answer"],  # some puzzles have many solutions
+            reason="its checker ran out of time" if info else f"the checker of {family} gives {credit:.3g}",
         )
 
     async def solve(self, task: Puzzle, episode: Episode) -> str:

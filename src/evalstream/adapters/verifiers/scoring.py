@@ -37,6 +37,8 @@ def score(played: Any, complete: bool, policies: Collection[str]) -> Score:
         seats=seats if len(seats) > 1 else {},
         metrics=_means([*parts, *(pair for trace in traces for pair in trace.metrics.items())]),
         info={"stops": [trace.stop_condition for trace in traces]},
+        reason="its rewards are "
+        + ", ".join(f"{name.removeprefix('reward/')} {mean:.3g}" for name, mean in _means(parts).items()),
     )
 
 

@@ -23,11 +23,12 @@ class Task(dict[str, Any]):
 
     key: str
     tags: list[str]
+    example: str
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Task":
         """Copy shallowly: each episode gets a copy, but `run` changes nothing in it."""
         copy = Task(self)
-        copy.key, copy.tags = self.key, self.tags
+        vars(copy).update(vars(self))
         return copy
 
 
@@ -48,6 +49,7 @@ def wanted_columns(options: DatasetOptions) -> list[str]:
 
 
 def build_task(options: DatasetOptions, row: Row) -> Task:
+    example = _hash_of_row(row)
     choices = cells.read_choices(row, options.choices_field) if options.choices_field else None
     messages = _prompt(options, row, choices)
     if messages[-1]["role"] == "assistant" and options.answer_field not in row:  # fine-tuning data
@@ -60,6 +62,7 @@ def build_task(options: DatasetOptions, row: Row) -> Task:
     else:
         asked = [messages, task["continuations"]] if "continuations" in task else messages
         task.key = hashlib.sha256(_sorted_json(asked).encode()).hexdigest()[:16]
+    task.example = example
     task.tags = [f"{name}={value}" for name in options.tag_fields for value in values_of(row, name)]
     return task
 
@@ -86,6 +89,12 @@ def values_of(row: Row, column: str) -> list[str]:
     value = row[column]
     value = cells.list_in_cell(row, value) or value
     return [text for one in (value if isinstance(value, list) else [value]) if (text := as_text(one).strip())]
+
+
+def _hash_of_row(row: Row) -> str:
+    """The same whichever columns the options use, and in whichever format the file was saved."""
+    texts = {str(name): text for name, value in row.fields.items() if (text := as_text(value))}
+    return hashlib.sha256(_sorted_json(texts).encode()).hexdigest()[:16]
 
 
 def _prompt(options: DatasetOptions, row: Row, choices: list[str] | None) -> list[dict[str, Any]]:

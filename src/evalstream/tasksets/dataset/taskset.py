@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from evalstream import Chain, ConfigError, Episode, Score, graders
+from evalstream import Chain, ConfigError, Episode, Score, example_key, graders
 from evalstream.data import Row, as_text, read_file, read_hub
 from evalstream.tasksets.dataset.cells import text_in
 from evalstream.tasksets.dataset.likelihood import grade_by_likelihood
@@ -38,6 +38,10 @@ class Dataset(DatasetOptions):
 
     def key(self, task: Task) -> str:
         return task.key
+
+    @example_key
+    def _row_of_task(self, task: Task) -> str | None:
+        return getattr(task, "example", None)  # a subclass may make tasks of its own
 
     def tags(self, task: Task) -> list[str]:
         return task.tags

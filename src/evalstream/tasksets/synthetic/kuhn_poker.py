@@ -44,12 +44,16 @@ class KuhnPoker(Taskset):
         cards = dict(zip(order, episode.rng.sample(CARDS, 2), strict=True))
         chats, stakes = {seat: episode.chat(seat) for seat in order}, dict.fromkeys(order, 1)
         moves: tuple[str, ...] = ()
-        offenders, no_mistakes = [], True
+        offenders, mistake = [], None
         while moves in DECISIONS:
             seat, (choices, mistakes) = order[len(moves) % 2], DECISIONS[moves]
             move = read_move(await chats[seat].say(prompt(cards[seat], moves, choices)), choices)
-            if seat == "agent" and move in (None, mistakes.get(cards[seat])):
-                no_mistakes = False
+            if seat == "agent" and not mistake:
+                sound = [choice for choice in choices if choice != mistakes.get(cards[seat])]
+                gold = " or ".join(sound)
+                if move not in sound:
+                    when = f"after the opponent's {moves[-1]}" if moves else "as the first move"
+                    mistake = f"{move or 'no legal move'} with the {cards[seat]} {when}; an equilibrium would {gold}"
             if move is None:
                 offenders.append(seat)
                 if moves or seat == "agent":
@@ -62,7 +66,9 @@ class KuhnPoker(Taskset):
         else:
             loser = seat if moves[-1] == "fold" else min(order, key=lambda seat: CARDS.index(cards[seat]))
         return Score(
-            no_mistakes,
+            mistake is None,
+            gold=gold,
+            reason=mistake or "every move is part of an equilibrium",
             seats={seat: -stakes[loser] if seat == loser else stakes[loser] for seat in order},
             metrics={"legal": "agent" not in offenders},
             unparsed="agent" in offenders,

@@ -1,0 +1,44 @@
+"""From a real run: what was expected and why, pairing by example, and training data."""
+
+import json
+
+import pytest
+
+import evalstream
+
+
+@pytest.fixture
+def quiz(ws, model):
+    """Three questions whose gold is 4, to each of which the model says 4, 4, 5 and 5."""
+    ws.write("rows.jsonl", "".join(json.dumps({"question": f"Q{n}", "answer": "4"}) + "\n" for n in range(3)))
+    model.script = lambda request: "It is 4" if request.number % 4 < 2 else "It is 5"
+    return "dataset", "--env.taskset.path", "rows.jsonl", "-r", 4, "-c", 1
+
+
+def test_scores_are_explained_paired_and_exported(ws, quiz):
+    ws.eval(*quiz)
+    ws.eval(*quiz, "--env.taskset.prompt_template", "Say: {question}", "--env.taskset.grader", "exact", name="b")
+    first, second = (next(evalstream.open_run(ws.folder(name)).episodes()) for name in ("run", "b"))
+    assert first.gold == "4" and first.reason
+    assert first.example == second.example and first.task != second.task
+    [compared] = json.loads(ws.command("compare", "run", "b", "--json").out)["sources"].values()
+    assert (compared["tasks"], compared["only_a"], compared["only_b"]) == (3, 0, 0)
+    assert ws.command("show", "run", "--failed").out.splitlines()[1].split()[-5:] == ["5", "4", "It", "is", "5"]
+
+    def export(*flags):
+        return [json.loads(line) for line in ws.command("export", "run", *flags).out.splitlines()]
+
+    pairs = export("--format", "preference", "--dedupe", "--with-rewards")
+    assert len(pairs) == 3
+    assert pairs[0] == {
+        "prompt": [{"role": "user", "content": "Q0"}],
+        "chosen": [{"role": "assistant", "content": "It is 4"}],
+        "rejected": [{"role": "assistant", "content": "It is 5"}],
+        "chosen_reward": 1,
+        "rejected_reward": 0,
+    }
+    chats = export("--format", "chat", "--max-per-task", 3, "--with-ids")
+    assert len({row["id"] for row in chats}) == len(chats) == 9
+    pytest.importorskip("pandas")
+    frame = evalstream.open_run(ws.folder()).to_pandas()
+    assert list(frame.columns[-3:]) == ["gold", "reason", "example"] and frame.reward.mean() == 0.5
