@@ -20,7 +20,8 @@ def test_a_file_taskset_a_judged_dataset_and_a_bash_agent_resume(ws, sandbox_hos
     restore("eval", ws)
     [process_id, _] = [result["value"]["content"] for result in ws.records("result")]
     ws.model.script = answer
-    ws.command("eval", "--resume", "outputs/run")
+    said = ws.command("eval", "--resume", "outputs/run").err
+    assert "graded by older code" in said and "rescore outputs/run" in said
 
     [judged] = filter(is_judge, ws.model.requests)
     assert "last row" in str(judged.messages)
@@ -33,8 +34,9 @@ def test_a_file_taskset_a_judged_dataset_and_a_bash_agent_resume(ws, sandbox_hos
 
     # A resume replays no scored episode, so only a rescore shows that the old judge's turn still matches.
     ws.model.requests.clear()
-    ws.command("rescore", "run", "--run.name", "again")
+    assert "older code" not in ws.command("rescore", "run", "--run.name", "again").err
     assert ws.model.requests == []
+    assert "older code" not in ws.command("eval", "--resume", "outputs/again").err
 
 
 @pytest.mark.parametrize("how", ["from its folder", "by evaluate"])

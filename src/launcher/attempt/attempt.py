@@ -22,6 +22,7 @@ from evalstream.system.json_values import plain
 from launcher.attempt.concurrency import open_admission
 from launcher.attempt.log_file import log_to
 from launcher.attempt.model_names import name_models
+from launcher.attempt.older_grading import track_grading
 from launcher.attempt.prepare import Prepared, prepare
 from launcher.attempt.run_folder import LockedRun, check_identity, check_named_folder, lock_folder, writing_to
 from launcher.config.checked_config import Launch
@@ -228,6 +229,7 @@ def _record_attempt(prepared: Prepared, run: LockedRun, served: "Served", change
         save_config(prepared.launch, sources, tally.plan, folder, run.attempt, prepared.servers.redact)
         save_identities(folder, run.attempt, identity)
         tally.plan.save(folder.plan)
+        notes += track_grading(folder, tally)
         prepared.servers.publish(folder, run.attempt)
         prepared.stack.enter_context(log_to(run.logs / "eval.log", config.log.level))
         run.recorder.append(record)

@@ -1,0 +1,25 @@
+"""Telling the user that a resumed run holds scores from before a correction to the graders."""
+
+from evalstream.results.tally import Tally
+from evalstream.store.folder import RunFolder
+from evalstream.system.files import write_atomic
+from launcher.console.text import command_line, short_path
+
+_REVISION = b"1\n"
+"""Raise it with each release that corrects a built-in grader. A taskset's `version` would refuse the resume."""
+
+
+def track_grading(folder: RunFolder, tally: Tally) -> list[str]:
+    """Save the graders' revision while the run has no score. After that, return a warning if it has changed."""
+    path = folder.path / "configs" / "grading_revision"
+    if not tally.graded:
+        write_atomic(path, _REVISION)
+        return []
+    if path.is_file() and path.read_bytes() == _REVISION:
+        return []
+    note = "This run's earlier episodes were graded by older code, and the built-in graders have been corrected since"
+    if tally.plan.online:  # which cannot be rescored
+        return [note]
+    return [
+        f"{note}. To grade all alike, without calling the model: {command_line('rescore', short_path(folder.path))}"
+    ]
