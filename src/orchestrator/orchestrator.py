@@ -62,8 +62,9 @@ class Orchestrator:
             client.endpoint.record_outage = recorder.append
         stop = self._stop = StopController(config.budget, recorder.tally, self.shared_spend)
         tallies, needs_cost = recorder.tally.at_step(step), config.budget.max_cost is not None
+        redo = config.redo == "error"
         contexts = [
-            SourceContext(source, step, weights, config.seed, clients, recorder, stop, self._turn_ids, needs_cost)
+            SourceContext(source, step, weights, config.seed, clients, recorder, stop, self._turn_ids, needs_cost, redo)
             for source in self._sources
             if (only is None or source.name in only) and tallies[source.name].owed
         ]

@@ -128,6 +128,8 @@ class EvalConfig(Table):
     """Continue the run at this path, or the one with run.name, or the newest like it that owes episodes."""
     allow_changes: bool = False
     """Resume although the model, sampling, limits or taskset differ. The run records it."""
+    redo: Literal["error"] | None = None
+    """With resume: draw new replies for errors that recur on replay. Their count is shown beside the score."""
     clean: bool = False
     """Delete the run with this run.name, and start again."""
     dry_run: bool = False
@@ -143,6 +145,8 @@ class EvalConfig(Table):
             if (folded := safe_name(source.name).lower()) in seen:
                 raise ValueError(f"two sources are named {seen[folded]!r}; give each its own `name`")
             seen[folded] = source.name
+        if self.redo and not self.resume:
+            raise ValueError("--redo draws the errors of an earlier run again, so it needs --resume")
         if self.clean and self.resume:
             raise ValueError("--clean deletes what --resume would continue; choose one")
         return self
@@ -153,5 +157,5 @@ class EvalConfig(Table):
         return getattr(self, key) if own is None else own
 
 
-LAUNCH_KEYS = {"resume", "allow_changes", "clean", "dry_run", "dashboard"}
+LAUNCH_KEYS = {"resume", "allow_changes", "redo", "clean", "dry_run", "dashboard"}
 """These steer one launch, and are not saved with the run."""

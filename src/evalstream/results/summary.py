@@ -48,6 +48,8 @@ def summarize_source(source: SourceTally) -> Summary:
         **_scores(source, plan.tasks),
         "diverged": sum(episode.diverged for episode in scored),
         "mended": source.mended,
+        "redrawn": len(source.redrawn),
+        "recurring_errors": len(source.recurring),
         "stops": dict(Counter(episode.stop for episode in scored)),
         "error_types": dict(Counter(episode.error for episode in ended if episode.error)),
         "metrics": _metrics(source, scored),

@@ -13,7 +13,9 @@ from msgspec import Struct
 
 from evalstream.messages import Usage
 from evalstream.store.plan import Plan, SourcePlan
-from evalstream.store.records import Attempt, End, Epoch, Failure, OfEpisode, Outage, Outcome, Record, Turn
+from evalstream.store.records import Attempt, End, Epoch, Failure, OfEpisode, Outage, Outcome, Record, Rejection, Turn
+
+_OF_TASKSET_CODE = ("TasksetError", "ScoreError")
 
 
 class EpisodeSummary(Struct, gc=False):
@@ -93,6 +95,10 @@ class SourceTally:
         self.scored = 0
         self.errors = 0
         self.mended = 0
+        self.redrawn: set[tuple[str, int]] = set()
+        """Episodes whose replies `--redo error` discarded."""
+        self.recurring: set[tuple[str, int]] = set()
+        """Errors that a replay of the same replies is likely to meet again."""
         self.touched = False
         """Some record belongs to this source and step, so there may be something to replay."""
         self.stale: set[tuple[str, int]] = set()
@@ -130,6 +136,8 @@ class SourceTally:
             seat.failures[record.cause] += 1
             if record.usage:
                 seat.spend.add(record.usage, calls=0)
+        elif type(record) is Rejection and record.redo:
+            self.redrawn.add((record.task, record.rollout))
         return True
 
     def _record_outcome(self, offset: int, outcome: Outcome, rollouts: list[EpisodeSummary | None]) -> None:
@@ -137,6 +145,7 @@ class SourceTally:
             return
         if (before := rollouts[outcome.rollout]) is not None:
             self._count(before, -1)
+            self.recurring.discard((outcome.task, outcome.rollout))
         if outcome.digest != self.digests[outcome.task]:
             rollouts[outcome.rollout] = None
             self.stale.add((outcome.task, outcome.rollout))
@@ -159,6 +168,9 @@ class SourceTally:
         self._count(episode, +1)
         if error:
             self.last_error = f"{error.type}: {error.message}"
+            has_recurred = error.seat is None and before is not None and before.error == error.type
+            if outcome.turns and (error.type in _OF_TASKSET_CODE or has_recurred):
+                self.recurring.add((outcome.task, outcome.rollout))
         elif before is not None and before.reward is None:
             self.mended += 1
 

@@ -157,6 +157,8 @@ class Failure(OfEpisode, tag="failure"):
 
 class Rejection(OfEpisode, tag="reject"):
     turn: str
+    redo: bool = False
+    """It was `--redo error` that discarded the reply, and not the taskset."""
 
 
 class LimitHit(OfEpisode, tag="limit"):

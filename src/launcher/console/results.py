@@ -40,7 +40,8 @@ def print_results(summary: Summary, folder: Path | None = None) -> None:
     rows = []
     for name, source in sources.items():
         demo = any(seat["demo"] for seat in source["seats"].values() if seat["role"] == "policy")
-        rows.append([*_row(name, source, source["group_size"], several), "(demo model)" if demo else ""])
+        notes = ["(demo model)"] * demo + [f"({source['redrawn']:,} redrawn)"] * bool(source["redrawn"])
+        rows.append([*_row(name, source, source["group_size"], several), " ".join(notes)])
         for tag, scores in list(source["tags"].items())[:_SHOWN_TAGS]:
             rows.append([*_row(f"  {tag}", scores, source["group_size"], several), ""])
     print_table([*header, "scored", "errors", "truncated", "unparsed", ""], rows)
@@ -80,6 +81,13 @@ def _details(source: Summary) -> Iterator[str]:
         yield f"INCOMPLETE: {plural(source['owed'], 'episode')} owed{bounds}"
     if source["errors"]:
         yield "errors: " + ", ".join(f"{number} {kind}" for kind, number in source["error_types"].items())
+    if recurring := source["recurring_errors"]:
+        yield (
+            f"{plural(recurring, 'error')} will recur on a resume, which replays the same replies. Correct the "
+            "taskset and add --allow-changes, or add --redo error to draw new replies"
+        )
+    if redrawn := source["redrawn"]:
+        yield f"{plural(redrawn, 'episode')} drawn again by --redo error; a second draw flatters the model"
     if source["metrics"]:
         yield "metrics: " + ", ".join(f"{name} {mean:.4g}" for name, mean in source["metrics"].items())
     for name, seat in source["seats"].items() if len(source["seats"]) > 1 else ():

@@ -26,6 +26,8 @@ class SourceContext:
     turn_ids: Iterator[str]
     needs_cost: bool
     """There is a cost budget, which a reply without a cost would slip past."""
+    redo_errors: bool = False
+    """An error that recurs on replay is played again with new replies."""
     rules: bytes = field(init=False)
     """The seats' settings that the env-server acts on."""
     seat_hashes: dict[str, bytes] = field(init=False)

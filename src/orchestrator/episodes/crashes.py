@@ -21,9 +21,11 @@ class CrashCount:
             self._alone += lost.blame != "other"
         else:
             self._shared += {"this": _SUSPECT_AFTER, "unknown": 1, "other": 0}[lost.blame]
-        if guilty := self._alone >= _GUILTY_AFTER:
-            self._alone = 0  # a retry gets as many chances
-        return guilty
+        return self._alone >= _GUILTY_AFTER
+
+    def note_retry(self) -> None:
+        """A retry gets as many chances as the first try, whatever error ended that."""
+        self._alone = 0
 
     def note_progress(self) -> None:
         if not self.is_suspect:

@@ -74,10 +74,8 @@ class EpisodeRunner:
         """Play the episode and record its outcome, unless the run stops first. Raises StreamError."""
         try:
             for retries in itertools.count():
-                state, done = await self._play()
-                await self._finish_live_calls()
-                self._record_outcome(state, done)
-                if done.error is None or not self._may_retry(done.error, retries):
+                error = await (self._replay_or_redo() if self._is_to_be_redone(retries) else self._try_once())
+                if error is None or not self._may_retry(error, retries):
                     return
         except Stopped:
             await self._finish_live_calls()
@@ -85,11 +83,46 @@ class EpisodeRunner:
             for call in self.live_calls.values():
                 call.task.cancel()
 
+    async def _try_once(self) -> Error | None:
+        """Play the episode to an outcome, record that, and return its error if it is one."""
+        self._crashes.note_retry()
+        state, done = await self._play()
+        await self._finish_live_calls()
+        self._record_outcome(state, done)
+        return done.error
+
+    async def _replay_or_redo(self) -> Error | None:
+        """Replay an episode that was an error. If it fails again and gets no further, draw all its replies anew."""
+        recorded = list(self._cache.turns.values())
+        error = await self._try_once()
+        if error and recorded and recorded == list(self._cache.turns.values()) and self.context.stop.reason is None:
+            for turn in reversed(recorded):  # so that a crash in between leaves a whole start to replay
+                self._record(records.Rejection(now(), *self.key, turn.id, redo=True))
+            return await self._try_once()
+        return error
+
+    def _is_to_be_redone(self, retries: int) -> bool:
+        context, (source, step, task, rollout) = self.context, self.key
+        if not context.redo_errors or retries or rollout < 0 or context.source.primary not in context.clients:
+            return False
+        return context.recorder.tally.source_tallies[source, step].episodes[task][rollout] is not None
+
+    async def _wait_for_env_server(self) -> None:
+        """Wait until one is up or the run stops. Calls go on ending meanwhile, and one's fault may stop the run."""
+        waiting = asyncio.create_task(self.context.stop.wait_for(self._servers.up))
+        waiting.add_done_callback(lambda _: self._inbox.put(wire.Ping(0)))  # of no dispatch: it only wakes us
+        try:
+            while not waiting.done():
+                if type(item := await self._inbox.get()) is LiveCall:
+                    self._collect(item)
+        finally:
+            waiting.cancel()
+
     async def _play(self) -> tuple[DispatchState, wire.Done]:
         """Dispatch the episode, and again whenever its worker is lost. Each new dispatch replays what is recorded."""
         while True:
             if not self._servers.is_up:
-                await self.context.stop.wait_for(self._servers.up)
+                await self._wait_for_env_server()
             if self.context.stop.reason is not None:
                 raise Stopped
             state = self._dispatch()

@@ -39,6 +39,8 @@ class ReplayCache:
         elif type(record) is LimitHit:
             self.limits[record.request, record.occurrence] = record.stop
         elif type(record) is Rejection:
+            if record.redo:  # it was the discarded replies that used up the time and tokens
+                self.limits.clear()
             for request in [request for request, turn in self.turns.items() if turn.id == record.turn]:
                 del self.turns[request]
                 self.expected.discard(request)
