@@ -1,24 +1,39 @@
-"""Random failures and random kills change nothing in the result.
+"""Random faults of the provider, kills and suspensions change nothing in the result.
 
-`CHAOS_KILLS=100 uv run pytest tests/end_to_end/test_chaos.py` is the long run, and CHAOS_SEED picks another one.
+`CHAOS_FAULTS=1000 uv run pytest -s tests/end_to_end/test_chaos.py` is the long run, and CHAOS_SEED picks another one.
 """
 
+import asyncio
 import contextlib
 import hashlib
+import itertools
 import json
 import os
 import random
 import signal
 import time
+from collections import Counter
 
 import psutil
 import pytest
 from aiohttp import web
 
-from rig.model import after, failure, tool_call
-from rig.workspace import wait_until
+from rig.model import completion, failure, tool_call
+from rig.workspace import signal_all, wait_until
 
-KILLS = int(os.environ.get("CHAOS_KILLS", "6"))
+FAULTS = int(os.environ.get("CHAOS_FAULTS", "100"))
+
+# Each of these takes seconds, so their number grows only with the square root of FAULTS.
+COSTLY = [
+    *[("kill", whom) for whom in ("launcher", "env_server", "env_server.worker")] * 2,
+    *[("outlast the deadline", whom) for whom in ("launcher", "tree", "provider")],
+] * round((FAULTS / 100) ** 0.5)
+CHEAP = [
+    *[("suspend", whom) for whom in ("launcher", "tree", "env_server", "env_server.worker")],
+    ("hang", "briefly"),
+    *[("refuse", how) for how in ("500", "429", "html", "hang up")] * 6,
+    *[("cut", how) for how in ("with [DONE]", "by hanging up")] * 8,
+]
 
 GAME = """
 class Game(Taskset):
@@ -48,70 +63,141 @@ def call_name(messages):
     return json.dumps([[message["content"] for message in messages if message["role"] == "user"], len(messages)])
 
 
+def draw(request):
+    return hashlib.sha256(call_name(request.messages).encode()).digest()[0]
+
+
+def is_filtered(request):
+    return draw(request) < 6
+
+
 def faithful(request):
-    value = hashlib.sha256(call_name(request.messages).encode()).digest()[0]
-    if request.messages[-1]["role"] == "user" and value % 2:
-        return tool_call("add", json.dumps({"amount": value}))
-    return "x" * (value % 13)
+    if is_filtered(request):
+        return completion("", "content_filter")
+    if request.messages[-1]["role"] == "user" and draw(request) % 2:
+        return tool_call("add", json.dumps({"amount": draw(request)}))
+    return "x" * (draw(request) % 13)
 
 
 def results(ws, name):
     return {(e["task"], e["rollout"]): (e["reward"], e["stop"], len(e["turns"])) for e in ws.episodes(name)}
 
 
-@pytest.mark.timeout(120 + 20 * KILLS)
-def test_a_run_under_random_failures_and_kills_ends_as_an_undisturbed_one_does(ws):
+class Chaos:
+    """The model's script. It causes each fault once enough turns are on record, so no machine can outrun it."""
+
+    def __init__(self, ws, rng, calls, deadline):
+        self.run = None
+        self.plan = [*COSTLY, *itertools.islice(itertools.cycle(CHEAP), FAULTS - len(COSTLY))]
+        rng.shuffle(self.plan)
+        self.caused, self.repeats = Counter(), []
+        self._rng, self._deadline, self._calls = rng, deadline, calls
+        self._stream, self._read = ws.folder() / "traces.jsonl", 0
+        self._turns, self._recorded = {}, set()
+        self._provider_is_up, self._is_disturbed = asyncio.Event(), False
+        self._provider_is_up.set()
+
+    async def __call__(self, request):
+        self._note_new_turns()
+        if call_name(request.messages) in self._recorded:
+            self.repeats.append(call_name(request.messages))
+        answer = None
+        is_due = len(self._recorded) >= 0.7 * self._calls * (1 - len(self.plan) / FAULTS)
+        if self.plan and is_due and not self._is_disturbed:
+            self.caused[fault := self.plan.pop()] += 1
+            answer = await getattr(self, "_" + fault[0].replace(" ", "_"))(fault[1], request)
+        await self._provider_is_up.wait()
+        await asyncio.sleep(self._rng.random() * 0.05)
+        if answer is None and is_filtered(request):
+            self.caused["filter", "a prompt"] += 1
+            routes = [failure(400, "No.", code="content_filter"), failure(403, "The input was flagged"), None]
+            answer = self._rng.choice(routes)
+        return faithful(request) if answer is None else answer
+
+    async def _kill(self, whom, request):
+        if victims := self._processes(whom):
+            signal_all([self._rng.choice(victims)], signal.SIGKILL)
+
+    async def _suspend(self, whom, request, seconds=None):
+        victims = self._processes(whom)
+        signal_all(victims, signal.SIGSTOP)
+        self._end_after(seconds or self._rng.random() * 0.6, lambda: signal_all(victims, signal.SIGCONT))
+
+    async def _hang(self, how, request, seconds=None):
+        self._provider_is_up.clear()
+        self._end_after(seconds or self._rng.random() * 0.3, self._provider_is_up.set)
+
+    async def _outlast_the_deadline(self, whom, request):
+        await (self._hang if whom == "provider" else self._suspend)(whom, request, self._deadline + 2)
+
+    async def _refuse(self, how, request):
+        if how == "hang up" and request.raw.transport:
+            request.raw.transport.abort()
+        refusals = {"429": failure(429, "busy", {"Retry-After": "0.02"}), "html": web.Response(text="<html>")}
+        return refusals.get(how, failure(500, "oops"))
+
+    async def _cut(self, how, request):
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        chunk = {"choices": [{"index": 0, "delta": {"role": "assistant", "content": "a sentence cut in the mid"}}]}
+        with contextlib.suppress(ConnectionError):
+            await response.prepare(request.raw)
+            await response.write(f"data: {json.dumps(chunk)}\n\n".encode())
+            if how == "with [DONE]":
+                await response.write(b"data: [DONE]\n\n")
+            else:
+                request.raw.transport.abort()
+        return response
+
+    def _end_after(self, seconds, action):
+        def end():
+            action()
+            self._is_disturbed = False
+
+        self._is_disturbed = True
+        asyncio.get_running_loop().call_later(seconds, end)
+
+    def _processes(self, whom):
+        own = []
+        with contextlib.suppress(psutil.NoSuchProcess):
+            own = [psutil.Process(self.run.process.pid)] if whom in ("launcher", "tree") else []
+        return own + self.run.descendants(None if whom == "tree" else whom)
+
+    def _note_new_turns(self):
+        with self._stream.open("rb") as file:
+            file.seek(self._read)
+            for line in file.read().split(b"\n")[:-1]:
+                self._read += len(line) + 1
+                if (turn := json.loads(line))["kind"] == "turn":
+                    before = self._turns.get(turn["parent"], [])[: turn["keep"]]
+                    self._turns[turn["id"]] = [*before, *turn["messages"], turn["reply"]["message"]]
+                    self._recorded.add(call_name(self._turns[turn["id"]][:-1]))
+
+
+@pytest.mark.timeout(200 + 3 * FAULTS)
+def test_a_run_under_random_faults_ends_as_an_undisturbed_one_does(ws):
     rng = random.Random(int(os.environ.get("CHAOS_SEED", "0")))
-    flags = ws.taskset(GAME), "--env.taskset.size", 8 * KILLS, "-r", 2, "--resume"
+    flags = ws.taskset(GAME), "--env.taskset.size", FAULTS // 2, "-r", 2, "-c", 12, "--resume"
+    flags += "--client.stream", "--env.agent.on_filter", "score"
     ws.model.script = faithful
     ws.eval(*flags, name="calm")
-    calls = len(ws.model.requests)
-    stream, repeats, in_stream, read = ws.folder() / "traces.jsonl", [], set(), [0]
-    turns = {}
+    calls = len(ws.records("turn", "calm"))
+    # Far more than an episode needs on this machine. The longest faults last longer still.
+    deadline = 4 + 10 * ws.source("calm")["timing"]["episode"]["p50"]
 
-    def note_new_turns():
-        with stream.open("rb") as file:
-            file.seek(read[0])
-            for line in file.read().split(b"\n")[:-1]:
-                read[0] += len(line) + 1
-                if (turn := json.loads(line))["kind"] == "turn":
-                    before = turns.get(turn["parent"], [])[: turn["keep"]]
-                    turns[turn["id"]] = [*before, *turn["messages"], turn["reply"]["message"]]
-                    in_stream.add(call_name(turns[turn["id"]][:-1]))
+    chaos = ws.model.script = Chaos(ws, rng, calls, deadline)
+    while chaos.run is None or chaos.run.wait(seconds=None).status != 0:
+        assert chaos.run is None or chaos.run.process.returncode == -signal.SIGKILL, chaos.run.err
+        chaos.run = ws.start(*flags, "--env.agent.timeout.rollout", deadline)
+        if rng.random() < 0.3:  # now and then, also kill something that is still starting
+            time.sleep(rng.random())
+            signal_all(starting := chaos.run.descendants()[-1:], signal.SIGKILL)
+            chaos.caused["kill", "a child, while starting"] += len(starting)
+    print(f"\n{calls} calls, a deadline of {deadline:.1f} s, and these faults:")
+    print(*(f"{count:5} {': '.join(fault)}" for fault, count in sorted(chaos.caused.items())), sep="\n")
 
-    def flaky(request):
-        note_new_turns()
-        if call_name(request.messages) in in_stream:
-            repeats.append(call_name(request.messages))
-        if (luck := rng.random()) < 0.02:
-            request.raw.transport.abort()
-        faults = [failure(500, "oops"), failure(429, "busy", {"Retry-After": "0.02"}), web.Response(text="<html>")]
-        return after(rng.random() * 0.1, rng.choice(faults) if luck < 0.07 else faithful(request))
-
-    ws.model.script = flaky
-    running, kills = ws.start(*flags, "-c", 12), 0
-    while kills < KILLS:
-        # Mostly in the thick of it, and now and then while something is still starting.
-        goal = len(in_stream) + (rng.randrange(calls // KILLS) if rng.random() < 0.8 else 0)
-        wait_until(lambda goal=goal, running=running: len(in_stream) >= goal or running.process.poll() is not None)
-        time.sleep(rng.random() * 0.05)
-        if running.process.poll() is None:
-            victim = ["launcher", "env_server", "env_server.worker"][kills % 3]
-            victims = [running.process] if victim == "launcher" else running.descendants(victim)
-            with contextlib.suppress(psutil.NoSuchProcess, IndexError):
-                rng.choice(victims).send_signal(signal.SIGKILL)
-                kills += 1
-                if victim == "launcher":
-                    running.wait()
-        if running.process.poll() is not None:
-            assert running.process.returncode in (1, -signal.SIGKILL), running.err
-            running = ws.start(*flags, "-c", 12)
-    assert len(in_stream) < calls, "the run ended before the last kill"
-    if running.wait().status != 0:
-        ws.eval(*flags)
-
+    assert not chaos.plan and ws.source()["stops"]["filtered"]
     assert results(ws, "run") == results(ws, "calm")
     assert (ws.source()["reward"], ws.source()["diverged"]) == (ws.source("calm")["reward"], 0)
-    assert not repeats
+    assert not chaos.repeats
     assert len(ws.records("turn")) == calls
     wait_until(lambda: not ws.survivors())

@@ -13,8 +13,7 @@ from typing import Literal, NamedTuple
 
 from evalstream.system import running_time
 
-PROBE_SECONDS = 60.0
-"""How long a probe's answer is waited for."""
+_SILENT_SECONDS = 60.0  # how long a host is probed once a call is out of time
 _LEAST_SECONDS = 1.0  # no shorter wait, for a reply or for a probe, is taken for a sign of trouble
 _UNUSUAL = 2.0  # a wait is unusual from this many times the usual one
 # As shares of the time that a call may take: a silence that is not worth a probe, and one that always is.
@@ -68,14 +67,14 @@ class Liveness:
         if (now := running_time.now()) < self._next_probe_at:
             return
         self._unanswered = self._unanswered or _Silence(silent_since, now, math.inf)
-        self._next_probe_at = now + min(max(_LEAST_SECONDS, now - self._unanswered.probed), PROBE_SECONDS)
+        self._next_probe_at = now + min(max(_LEAST_SECONDS, now - self._unanswered.probed), _SILENT_SECONDS)
         self._answered.clear()
         self._probes.add(probe := asyncio.create_task(self._listen_for_probe()))
         probe.add_done_callback(self._probes.discard)
 
     async def wait_for_answer(self, silent_since: float) -> bool:
-        """Probe until the host answers anything, and return whether it did within PROBE_SECONDS."""
-        give_up_at = running_time.now() + PROBE_SECONDS
+        """Probe until the host answers anything, and return whether it did within _SILENT_SECONDS."""
+        give_up_at = running_time.now() + _SILENT_SECONDS
         while self.heard_at <= silent_since and running_time.now() < give_up_at:
             self.probe_if_due(silent_since)
             with contextlib.suppress(TimeoutError):

@@ -6,7 +6,6 @@ import functools
 import logging
 import math
 import os
-import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,6 +14,8 @@ from evalstream.config.client import ClientConfig, Prices, Sampling
 from evalstream.dialects import DEFAULT_DIALECT
 from evalstream.dialects.base import Completion, Dialect, NoReply, OutgoingRequest, UnsupportedRequest
 from evalstream.messages import CUT_OFF, Reply, Usage
+from evalstream.system import running_time
+from orchestrator.client.call_clock import CallClock, Liveness
 from orchestrator.client.dropped_start import EarlierPrompt, PromptCounts
 from orchestrator.client.failed_generation import reply_for
 from orchestrator.client.faults import (
@@ -43,7 +44,6 @@ log = logging.getLogger("evalstream")
 _CHECK_SECONDS = 60.0  # for the reply to a harmless prompt
 _MAX_CAP_LOWERINGS = 16
 _QUOTED_CHARACTERS = 1000  # of a server's error message
-_SILENT_SECONDS = 60.0  # a server that has answered no call for this long may have hung
 
 
 class OutOfTime(Exception):
@@ -78,6 +78,8 @@ class CompletionRequest:
     sending: bool = False
     """Set by the client while the call may already be paid for, so that a stop waits for it."""
     options: CallOptions | None = None
+    met_stall: bool = False
+    """Set by the client once a try has run out of time while its host answered nobody."""
 
 
 @dataclass(slots=True)
@@ -87,9 +89,9 @@ class _Learnt:
     replicas: Replicas
     optional: list[str]
     """The dialect's optional fields that the server has not refused."""
-    last_reply_at: dict[Host, float]
+    liveness: list[Liveness]
+    """One for each replica."""
     default_cap: int | None
-    probes: dict[Host, asyncio.Task[bool]] = field(default_factory=dict)
     has_replied: bool = False
     finish_reasons: FinishReasons = field(default_factory=FinishReasons)
     prompt_counts: PromptCounts = field(default_factory=PromptCounts)
@@ -128,8 +130,9 @@ class ModelClient:
         self._dialect = dialect
         self._fields = dialect.sampling_fields(sampling)
         optional = dialect.optional_fields(capped=True, stream=config.stream)  # any call may bring a cap
-        last_reply_at, cap = dict.fromkeys(hosts, time.monotonic()), dialect.DEFAULT_CAP
-        self._learnt = learnt or _Learnt(Replicas(len(hosts)), optional, last_reply_at, cap and (listed_cap or cap))
+        liveness = [Liveness(functools.partial(self._answers_probe, replica)) for replica in range(len(hosts))]
+        cap = dialect.DEFAULT_CAP
+        self._learnt = learnt or _Learnt(Replicas(len(hosts)), optional, liveness, cap and (listed_cap or cap))
         warn_of_uncarried(config.api, sampling, self._learnt.warned_of_keys)
 
     def derive(
@@ -202,7 +205,7 @@ class ModelClient:
                 await self.verify_weights()
                 call.sending = False
             replicas.succeeded(replica)
-            self._learnt.has_replied, self._learnt.last_reply_at[self.hosts[replica]] = True, time.monotonic()
+            self._learnt.has_replied = True
             self._learnt.refusals.count = 0
             endpoint.succeeded()
             completion.lowered_cap = cap if lowerings else None
@@ -215,15 +218,16 @@ class ModelClient:
 
     async def _draw(self, call: CompletionRequest, cap: int | None, optional: list[str], replica: int) -> Completion:
         """One try at the model's reply to the whole prompt, also where the server reports that reply as an error."""
-        started = time.monotonic()
+        started, liveness = running_time.now(), self._learnt.liveness[replica]
         try:
             completion = await self._try(call, cap, optional, replica)
         except Fault as fault:
             if fault.cause not in MODELS_DOING:
                 raise
             completion = reply_for(fault, cap, call.messages)
-            completion.seconds = time.monotonic() - started
+            completion.seconds = liveness.replied(started)
             return completion
+        completion.seconds = liveness.replied(started)
         self._learnt.finish_reasons.note(completion)
         self._learnt.prompt_counts.check(call.messages, completion.usage, call.earlier)
         return completion
@@ -237,25 +241,25 @@ class ModelClient:
         return await self._draw(call, cap, optional, replica)
 
     async def _is_up(self) -> bool:
-        """Whether the endpoint answers a request for one token, if only to refuse it."""
+        return await self._learnt.outage_check.run(self._answers_probe)
 
-        async def check() -> bool:
-            hello = [b'{"role":"user","content":"Hello"}']
-            call = CompletionRequest(hello, b"[]", None, math.inf, None, lambda fault: None, lambda: None, {})
-            return await self._fault_for(call, 1) not in RETRYABLE
-
-        return await self._learnt.outage_check.run(check)
+    async def _answers_probe(self, replica: int | None = None) -> bool:
+        """Whether this replica, or any, answers a request for one token, if only to refuse it."""
+        hello = [b'{"role":"user","content":"Hello"}']
+        call = CompletionRequest(hello, b"[]", None, math.inf, None, lambda fault: None, lambda: None, {})
+        return await self._fault_for(call, 1, replica) not in RETRYABLE
 
     async def _refuses_any_prompt(self, call: CompletionRequest, cap: int | None) -> bool:
         """Whether the endpoint refuses this same request with a harmless prompt."""
         messages = harmless_prompt(call.messages, keep_media=not self._learnt.has_replied)
         return await self._fault_for(replace(call, messages=messages, seconds_left=math.inf), cap) == "request"
 
-    async def _fault_for(self, call: CompletionRequest, cap: int | None) -> Cause | None:
+    async def _fault_for(self, call: CompletionRequest, cap: int | None, replica: int | None = None) -> Cause | None:
         """Try a request of our own, which is not recorded, and return why it failed if it did."""
+        replica = self._learnt.replicas.choose(None) if replica is None else replica
         try:
             async with asyncio.timeout(_CHECK_SECONDS):
-                await self._try(call, cap, self._optional_fields(cap), self._learnt.replicas.choose(None))
+                await self._try(call, cap, self._optional_fields(cap), replica)
         except TimeoutError:
             return "timeout"
         except Fault as fault:
@@ -263,10 +267,6 @@ class ModelClient:
         return None
 
     async def _try(self, call: CompletionRequest, cap: int | None, optional: list[str], replica: int) -> Completion:
-        def extend_timeout() -> None:  # for a stream, client.timeout limits silence and not length
-            if not timeout.expired():
-                timeout.reschedule(min(deadline, loop.time() + self.config.timeout))
-
         host, dialect, stream = self.hosts[replica], self._dialect, self.config.stream
         request = OutgoingRequest(self.model, call.messages, call.tools, self._fields, cap, optional, call.seed, stream)
         request.continues = call.earlier is not None
@@ -274,21 +274,19 @@ class ModelClient:
             warn_of_uncarried(self.config.api, options.sampling, self._learnt.warned_of_keys)
             request.sampling = dialect.sampling_fields(self._sampling.under(options.sampling))
             request.tool_choice, request.response_format = options.tool_choice, options.response_format
-        streaming = Streaming(dialect.stream_reader, extend_timeout if stream else None)
-        loop = asyncio.get_running_loop()
-        now, started = loop.time(), time.monotonic()  # uvloop's clock is too coarse to time the call
-        deadline = now + call.seconds_left
+        clock = CallClock(self._learnt.liveness[replica], call.seconds_left, self.config.timeout)
+        # For a stream, client.timeout limits silence and not length.
+        streaming = Streaming(dialect.stream_reader, clock.note_progress if stream else None)
         call.sending = True
         self._learnt.replicas.in_flight[replica] += 1
         try:
-            async with asyncio.timeout_at(min(deadline, now + self.config.timeout)) as timeout:
+            async with clock:
                 response = await host.request(dialect.PATH, dialect.write_request(request), streaming)
         except UnsupportedRequest as error:
             raise Fault("request", str(error)) from None
         except TimeoutError:
-            if timeout.when() == deadline:
-                raise await self._deadline_error(call, host) from None
-            raise Fault("timeout", f"no reply within client.timeout ({self.config.timeout:g} s)") from None
+            call.sending = False  # a stop need not wait for the probes
+            raise await self._error_for_overrun(call, clock, host) from None
         finally:
             call.sending = False
             self._learnt.replicas.in_flight[replica] -= 1
@@ -301,35 +299,20 @@ class ModelClient:
             raise from_no_reply(completion)
         if dialect.amend_reply:
             dialect.amend_reply(completion, request)
-        completion.seconds = time.monotonic() - started
         return completion
 
-    async def _deadline_error(self, call: CompletionRequest, host: Host) -> Exception:
-        """The error for a call that passed the episode's deadline: OutOfTime, which is scored, unless the host hung."""
-        last_reply_at, probes = self._learnt.last_reply_at, self._learnt.probes
-        if time.monotonic() - last_reply_at[host] > _SILENT_SECONDS:
-            if host not in probes or probes[host].done():
-                probes[host] = asyncio.create_task(self._probe(host))
-            if not await asyncio.shield(probes[host]):
-                another_replica_works = max(last_reply_at.values()) > last_reply_at[host]
-                complaint = "it takes calls but answers none, so episodes would only run out of time"
-                return Fault("timeout" if another_replica_works else "fatal", complaint)
-        call.on_fault(Fault("deadline", f"{host.name}: the episode's time ran out during the call"))
-        return OutOfTime()
-
-    async def _probe(self, host: Host) -> bool:
-        """Whether the server can still produce one token."""
-        dialect = self._dialect
-        caps = [name for name in self._learnt.optional if name in dialect.CAP_FIELDS] or dialect.CAP_FIELDS[:1]
-        request = OutgoingRequest(self.model, [b'{"role":"user","content":"Hello"}'], b"[]", {}, 1, caps)
-        try:
-            async with asyncio.timeout(_SILENT_SECONDS):
-                alive = (await host.request(dialect.PATH, dialect.write_request(request))).status < 500
-        except (TimeoutError, Fault):
-            alive = False
-        if alive:
-            self._learnt.last_reply_at[host] = time.monotonic()
-        return alive
+    async def _error_for_overrun(self, call: CompletionRequest, clock: CallClock, host: Host) -> Exception:
+        """The error for a call that took too long: OutOfTime, which is scored, only if its host worked meanwhile."""
+        cause = await clock.explain(call.met_stall)
+        if cause == "timeout":
+            return Fault("timeout", f"no reply within client.timeout ({self.config.timeout:g} s)")
+        if cause == "deadline":
+            call.on_fault(Fault("deadline", f"{host.name}: the episode's time ran out during the call"))
+            return OutOfTime()
+        call.met_stall = True
+        if cause == "silent" and not self.endpoint.successes and len(self.hosts) == 1:
+            return Fault("fatal", "it takes calls but answers none, so episodes would only run out of time")
+        return Fault("timeout", "it answered nobody for a while, so the episode is not charged for this call")
 
     def _drop_refused_field(self, fault: Fault, sent: list[str]) -> bool:
         """If the server refused an optional field, leave it out from now on. Returns whether to try again at once."""

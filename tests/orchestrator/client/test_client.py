@@ -231,19 +231,14 @@ def test_a_reply_that_drips_for_ever_times_out(model):
     assert fault_of(model, timeout=0.2, max_retries=0).cause == "timeout"
 
 
-def test_the_episodes_deadline_is_not_a_failed_call(model):
-    model.script = lambda request: never()
-    with pytest.raises(OutOfTime):
-        ask(model, a_call(seconds_left=0.1))
-
-
 def test_a_server_that_answers_nobody_does_not_pass_for_a_slow_policy(model, monkeypatch):
-    monkeypatch.setattr("orchestrator.client.model._SILENT_SECONDS", 1.0)
     model.script = lambda request: never()
-    assert fault_of(model, a_call(seconds_left=1.1)).cause == "fatal"
+    with monkeypatch.context() as patch:
+        patch.setattr("orchestrator.client.call_clock._SILENT_SECONDS", 0.1)
+        assert fault_of(model, a_call(seconds_left=0.1)).cause == "fatal"
     model.script = lambda request: "h" if request.body.get("max_tokens") == 1 else never()
     with pytest.raises(OutOfTime):
-        ask(model, a_call(seconds_left=1.1))
+        ask(model, a_call(seconds_left=0.1))
 
 
 def test_a_stream_is_put_together_as_the_whole_reply_would_be(model):

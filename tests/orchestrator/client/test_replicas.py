@@ -13,7 +13,7 @@ from rig.tasksets import QUIZ
 
 
 def test_a_replica_that_answers_nobody_does_not_pass_for_a_slow_policy_while_another_answers(models, monkeypatch):
-    monkeypatch.setattr("orchestrator.client.model._SILENT_SECONDS", 1.0)
+    monkeypatch.setattr("orchestrator.client.call_clock._SILENT_SECONDS", 1.0)
     hung, sound = models(lambda request: never()), models()
 
     async def work(client):
