@@ -66,9 +66,13 @@ async def _dry_run(launch: Launch, as_json: bool) -> int:
 def _say_what_is_owed(attempt: Attempt, summary: Summary) -> None:
     for line in explain_what_is_owed(attempt, summary):
         say(line)
-    owed = sum(tally.owed for tally in attempt.tally.at_step(None).values())
+    tallies = attempt.tally.at_step(None).values()
+    owed = sum(tally.owed for tally in tallies)
     resume = command_line("eval", "--resume", short_path(attempt.folder.path))
-    say(f"Episodes still owed: {owed:,}. To resume:\n{resume}")
+    if not attempt.stop_reason and 0 < sum(len(one.recurring) for one in tallies) == sum(one.errors for one in tallies):
+        say(f"Episodes still owed: {owed:,}. Their errors will recur. To draw new replies:\n{resume} --redo error")
+    else:
+        say(f"Episodes still owed: {owed:,}. To resume:\n{resume}")
 
 
 def _same_command(launch: Launch) -> str:

@@ -42,6 +42,6 @@ def test_only_an_error_that_recurs_is_drawn_again_and_the_count_stays_beside_the
 def test_each_command_draws_once_and_never_for_an_episode_that_had_not_failed_before(ws):
     ws.model.script = lambda request: "one"
     for calls in (2, 4):
-        ws.eval(ws.taskset(playing(FRAGILE)), "--resume", "--redo", "error", status=1)
-        assert len(ws.model.requests) == calls
+        ended = ws.eval(ws.taskset(playing(FRAGILE)), "--resume", "--redo", "error", status=1)
+        assert len(ws.model.requests) == calls and ended.err.endswith("--resume outputs/run --redo error\n")
     assert "needs --resume" in ws.eval("own.py", "--redo", "error", status=2).err
