@@ -7,7 +7,7 @@ import pytest
 
 import evalstream
 from rig.dialects import anthropic_reply, check_request, output_message, responses_reply, serve
-from rig.model import completion, never, tool_call
+from rig.model import completion, failure, never, tool_call
 from rig.workspace import wait_until
 
 COUNTING = """
@@ -73,3 +73,39 @@ def test_a_tool_episode_with_reasoning_that_is_killed_at_turn_3_resumes_with_no_
     assert "native" not in json.dumps(conversation)
     if api != "chat":
         check_request(api, bodies[-1])
+
+
+TALKING = """
+class Talking(Taskset):
+    def tasks(self):
+        return [{}]
+
+    async def run(self, task, episode):
+        chat = episode.chat()
+        return [await chat.say("one", sampling={"min_p": 0.1}), await chat.say("two")] == ["ok", "ok"]
+"""
+
+
+def test_anthropic_gets_the_models_own_cap_and_a_paused_turn_is_continued(ws):
+    def answer(body):
+        if len(bodies) == 3:
+            return failure(400, "input length and `max_tokens` exceed context limit: 990 + 500 > 1000")
+        text, reason = ("so", "pause_turn") if len(bodies) == 1 else ("ok", "end_turn")
+        return anthropic_reply([{"type": "text", "text": text}], reason)
+
+    bodies = serve(ws.model, "anthropic", answer)
+    ws.model.routes["/v1/models/alias"] = lambda raw: {"id": "scripted", "max_tokens": 500}
+    finished = ws.eval(ws.taskset(TALKING), "--client.api", "anthropic", "-m", "alias")
+    assert ws.episodes()[0]["reward"] == 1 and finished.err.count("min_p") == 1
+    assert [(body["max_tokens"], "cache_control" in body) for body in bodies] == [
+        (500, False), (500, True), (500, True), (10, True),
+    ]  # fmt: skip
+    assert bodies[1]["messages"][-1] == {"role": "assistant", "content": [{"type": "text", "text": "so"}]}
+
+
+@pytest.mark.parametrize(
+    ("api", "key", "value"), [("responses", "top_k", 5), ("completions", "reasoning_effort", "low")]
+)
+def test_a_sampling_key_that_the_api_cannot_carry_is_refused_before_any_call(ws, api, key, value):
+    error = ws.eval("arithmetic", "--client.api", api, f"--sampling.{key}", value, status=2).err
+    assert f"sampling.{key}" in error and "extra_body" in error and not ws.folder().exists()

@@ -162,6 +162,16 @@ class Dialect(Protocol):
         """An error's body, or with `stream` its event."""
 
 
+def figure(table: Any, key: str) -> float | None:
+    """A number in a server's JSON object, or None if there is no believable one."""
+    value = table.get(key) if isinstance(table, dict) else None
+    return float(value) if isinstance(value, int | float) and 0 <= value < 1e15 else None
+
+
+def count(table: Any, key: str) -> int | None:
+    return None if (value := figure(table, key)) is None else int(value)
+
+
 def message_for(reply: Reply) -> dict[str, Any]:
     """The reply's message as it was received, with the fields that a strict client needs filled in."""
     message: dict[str, Any] = {**without_native(reply.message), "role": "assistant"}

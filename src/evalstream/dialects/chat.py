@@ -9,6 +9,8 @@ from evalstream.dialects.base import (
     NoReply,
     OutgoingRequest,
     UnsupportedRequest,
+    count,
+    figure,
     message_for,
 )
 from evalstream.dialects.chat_stream import ChatStreamReader
@@ -100,25 +102,17 @@ def read_reply(body: Any) -> Completion | NoReply | None:
 def _read_usage(given: Any) -> Usage:
     if not isinstance(given, dict):
         return Usage()
-    prompt, completion = _count(given, "prompt_tokens"), _count(given, "completion_tokens")
-    reasoning = _count(given.get("completion_tokens_details"), "reasoning_tokens")
+    prompt, completion = count(given, "prompt_tokens"), count(given, "completion_tokens")
+    reasoning = count(given.get("completion_tokens_details"), "reasoning_tokens")
     # Google and xAI bill for reasoning, and count it in the total alone.
-    if prompt is not None and (unlisted := (_count(given, "total_tokens") or 0) - prompt - (completion or 0)) > 0:
+    if prompt is not None and (unlisted := (count(given, "total_tokens") or 0) - prompt - (completion or 0)) > 0:
         completion, reasoning = (completion or 0) + unlisted, reasoning or (None if completion is None else unlisted)
-    cost = _figure(given, "cost")
+    cost = figure(given, "cost")
     # With the user's own key at OpenRouter, `cost` is only its fee.
-    if given.get("is_byok") and (upstream := _figure(given.get("cost_details"), "upstream_inference_cost")):
+    if given.get("is_byok") and (upstream := figure(given.get("cost_details"), "upstream_inference_cost")):
         cost = (cost or 0) + upstream
-    return Usage(prompt, completion, reasoning, _count(given.get("prompt_tokens_details"), "cached_tokens"), cost)
-
-
-def _figure(table: Any, key: str) -> float | None:
-    value = table.get(key) if isinstance(table, dict) else None
-    return float(value) if isinstance(value, int | float) and 0 <= value < 1e15 else None
-
-
-def _count(table: Any, key: str) -> int | None:
-    return None if (value := _figure(table, key)) is None else int(value)
+    cache = given.get("prompt_tokens_details")
+    return Usage(prompt, completion, reasoning, count(cache, "cached_tokens"), cost, count(cache, "cache_write_tokens"))
 
 
 stream_reader = ChatStreamReader

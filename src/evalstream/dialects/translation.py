@@ -50,13 +50,6 @@ def present(fields: Mapping[str, Any]) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def count(table: Any, *path: str) -> int | None:
-    """A count of tokens in nested objects, or None if there is no believable one."""
-    for key in path:
-        table = table.get(key) if isinstance(table, dict) else None
-    return int(table) if isinstance(table, int | float) and 0 <= table < 1e15 else None
-
-
 def function_tool(name: str, description: str | None, parameters: Any, strict: bool | None = None) -> Json:
     function = {"name": name, "description": description, "parameters": parameters, "strict": strict or None}
     return {"type": "function", "function": present(function)}

@@ -78,6 +78,16 @@ async def _read_pages(host: Host, response: Response) -> list[dict[str, Any]]:
     return []
 
 
+async def look_up_alias(model: str, host: Host) -> dict[str, Any] | None:
+    """The entry of the model that a name stands for, from a server that resolves aliases as Anthropic's does."""
+    with contextlib.suppress(Fault, TimeoutError):
+        async with asyncio.timeout(_LISTING_SECONDS):
+            response = await host.request(f"models/{model}")
+        if response.status == 200 and isinstance(entry := response.json(), dict) and "id" in entry:
+            return entry
+    return None
+
+
 def find_model(model: str, listed: list[dict[str, Any]], host: Host) -> dict[str, Any]:
     """The listing's entry for a model. Raises Fault, since a server that takes any name would mislabel the score."""
     for entry in listed:

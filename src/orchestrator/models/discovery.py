@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from evalstream.dialects.base import count
 from evalstream.errors import ConfigError
 from orchestrator.client.faults import Fault
 from orchestrator.client.health import EndpointHealth
 from orchestrator.client.http import Host, open_session
 from orchestrator.client.model import ModelClient
-from orchestrator.client.readiness import find_model, list_models
+from orchestrator.client.readiness import find_model, list_models, look_up_alias
 from orchestrator.client.secrets import Redactor
 from orchestrator.models.providers import LOCAL, missing_key, provider_of, request_headers
 from orchestrator.models.quirks import dialect_for
@@ -90,7 +91,7 @@ class Models:
                         served.roots[seat] = root
                     if entry.get("owned_by") == "evalstream" and "precision" in entry:
                         served.precisions[seat.model] = str(entry["precision"])
-                    served.clients[seat] = self._client(seat, urls, hosts)
+                    served.clients[seat] = self._client(seat, urls, hosts, entry)
         except Fault as fault:
             served.unreachable = self._redact(fault.message)
         return served
@@ -112,13 +113,15 @@ class Models:
                         roots[seat] = root
         return roots
 
-    def _client(self, seat: Seat, urls: Sequence[str], hosts: Sequence[Host]) -> ModelClient:
+    def _client(self, seat: Seat, urls: Sequence[str], hosts: Sequence[Host], entry: dict[str, Any]) -> ModelClient:
         name = f"{', '.join(host.name for host in hosts)} ({seat.model})"
         endpoint = self._endpoints.setdefault((*urls, seat.model), EndpointHealth(name))  # providers limit by model
         if rate := seat.client.requests_per_minute:
             endpoint.pacer.spacing = max(endpoint.pacer.spacing, 60 / rate)
-        dialect = dialect_for(seat.client)
-        return ModelClient(seat.model, seat.client, seat.sampling, hosts, endpoint, self._redact, dialect=dialect)
+        dialect, cap = dialect_for(seat.client), count(entry, "max_tokens")
+        return ModelClient(
+            seat.model, seat.client, seat.sampling, hosts, endpoint, self._redact, dialect=dialect, listed_cap=cap
+        )
 
     def _root(self, entry: dict[str, Any]) -> str | None:
         return self._redact(root) if isinstance(root := entry.get("root"), str) else None
@@ -128,8 +131,11 @@ class Models:
         entries = []
         for host, listed in await self._list_replicas(seat, hosts):
             may_be_unlisted = trusted or not provider_of(seat.client).lists_all
-            unchecked = may_be_unlisted and all(entry["id"] != seat.model for entry in listed)
-            entries.append({} if unchecked else find_model(seat.model, listed, host))
+            is_listed = any(entry["id"] == seat.model for entry in listed)
+            if not is_listed and seat.client.api == "anthropic" and (aliased := await look_up_alias(seat.model, host)):
+                entries.append(aliased)
+            else:
+                entries.append({} if may_be_unlisted and not is_listed else find_model(seat.model, listed, host))
         if len(roots := set(filter(None, map(self._root, entries)))) > 1 and not trusted:
             raise Fault(
                 "fatal",

@@ -10,6 +10,7 @@ from evalstream.config.seat import SeatConfig
 from evalstream.errors import ConfigError, nearest
 from evalstream.system.json_values import dumps
 from evalstream.wire.messages import SeatRules
+from orchestrator.client.uncarried import refuse_uncarried
 from orchestrator.models.providers import LOCAL, choose_endpoint
 from orchestrator.models.quirks import check_sampling
 from orchestrator.models.short_form import provider_in
@@ -66,6 +67,7 @@ def _seat(config: EvalConfig, source: SourceConfig, name: str, role: str, enviro
     model, client = choose_endpoint(own.model or (None if role == "judge" else config.model), client, environ)
     inherited = Sampling() if role == "judge" else config.sampling.under(source.sampling)
     sampling = inherited.under(own.sampling)
+    refuse_uncarried(client.api, sampling, name)
     check_sampling(model, client, sampling)
     prompts = [own.system_prompt, *([source.system_prompt, config.system_prompt] if role == "policy" else [])]
     system_prompt = next((prompt for prompt in prompts if prompt is not None), None)

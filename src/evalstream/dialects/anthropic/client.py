@@ -4,12 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 from evalstream.dialects import chat
 from evalstream.dialects.anthropic.blocks import TOOL_CHOICES, read_assistant, write_assistant, write_content
-from evalstream.dialects.base import Completion, NoReply, OutgoingRequest, UnsupportedRequest
+from evalstream.dialects.base import Completion, NoReply, OutgoingRequest, UnsupportedRequest, count
 from evalstream.dialects.translation import (
     WRONG_SHAPE,
     Json,
     checking_shape,
-    count,
     error_body,
     is_error,
     present,
@@ -124,7 +123,7 @@ def _write_format(wanted: Json) -> Json:
 
 def read_reply(body: Any) -> Completion | NoReply | None:
     try:
-        reason, usage = body.get("stop_reason"), _read_usage(body.get("usage"))
+        reason, usage = body.get("stop_reason"), _read_usage(body.get("usage") or {})
         if reason == "refusal":  # a classifier's, since the model's own refusals end like any reply
             return NoReply("filtered", reason, usage)
         if reason == "schema_enforcement_failed":  # the API says to discard it
@@ -137,11 +136,11 @@ def read_reply(body: Any) -> Completion | NoReply | None:
 amend_reply = None
 
 
-def _read_usage(given: Any) -> Usage:
+def _read_usage(given: Json) -> Usage:
     uncached = count(given, "input_tokens")
     read, written = count(given, "cache_read_input_tokens"), count(given, "cache_creation_input_tokens")
     prompt = None if uncached is None else uncached + (read or 0) + (written or 0)
-    thinking = count(given, "output_tokens_details", "thinking_tokens")
+    thinking = count(given.get("output_tokens_details"), "thinking_tokens")
     return Usage(prompt, count(given, "output_tokens"), thinking, read, cache_write_tokens=written)
 
 

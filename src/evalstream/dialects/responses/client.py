@@ -4,14 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 from evalstream.config.table import merge
 from evalstream.dialects import chat
-from evalstream.dialects.base import Completion, NoReply, OutgoingRequest
+from evalstream.dialects.base import Completion, NoReply, OutgoingRequest, count
 from evalstream.dialects.responses.items import parts_of, read_assistant, write_assistant, write_content
 from evalstream.dialects.translation import (
     WRONG_SHAPE,
     Json,
     assistant_message,
     checking_shape,
-    count,
     error_body,
     first_stop,
     is_error,
@@ -84,7 +83,7 @@ def read_reply(body: Any) -> Completion | NoReply | None:
     try:
         if body.get("error"):
             return None
-        items, usage = body["output"], _read_usage(body.get("usage"))
+        items, usage = body["output"], _read_usage(body.get("usage") or {})
         reason = (body.get("incomplete_details") or {}).get("reason") or body["status"]
         if reason not in ("completed", "max_output_tokens", "incomplete"):  # the last is the cap, with no details
             return NoReply("filtered" if reason == "content_filter" else "broken_off", str(reason), usage)
@@ -107,13 +106,13 @@ def amend_reply(completion: Completion, request: OutgoingRequest) -> None:
         completion.reply = Reply(message, "stop")
 
 
-def _read_usage(given: Any) -> Usage:
+def _read_usage(given: Json) -> Usage:
     return Usage(
         count(given, "input_tokens"),
         count(given, "output_tokens"),
-        count(given, "output_tokens_details", "reasoning_tokens"),
-        count(given, "input_tokens_details", "cached_tokens"),
-        cache_write_tokens=count(given, "input_tokens_details", "cache_write_tokens"),
+        count(given.get("output_tokens_details"), "reasoning_tokens"),
+        count(given.get("input_tokens_details"), "cached_tokens"),
+        cache_write_tokens=count(given.get("input_tokens_details"), "cache_write_tokens"),
     )
 
 
