@@ -22,7 +22,7 @@ class SourceScore(Struct):
     group: str | None
     reward_range: tuple[float, float]
     task_sets: frozenset[int]
-    """Hashes of its set of tasks, one for each way of naming a task. Two sources that share one have the same tasks."""
+    """Hashes of its tasks, by their contents and by their examples. Two sources that share one have the same tasks."""
     judges: dict[str, Any]
     """The keys of its identity that belong to a judge."""
 
@@ -67,12 +67,14 @@ def _source_score(plan: SourcePlan, summary: Summary | None, identity: Mapping[s
         if seat.role == "judge":
             judges[f"env.{name}.model"] = seat.model
             judges |= {key: value for key, value in identity.items() if key.startswith(f"env.{name}.")}
+    versions = frozenset((task.key, task.digest) for task in plan.tasks)  # all that a run from before examples has
+    examples = frozenset(task.example or (task.key, task.digest) for task in plan.tasks)
     return SourceScore(
         convert(summary["reward"] or {}, Estimate) if summary else Estimate(),
         summary["scored"] if summary else 0,
         plan.episodes,
         plan.group,
         plan.reward_range,
-        frozenset([hash(frozenset((task.key, task.digest) for task in plan.tasks))]),
+        frozenset(map(hash, (versions, examples))),
         judges,
     )

@@ -9,6 +9,7 @@ from markdown_it import MarkdownIt
 
 from evalstream.errors import ConfigError
 from evalstream.results.table import holm
+from evalstream.store.plan import PlannedTask
 from launcher.commands import compare, table
 from rig.written_runs import write_run
 
@@ -90,6 +91,15 @@ def test_a_cell_unlike_its_column_is_marked_and_not_averaged(printed, mark, sign
     assert (runs["b"]["average"]["mean"], runs["b"]["average"]["marks"]) == (0.25, [])
     for form in ([], ["--format", "md"], ["--format", "latex"]):
         assert printed("outputs", *form).count(f"({sign})") >= 3  # both averages, and the legend
+
+
+def test_the_same_examples_under_another_prompt_are_the_same_tasks(printed):
+    for name, digest, example in (("a", "d", "e"), ("b-reworded", "x", "e"), ("c-old", "d", None), ("d", "y", "f")):
+        tasks = [PlannedTask(f"t{at}", digest, example=example and f"{example}{at}") for at in range(20)]
+        write(name, {"add": passing(5)}, plans={"add": {"tasks": tasks}})
+    runs = printed("outputs", "--baseline", "a", "--json")["runs"]
+    assert [row["sources"]["add"]["marks"] for row in runs.values()] == [[], [], [], ["other_tasks"]]
+    assert runs["b-reworded"]["sources"]["add"]["p_value"] == 1
 
 
 def test_the_baseline_sets_the_standard(printed):
