@@ -16,16 +16,18 @@ _TOOL_NAME = re.compile(r'(?:<function=|"name"\s*:\s*")([\w-]{1,64})')
 _NO_TOOL_NAME = "malformed_call"
 
 
-def reply_for(fault: Fault, cap: int | None, prompt: list[bytes]) -> Completion:
-    """The reply that a fault of the model's stands for."""
+def reply_for(fault: Fault, cap: int | None, messages: int, *, has_tools: bool) -> Completion:
+    """The reply that a fault of the model's stands for. The count of `messages` keeps its call ids apart."""
     message: dict[str, Any] = {"role": "assistant", "content": ""}
     # An error carries no usage. Counting what is known keeps the token limits and budgets in force.
     tokens = len(fault.generation) // 4
     if fault.cause == "truncated":
         finish, tokens = "length", cap or tokens
-    elif fault.cause == "malformed_call":
+    elif (
+        fault.cause == "malformed_call" and has_tools
+    ):  # with none on offer, other servers look for no calls in the text
         # Nine letters and digits is the only form of id that every server takes back.
-        call = {"id": digest([len(prompt), fault.generation])[:9], "type": "function", "function": _function(fault)}
+        call = {"id": digest([messages, fault.generation])[:9], "type": "function", "function": _function(fault)}
         finish, message["tool_calls"] = "tool_calls", [call]
     else:
         finish, message["content"] = "stop", fault.generation

@@ -224,7 +224,7 @@ class ModelClient:
         except Fault as fault:
             if fault.cause not in MODELS_DOING:
                 raise
-            completion = reply_for(fault, cap, call.messages)
+            completion = reply_for(fault, cap, len(call.messages), has_tools=call.tools != b"[]")
             completion.seconds = liveness.replied(started)
             return completion
         completion.seconds = liveness.replied(started)

@@ -152,10 +152,18 @@ OUT_OF_TOKENS = "Could not finish the message because max_tokens or model output
 )
 def test_an_error_that_is_the_models_doing_becomes_its_reply(model, response, finish, text, calls):
     model.script = lambda request: response()
-    reply = ask(model, sampling={"max_completion_tokens": 50}).reply
+    call = a_call()
+    call.tools = b'[{"type":"function"}]'
+    reply = ask(model, call, sampling={"max_completion_tokens": 50}).reply
     assert (reply.finish_reason, reply.text) == (finish, text)
     assert [(call.name, call.arguments) for call in reply.tool_calls] == calls
     assert len(model.requests) == 1
+
+
+def test_a_malformed_call_is_plain_text_where_no_tool_was_offered(model):
+    model.script = lambda request: groq("<function=add")
+    reply = ask(model).reply
+    assert (reply.text, reply.tool_calls) == ("<function=add", [])
 
 
 def test_such_replies_are_scored_under_a_budget_and_the_model_is_told_of_its_malformed_call(ws):
