@@ -229,7 +229,7 @@ def _record_attempt(prepared: Prepared, run: LockedRun, served: "Served", change
         save_config(prepared.launch, sources, tally.plan, folder, run.attempt, prepared.servers.redact)
         save_identities(folder, run.attempt, identity)
         tally.plan.save(folder.plan)
-        notes += track_grading(folder, tally)
+        notes += track_grading(folder, run.attempt, tally)
         prepared.servers.publish(folder, run.attempt)
         prepared.stack.enter_context(log_to(run.logs / "eval.log", config.log.level))
         run.recorder.append(record)

@@ -5,17 +5,17 @@ from evalstream.store.folder import RunFolder
 from evalstream.system.files import write_atomic
 from launcher.console.text import command_line, short_path
 
+_FILE = "resolved/grading.json"
 _REVISION = b"1\n"
 """Raise it with each release that corrects a built-in grader. A taskset's `version` would refuse the resume."""
 
 
-def track_grading(folder: RunFolder, tally: Tally) -> list[str]:
+def track_grading(folder: RunFolder, attempt: int, tally: Tally) -> list[str]:
     """Save the graders' revision while the run has no score. After that, return a warning if it has changed."""
-    path = folder.path / "configs" / "grading_revision"
     if not tally.graded:
-        write_atomic(path, _REVISION)
+        write_atomic(folder.configs(attempt) / _FILE, _REVISION)
         return []
-    if path.is_file() and path.read_bytes() == _REVISION:
+    if (saved := folder.latest(_FILE)) and saved.read_bytes() == _REVISION:
         return []
     note = "This run's earlier episodes were graded by older code, and the built-in graders have been corrected since"
     if tally.plan.online:  # which cannot be rescored
