@@ -9,6 +9,8 @@ from evalstream.system.json_values import dumps, loads
 
 ASKING_ROLES = ("user", "prompt", "likelihood")
 """The roles of the messages that put a task to a model: in a chat, as text to continue, or as text to score."""
+LIKELIHOOD_ENDING, PROMPT_ENDING = b'"role":"likelihood"}', b'"role":"prompt"}'
+"""How such messages end as JSON. Their keys are sorted, so the role can be read without parsing them."""
 
 
 @dataclass(frozen=True)

@@ -85,3 +85,10 @@ def test_a_base_model_gets_a_dialogue_or_a_prompt_as_it_is_and_no_tools(ws):
         ws.episodes(), key=lambda episode: episode.get("answer") != "4" and 1 + bool(episode["error"])
     )
     assert (chat["answer"], prompt["answer"]) == ("4", " 4\n") and "cannot carry tools" in tools["error"]["message"]
+
+
+def test_the_configs_system_prompt_goes_before_a_context_which_a_dry_run_shows(ws):
+    toy = ToyModel("vllm").serve(ws.model)
+    assert "likelihood: France:\n  continuation: ' Paris'" in ws.eval(ws.taskset(CAPITALS), "--dry-run").out
+    ws.eval(ws.taskset(CAPITALS), "--system_prompt", "Hi.")
+    assert toy.bodies[0]["prompt"] == ["Hi.\n\nFrance: Paris", "Hi.\n\nFrance: Rome"]

@@ -23,7 +23,6 @@ NOT_CARRIED: tuple[str, ...] = ("reasoning_effort",)
 _LABELS = {"system": "", "developer": "", "user": "User: ", "assistant": "Assistant: "}
 _NEXT_TURN = "\nUser:"  # a base model would go on to write both sides of the dialogue
 
-amend_reply = chat.amend_reply
 headers = chat.headers
 write_error = chat.write_error
 
@@ -92,6 +91,14 @@ def _cannot_carry(what: str) -> UnsupportedRequest:
 
 def read_reply(body: Any) -> Completion | NoReply | None:
     return chat.read_reply(_as_chat(body, "message"))
+
+
+def amend_reply(completion: Completion, request: OutgoingRequest) -> None:
+    """In a dialogue, drop the white space that only sets the reply apart from the labels."""
+    role, message = loads(request.messages[-1])["role"], completion.reply.message
+    if role != "prompt":
+        text = text_of(message.get("content")).rstrip()
+        message["content"] = text if role == "assistant" else text.removeprefix(" ")
 
 
 def _as_chat(body: Any, field: str) -> Any:

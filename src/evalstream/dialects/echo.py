@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 PATH = completions.PATH
 CAP_FIELDS = completions.CAP_FIELDS
-amend_reply = completions.amend_reply
+amend_reply = None
 optional_fields = completions.optional_fields
 stream_reader = completions.stream_reader
 

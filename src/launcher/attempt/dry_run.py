@@ -159,5 +159,7 @@ def print_plan(plan: dict[str, Any]) -> None:
             text = text_of(message.get("content"))
             more = f" [{len(text) - _SHOWN_CHARACTERS:,} more characters]" if len(text) > _SHOWN_CHARACTERS else ""
             print(inert(f"  {message['role']}: {text[:_SHOWN_CHARACTERS]}{more}".replace("\n", "\n    ")))
+            for continuation in message.get("continuations", ()):
+                print(inert(f"  continuation: {continuation!r:.{_SHOWN_CHARACTERS}}"))
         if row["tools"]:
             print(inert("  tools: " + ", ".join(str(tool.get("function", {}).get("name")) for tool in row["tools"])))

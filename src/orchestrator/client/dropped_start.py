@@ -6,6 +6,7 @@ It answers as if nothing had happened, so the only sign is a `usage.prompt_token
 import re
 from typing import NamedTuple
 
+from evalstream.likelihood import LIKELIHOOD_ENDING
 from evalstream.messages import NATIVE, Reply, Usage
 from evalstream.system.json_values import loads
 from orchestrator.client.faults import Fault
@@ -30,6 +31,8 @@ class PromptCounts:
 
     def check(self, prompt: list[bytes], usage: Usage, earlier: EarlierPrompt | None) -> None:
         """Raises Fault if the server has read only a part of the prompt."""
+        if prompt[-1].endswith(LIKELIHOOD_ENDING):  # each message is a prompt of its own, and the count is their sum
+            return
         counted = usage.prompt_tokens or 0
         self._largest = max(self._largest, counted)
         fitted = max(counted, earlier.tokens if earlier else 0)

@@ -82,14 +82,14 @@ class _Calls:
         self._is_paid_for = False
 
     async def score(self, prompts: Sequence[str]) -> list[ScoredPrompt]:
-        self._call.messages = [dumps({"content": prompt}) for prompt in prompts]
+        self._call.messages = [dumps({"content": prompt, "role": "likelihood"}) for prompt in prompts]
         try:
             completion = await self._client.complete(self._call)
         except Fault as fault:
             if fault.status in (404, 405):
                 fault.message += f". {_WHERE_IT_WORKS}."
             raise
-        scored: list[ScoredPrompt] = completion.reply.logprobs
+        scored: list[ScoredPrompt] = completion.reply.logprobs or []
         if len(scored) != len(prompts):
             complaint = f"{self._client.endpoint.name} ignores `echo`: it gave no log-probabilities for the prompt"
             self._call.on_fault(

@@ -112,3 +112,9 @@ def test_a_damaged_reply_is_the_servers_fault(model, damage):
 def test_continuations_must_be_a_list_of_texts(continuations):
     with pytest.raises((TypeError, ValueError), match=r"one or more texts|is empty"):
         likelihood.write_request("It is", continuations)
+
+
+def test_the_tokens_of_several_prompts_are_not_taken_for_one_that_was_cut_to_a_window(model):
+    ToyModel("vllm").serve(model)
+    [(_, usage)] = likelihoods(model.url, (" Paris" * 1023, [" Paris", " Rome"]))
+    assert usage.prompt_tokens == 2048
