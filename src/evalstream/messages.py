@@ -41,6 +41,8 @@ class Usage(msgspec.Struct, omit_defaults=True, gc=False):
     cost: float | None = None
     cache_write_tokens: int | None = None
     """Prompt tokens that were written to the provider's cache. Like `cached_tokens`, they count in `prompt_tokens`."""
+    estimated_cost: float | None = None
+    """In US dollars at the provider's list prices. Unlike `cost`, no budget counts it."""
 
 
 class Reply(msgspec.Struct, omit_defaults=True):

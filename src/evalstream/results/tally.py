@@ -67,6 +67,8 @@ class Spend:
             total.cache_write_tokens = (total.cache_write_tokens or 0) + usage.cache_write_tokens
         if usage.cost is not None:
             total.cost = (total.cost or 0) + usage.cost
+        if usage.estimated_cost is not None:
+            total.estimated_cost = (total.estimated_cost or 0) + usage.estimated_cost
 
     @property
     def tokens(self) -> int:

@@ -137,6 +137,8 @@ def _spent(usage: dict[str, Any]) -> str:
         text += f", {partial}{count(usage['prompt_tokens'] or 0)} tokens in and {count(usage['completion_tokens'])} out"
     elif usage["calls"]:
         text += ", tokens unknown"
+    if usage["cost"] is None and usage.get("estimated_cost") is not None:
+        return f"{text}, about ${usage['estimated_cost']:.4g} at list prices"
     return text + (f", cost {usage['cost']:.4g}" if usage["cost"] is not None else "")
 
 

@@ -10,10 +10,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from evalstream.config.client import ClientConfig, Prices, Sampling
+from evalstream.config.client import ClientConfig, Sampling
 from evalstream.dialects import DEFAULT_DIALECT
 from evalstream.dialects.base import Completion, Dialect, NoReply, OutgoingRequest, UnsupportedRequest
-from evalstream.messages import CUT_OFF, Reply, Usage
+from evalstream.messages import CUT_OFF, Reply
 from evalstream.system import running_time
 from orchestrator.client.call_clock import CallClock, Liveness
 from orchestrator.client.dropped_start import EarlierPrompt, PromptCounts
@@ -33,6 +33,7 @@ from orchestrator.client.finish_reasons import FinishReasons
 from orchestrator.client.health import EndpointHealth
 from orchestrator.client.http import Host, Streaming
 from orchestrator.client.pacing import SharedCheck
+from orchestrator.client.prices import Pricing, cost_at
 from orchestrator.client.refusals import Refusals, harmless_prompt
 from orchestrator.client.replicas import Replicas
 from orchestrator.client.retries import CallRetries
@@ -115,6 +116,7 @@ class ModelClient:
         dialect: Dialect = DEFAULT_DIALECT,
         verify_weights: Callable[[], Awaitable[None]] | None = None,
         listed_cap: int | None = None,
+        list_pricing: Pricing | None = None,
         learnt: _Learnt | None = None,
     ) -> None:
         """`listed_cap` is the longest reply that the server lists for the model."""
@@ -127,6 +129,7 @@ class ModelClient:
         """Awaited after each reply. It raises if the reply may have come from the wrong weights."""
         self._sampling = sampling
         self._redact = redact
+        self._list_pricing = list_pricing
         self._dialect = dialect
         self._fields = dialect.sampling_fields(sampling)
         optional = dialect.optional_fields(capped=True, stream=config.stream)  # any call may bring a cap
@@ -153,6 +156,7 @@ class ModelClient:
             self._redact,
             dialect=self._dialect,
             verify_weights=verify_weights or self.verify_weights,
+            list_pricing=self._list_pricing,
             learnt=self._learnt,
         )
 
@@ -293,8 +297,10 @@ class ModelClient:
         completion = dialect.read_reply(response.json()) if response.status == 200 else None
         if completion is None:
             raise from_response(response.status, response.body, response.retry_after, proven=self._learnt.has_replied)
-        if self.config.prices:
-            _set_cost(completion.usage, self.config.prices)
+        if self.config.prices and (cost := cost_at(self.config.prices, completion.usage)) is not None:
+            completion.usage.cost = cost  # in place of any that the server gave
+        if self._list_pricing:
+            completion.usage.estimated_cost = self._list_pricing(completion.usage)
         if isinstance(completion, NoReply):
             raise from_no_reply(completion)
         if dialect.amend_reply:
@@ -357,11 +363,3 @@ class ModelClient:
                 "graded, so such replies hold no answer. If all are like this, check the server's reasoning parser.",
                 self.endpoint.name,
             )
-
-
-def _set_cost(usage: Usage, prices: Prices) -> None:
-    """Work out the cost from the configured prices, in place of any that the server gave."""
-    if usage.prompt_tokens is not None and usage.completion_tokens is not None:
-        cached = (usage.cached_tokens or 0) if prices.cached_input is not None else 0
-        prompt = (usage.prompt_tokens - cached) * prices.input + cached * (prices.cached_input or 0)
-        usage.cost = (prompt + usage.completion_tokens * prices.output) / 1e6

@@ -15,6 +15,7 @@ from orchestrator.client.faults import Fault
 from orchestrator.client.health import EndpointHealth
 from orchestrator.client.http import Host, open_session
 from orchestrator.client.model import ModelClient
+from orchestrator.client.prices import list_pricing
 from orchestrator.client.readiness import find_model, list_models, look_up_alias
 from orchestrator.client.secrets import Redactor
 from orchestrator.models.providers import LOCAL, missing_key, provider_of, request_headers
@@ -120,7 +121,15 @@ class Models:
             endpoint.pacer.spacing = max(endpoint.pacer.spacing, 60 / rate)
         dialect, cap = dialect_for(seat.client), count(entry, "max_tokens")
         return ModelClient(
-            seat.model, seat.client, seat.sampling, hosts, endpoint, self._redact, dialect=dialect, listed_cap=cap
+            seat.model,
+            seat.client,
+            seat.sampling,
+            hosts,
+            endpoint,
+            self._redact,
+            dialect=dialect,
+            list_pricing=list_pricing(provider_of(seat.client).price_list, seat.model),
+            listed_cap=cap,
         )
 
     def _root(self, entry: dict[str, Any]) -> str | None:

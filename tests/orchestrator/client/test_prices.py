@@ -8,6 +8,7 @@ from evalstream.config.client import Prices
 from evalstream.messages import Usage
 from orchestrator.client.prices import cost_at, list_pricing
 from orchestrator.models.provider_table import PROVIDERS
+from rig.model import completion
 
 USAGE = Usage(1000, 100, cached_tokens=200, cache_write_tokens=300)
 
@@ -29,6 +30,17 @@ def test_list_prices_are_for_known_models_at_hosted_providers():
     assert pricing(Usage(1, 1, cached_tokens=9)) is None
     assert list_pricing("anthropic", "my-own-model") is None
     assert list_pricing(PROVIDERS["vllm"].price_list, "claude-sonnet-4-5") is None
+
+
+def test_an_estimate_is_kept_apart_from_cost_and_budget(ws, model):
+    pytest.importorskip("genai_prices")
+    model.listing, model.script = [{"id": "gpt-4o-mini"}], lambda request: completion("1", usage=(1000, 1000))
+    arguments = "arithmetic", "-n", "2", "--client.provider", "openai", "--client.api", "chat"
+    done = ws.eval(*arguments)
+    usage = ws.source()["usage"]
+    assert (usage["cost"], usage["estimated_cost"]) == (None, pytest.approx(2 * (0.15 + 0.6) / 1000))
+    assert "about $0.0015 at list prices" in done.out
+    assert "reports no cost" in ws.eval(*arguments, "-c", "1", "--budget.max_cost", "5", name="b", status=1).err
 
 
 def test_a_dry_run_estimates_tokens_and_the_worst_cost_where_there_is_a_cap(ws, model):

@@ -62,6 +62,7 @@ function result({ status, stop, answer, unparsed, diverged, turns, usage, timing
     ["turns", whole(turns)],
     ["tokens", `${whole(usage.prompt_tokens)} in, ${whole(usage.completion_tokens)} out`],
     usage.cost != null && ["cost", brief(usage.cost)],
+    usage.estimated_cost != null && ["estimated cost", `$${brief(usage.estimated_cost)}`],
     ["time", duration(timing.seconds)],
     ...Object.entries(seats).map(([name, reward]) => [`reward of ${name}`, brief(reward)]),
     ...Object.entries(metrics).map(([name, value]) => [name, brief(value)]),

@@ -91,6 +91,7 @@ function spending({ usage, timing, reward, metrics }) {
     ["calls", whole(usage.calls) + (usage.failed_calls ? ` (and ${whole(usage.failed_calls)} failed)` : "")],
     ["tokens", `${atLeast}${compact(usage.prompt_tokens)} in, ${compact(usage.completion_tokens)} out`],
     usage.cost != null && ["cost", brief(usage.cost)],
+    usage.estimated_cost != null && ["estimated cost", `$${brief(usage.estimated_cost)}`],
     timing.latency && ["latency", `p50 ${duration(timing.latency.p50)}, p99 ${duration(timing.latency.p99)}`],
     ["time", duration(timing.seconds)],
     usage.timed_out_calls > 0 && ["timed out and drawn again", whole(usage.timed_out_calls)],
