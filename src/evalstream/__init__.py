@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from evalstream.taskset import Chain as Chain
     from evalstream.taskset import Operational as Operational
     from evalstream.taskset import Taskset as Taskset
+    from evalstream.taskset import corpus_metrics as corpus_metrics
     from evalstream.taskset import example_key as example_key
     from launcher.python_api.evaluate import evaluate as evaluate
     from launcher.python_api.evaluate import evaluate_async as evaluate_async
@@ -46,7 +47,7 @@ _AUTHORING = {
     "evalstream.messages": ["Message", "Reply"],
     "evalstream.sandbox": ["Completed", "Runtime", "Sandbox", "SandboxError", "SandboxSpec", "SandboxWrecked"],
     "evalstream.score": ["Score"],
-    "evalstream.taskset": ["Chain", "Operational", "Taskset", "example_key"],
+    "evalstream.taskset": ["Chain", "Operational", "Taskset", "corpus_metrics", "example_key"],
 }
 _RUNNING = {
     "evalstream.monitor": ["Monitor", "RunInfo"],

@@ -34,7 +34,7 @@ class Taskset(ABC):
     seats: ClassVar[Mapping[str, Role]] = {"agent": "policy"}
     """Who speaks in an episode. Each name is a config table, such as `env.judge`."""
     reward_range: ClassVar[tuple[float, float]] = (0.0, 1.0)
-    """The worst and the best reward, for the bounds on an unfinished run's mean."""
+    """The worst and the best reward, for the bounds on an unfinished run's mean. (0, 0) means no score at all."""
     version: ClassVar[int | str | None] = None
     """Used in place of the hash of the code when set: a resume is then refused only if this changes."""
     needs_harness: ClassVar[bool] = False
@@ -86,6 +86,15 @@ def example_key(method: Method) -> Method:
     `compare` pairs tasks by it. It is needed only where options, such as a prompt template, are built into the tasks.
     """
     vars(method)["_evalstream_mark"] = example_key
+    return method
+
+
+def corpus_metrics(method: Method) -> Method:
+    """Marks a taskset's method that takes the scored episodes and returns figures by name, such as F1 or BLEU.
+
+    It gets a list of `EpisodeResult`s without their transcripts. The figures appear under the summary's `metrics`.
+    """
+    vars(method)["_evalstream_mark"] = corpus_metrics
     return method
 
 

@@ -9,6 +9,7 @@ from evalstream.config.eval import EvalConfig
 from evalstream.results.tally import Spend
 from orchestrator.client.model import ModelClient
 from orchestrator.episodes.context import SourceContext
+from orchestrator.episodes.corpus import record_corpus_metrics
 from orchestrator.models.seats import Seat
 from orchestrator.recording.recorder import Recorder
 from orchestrator.scheduling.admission import Admission
@@ -77,6 +78,11 @@ class Orchestrator:
                 for context, count in zip(contexts, counts, strict=True)
             ]
             await Dispatcher(work, self.admission, stop).run()
+        if stop.deadline == math.inf and self.stopped is None:  # nothing is hurrying the attempt to its end
+            self._stop = StopController(config.budget, recorder.tally)
+            for source in self._sources:
+                if (only is None or source.name in only) and source.description.has_corpus_metrics:
+                    await record_corpus_metrics(source, step, recorder, self._stop)
         self._stop = None
         return stop.reason
 

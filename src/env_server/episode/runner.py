@@ -19,11 +19,13 @@ from env_server.worker.loop_accounting import EpisodeAccount, LoopAccounting
 from env_server.worker.task_index import TaskIndex
 from evalstream.episode import Link
 from evalstream.errors import EpisodeError
+from evalstream.limits import REQUEST_BYTES
 from evalstream.sandbox import SandboxWrecked
 from evalstream.score import Score
 from evalstream.system import running_time
+from evalstream.system.json_values import dumps
 from evalstream.taskset import Taskset
-from evalstream.wire.messages import Dispatch, Done, SeatRules, ToClient
+from evalstream.wire.messages import Dispatch, Done, SeatRules, TaskData, ToClient
 
 _UNWIND_SECONDS = 3.0  # for the taskset's own `finally` blocks, once it has been cancelled
 _TEARDOWN_SECONDS = 60.0  # for what the episode holds, such as a container
@@ -57,6 +59,7 @@ class TaskRunner:
         rules, timeouts = read_rules(dispatch.rules)
         self._dispatch = dispatch
         self._taskset = taskset
+        self._send = send
         self._task_index = task_index
         self._set_up_seats = set_up_seats
         self._on_finished: Callable[[Done], None] | None = on_finished
@@ -101,6 +104,8 @@ class TaskRunner:
         try:
             seat_setup = self._set_up_seats(dispatch.rules)
             task = await self._copy_of_task(dispatch.task, dispatch.digest)
+            if dispatch.wants_data and len(data := dumps(task)) <= REQUEST_BYTES:
+                self._send(TaskData(dispatch.id, data))
             earlier = [
                 Link(await self._copy_of_task(link.task, link.digest), as_score(link.verdict))
                 for link in dispatch.earlier

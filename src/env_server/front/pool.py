@@ -44,12 +44,12 @@ class Pool:
     def submit(self, message: wire.ToServer) -> None:
         """Give a new dispatch or survey to a worker, or pass a message on to the worker that has its id."""
         if worker := self._holders.get(message.id):
-            if not isinstance(message, wire.Dispatch | wire.Survey):
+            if not isinstance(message, wire.Opening):
                 worker.send(message)
         elif isinstance(message, wire.Dispatch) and message.isolated:
             self._awaiting_isolation.append(message)
             self._assign_isolated()
-        elif isinstance(message, wire.Dispatch | wire.Survey):
+        elif isinstance(message, wire.Opening):
             if self._shared:
                 self._assign(min(self._shared, key=self._rank), message)
         elif isinstance(message, wire.Cancel):
@@ -98,7 +98,7 @@ class Pool:
         group.append(WorkerHandle(self._spec, self._receive, self._replace))
         return group[-1]
 
-    def _assign(self, worker: WorkerHandle, message: wire.Dispatch | wire.Survey) -> None:
+    def _assign(self, worker: WorkerHandle, message: wire.Opening) -> None:
         self._holders[message.id] = worker
         worker.assigned.add(message.id)
         worker.send(message)

@@ -83,7 +83,7 @@ class Server:
             if isinstance(message, wire.Hello):
                 self._welcome(client, message)
             elif client in self._clients and 0 < message.id < 1 << 63:
-                if isinstance(message, wire.Dispatch | wire.Survey):
+                if isinstance(message, wire.Opening):
                     self._owners.setdefault(message.id, client)
                 if self._owners.get(message.id) == client:
                     self.pool.submit(message)

@@ -5,6 +5,7 @@ import functools
 import socket
 import sys
 import traceback
+from collections.abc import Coroutine
 
 from env_server.episode.runner import TaskRunner, read_rules
 from env_server.episode.seat_setup import check_tasks, set_up_seats
@@ -32,7 +33,8 @@ class Worker:
         self._accounting = LoopAccounting(shared_status, self.pipe.exchange_now)
         self._send = self.pipe.outbox.put
         self._runners: dict[int, TaskRunner] = {}
-        self._surveys: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
+        self._corpora: dict[int, tuple[wire.Corpus, list[wire.Scored]]] = {}
 
     def receive(self, frame: bytes) -> None:
         for message in wire.read_to_server(frame):
@@ -47,11 +49,13 @@ class Worker:
                     self._finished,
                 )
             elif isinstance(message, wire.Survey):
-                task = asyncio.create_task(self._survey(message))
-                self._surveys.add(task)
-                task.add_done_callback(self._surveys.discard)
+                self._in_background(self._survey(message))
             elif isinstance(message, wire.Hello):  # a new client may have planned its run from newer data
                 self._task_index.allow_rereading()
+            elif isinstance(message, wire.Corpus):
+                self._corpora[message.id] = message, []
+            elif isinstance(message, wire.Scored) or message.id in self._corpora:
+                self._add_to_corpus(message)
             elif runner := self._runners.get(message.id):
                 if isinstance(message, wire.Cancel):
                     runner.cancel()
@@ -68,6 +72,28 @@ class Worker:
     def _finished(self, done: wire.Done) -> None:
         del self._runners[done.id]
         self._send(done)
+
+    def _in_background(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+
+    def _add_to_corpus(self, message: wire.ToServer) -> None:
+        if message.id not in self._corpora:
+            return
+        corpus, scored = self._corpora[message.id]
+        if not isinstance(message, wire.Scored):  # cancelled
+            del self._corpora[message.id]
+            self._send(wire.Done(message.id, None))
+            return
+        scored.append(message)
+        if len(scored) == corpus.count:
+            self._in_background(self._compute_corpus_metrics(*self._corpora.pop(message.id)))
+
+    async def _compute_corpus_metrics(self, corpus: wire.Corpus, scored: list[wire.Scored]) -> None:
+        from env_server.worker.corpus import compute  # few tasksets need what it imports
+
+        self._send(await asyncio.to_thread(compute, self._taskset, self._task_index, corpus, scored))
 
     async def _survey(self, survey: wire.Survey) -> None:
         def choose() -> wire.Tasks | wire.Refusal:

@@ -14,7 +14,7 @@ from evalstream.errors import ConfigError, nearest
 from evalstream.loading.fingerprint import code_hash
 from evalstream.loading.tasksets import ID_KEY, load_taskset
 from evalstream.system.json_values import plain
-from evalstream.taskset import OPERATIONAL, Role, Taskset, option_types
+from evalstream.taskset import OPERATIONAL, Role, Taskset, corpus_metrics, marked_methods, option_types
 from evalstream.wire.messages import Description, TasksetSpec
 
 RESERVED_SEATS = ("taskset", "id")
@@ -79,6 +79,7 @@ def describe(taskset: Taskset, spec: TasksetSpec) -> Description:
         operational=[name for name, hint in types.items() if is_operational(hint)],
         seats=dict(seats),
         reward_range=(float(low), float(high)),
+        has_corpus_metrics=bool(marked_methods(taskset, corpus_metrics)),
     )
 
 

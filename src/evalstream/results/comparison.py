@@ -128,7 +128,7 @@ def compare_sources(a: SourceTally, b: SourceTally) -> Comparison:
             changed += task.key in b.digests and task.key not in taken
             continue
         before, after = _mean(a.episodes[task.key]), _mean(b.episodes[partner])
-        if before is None or after is None:
+        if before is None or after is None or not (a.plan.is_graded and b.plan.is_graded):
             unscored += 1
             continue
         if math.isclose(before, after, rel_tol=_ROUNDING):

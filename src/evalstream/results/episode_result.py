@@ -58,6 +58,12 @@ class EpisodeResult:
     """What `compare` pairs by: the same for one row of data under any prompt, examples or grader."""
     _plan: SourcePlan = field(repr=False, compare=False)
     _read: Callable[[], Transcript] = field(repr=False, compare=False)
+    _read_data: Callable[[], bytes | None] = field(repr=False, compare=False)
+
+    @functools.cached_property
+    def data(self) -> Any:
+        """The task's contents, as JSON holds them. None where they are not on record, and for a monitor."""
+        return loads(encoded) if (encoded := self._read_data()) else None
 
     @property
     def calls(self) -> list[dict[str, Any]]:
@@ -117,6 +123,7 @@ def build_result(
     plan: SourcePlan,
     planned: PlannedTask,
     read: Callable[[], Transcript],
+    read_data: Callable[[], bytes | None] = lambda: None,
 ) -> EpisodeResult:
     source, step, task, rollout = key
     result = EpisodeResult(
@@ -127,6 +134,7 @@ def build_result(
         rollout=rollout,
         _plan=plan,
         _read=read,
+        _read_data=read_data,
     )
     result.tags, result.example = [*planned.tags], planned.example or task
     if outcome is not None:

@@ -18,7 +18,7 @@ _COLUMNS = {
 _NESTED = ("tags", "info", "conversations")
 
 
-def column_types(tallies: Iterable[SourceTally]) -> dict[str, str]:
+def column_types(tallies: Iterable[SourceTally], data: bool) -> dict[str, str]:
     """Every column in order, with Arrow's name for its type, or "json" where it holds lists or tables."""
     figures: set[str] = set()
     for tally in tallies:
@@ -27,12 +27,12 @@ def column_types(tallies: Iterable[SourceTally]) -> dict[str, str]:
             f"seats.{name}" for row in tally.episodes.values() for cell in row if cell for name in cell.seats or ()
         }
     columns = _COLUMNS | dict.fromkeys(sorted(figures), "float64") | dict.fromkeys(_NESTED, "json")
-    return columns | dict.fromkeys(LAST_COLUMNS, "string")
+    return columns | dict.fromkeys(LAST_COLUMNS, "string") | ({"data": "json"} if data else {})
 
 
-def flat_row(episode: EpisodeResult) -> dict[str, Any]:
+def flat_row(episode: EpisodeResult, data: bool) -> dict[str, Any]:
     row, messages = episode.to_dict(), episode.messages
-    row |= episode.usage | episode.timing
+    row |= episode.usage | episode.timing | ({"data": episode.data} if data else {})
     row |= {f"error_{name}": value for name, value in (episode.error or {}).items()}
     row |= {f"{kind}.{name}": value for kind in ("metrics", "seats") for name, value in row[kind].items()}
     row["prompt"] = next(

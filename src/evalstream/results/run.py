@@ -110,17 +110,18 @@ class Run:
         tally = self._index.tally.source_tallies[key[:2]]
         return self._result(key, tally, next(task for task in tally.plan.tasks if task.key == key[2]))
 
-    def to_pandas(self, source: str | None = None, step: int | None = None) -> Any:
+    def to_pandas(self, source: str | None = None, step: int | None = None, *, data: bool = False) -> Any:
         """A DataFrame with a row for each episode, and the columns of `export`'s tables. Extra: pandas."""
         pandas = import_extra("pandas", "pandas")
-        columns = column_types(select_tallies(self, source, step).values())
-        return pandas.DataFrame([flat_row(one) for one in self.episodes(source, step)], columns=list(columns))
+        columns = column_types(select_tallies(self, source, step).values(), data)
+        return pandas.DataFrame([flat_row(one, data) for one in self.episodes(source, step)], columns=list(columns))
 
     def _result(self, key: EpisodeKey, tally: SourceTally, task: PlannedTask) -> EpisodeResult:
         ended = tally.episodes[task.key][key[3]]
         outcome = next(read_at(self._index.folder.traces, [ended.offset])) if ended else None
         assert outcome is None or isinstance(outcome, Outcome)
-        return build_result(key, outcome, tally.plan, task, functools.partial(self._index.transcript, key))
+        read_data = functools.partial(self._index.task_data, task.digest)
+        return build_result(key, outcome, tally.plan, task, functools.partial(self._index.transcript, key), read_data)
 
     def _latest_step(self) -> int | None:
         return max(self.steps, default=None)

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from evalstream.results import stats
+from evalstream.results import stats, voting
 from evalstream.results.tally import EpisodeSummary, SeatTally, SourceTally, Spend, Tally
 from evalstream.store.plan import PlannedTask
 from evalstream.store.records import FORMAT_VERSION
@@ -52,7 +52,7 @@ def summarize_source(source: SourceTally) -> Summary:
         "recurring_errors": len(source.recurring),
         "stops": dict(Counter(episode.stop for episode in scored)),
         "error_types": dict(Counter(episode.error for episode in ended if episode.error)),
-        "metrics": _metrics(source, scored),
+        "metrics": _metrics(source, scored) | (source.corpus_metrics or {}),
         "usage": _usage(policy),
         "timing": {
             "seconds": round(source.seconds, 3),
@@ -80,11 +80,13 @@ def _scores(source: SourceTally, tasks: Sequence[PlannedTask]) -> Summary:
         groups[len(scored) - before, passes] += 1
     planned = len(tasks) * size
     reward = _estimate(source, tasks, lambda episode: episode.reward, source.plan.reward_range)
-    if len(scored) < planned:
+    if len(scored) < planned and source.plan.is_graded:
         rewards = [episode.reward or 0.0 for episode in scored]
         possible = [*source.plan.reward_range, *rewards]
         extremes = min(possible), max(possible)
         reward["bounds"] = [(sum(rewards) + (planned - len(scored)) * end) / planned for end in extremes]
+    if not source.plan.is_graded:
+        reward, groups = dict.fromkeys(reward), {}
     ks = [k for k in range(1, size + 1) if k <= 16 or k == size or k.bit_count() == 1]
     return {
         "tasks": len(tasks),
@@ -97,7 +99,21 @@ def _scores(source: SourceTally, tasks: Sequence[PlannedTask]) -> Summary:
         "reward": reward,
         "pass@k": {str(k): _pass_rate(groups, k, stats.pass_at) for k in ks},
         "pass^k": {str(k): _pass_rate(groups, k, stats.pass_all) for k in ks},
+        **({"maj@k": _majority(source, tasks)} if groups and any(one.answer is not None for one in scored) else {}),
     }
+
+
+def _majority(source: SourceTally, tasks: Sequence[PlannedTask]) -> dict[str, float | None]:
+    """Only for k up to 16 and for all rollouts, since the draws in between take too long to count."""
+    size = source.plan.group_size
+    alike: Counter[tuple[int, voting.Votes]] = Counter()
+    for task in tasks:
+        scored = [one for one in source.episodes[task.key] if one and one.reward is not None]
+        alike[
+            len(scored), voting.count_votes([(one.answer, one.passed) for one in scored if one.answer is not None])
+        ] += 1
+    ks = sorted({*range(1, min(size, 16) + 1), size})
+    return {str(k): _pass_rate(alike, k, voting.majority_at) for k in ks}
 
 
 def _estimate(
@@ -118,7 +134,7 @@ def _estimate(
     return {"mean": found.mean, "stderr": found.stderr, "ci95": found.ci95 and list(found.ci95)}
 
 
-def _pass_rate(groups: dict[tuple[int, int], int], k: int, chance: Callable[[int, int, int], float]) -> float | None:
+def _pass_rate(groups: dict[tuple[int, Any], int], k: int, chance: Callable[[int, Any, int], float]) -> float | None:
     enough = {group: tasks for group, tasks in groups.items() if group[0] >= k}
     if not enough:
         return None

@@ -6,14 +6,28 @@ It does no I/O. The live run and every reader feed it the same records, so all r
 import math
 from array import array
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec import Struct
 
 from evalstream.messages import Usage
-from evalstream.store.plan import Plan, SourcePlan
-from evalstream.store.records import Attempt, End, Epoch, Failure, OfEpisode, Outage, Outcome, Record, Rejection, Turn
+from evalstream.store.plan import Plan, PlannedTask, SourcePlan
+from evalstream.store.records import (
+    Attempt,
+    CorpusMetrics,
+    End,
+    Epoch,
+    Failure,
+    OfEpisode,
+    Outage,
+    Outcome,
+    Record,
+    Rejection,
+    TaskData,
+    Turn,
+)
+from evalstream.system.json_values import digest
 
 _OF_TASKSET_CODE = ("TasksetError", "ScoreError")
 
@@ -31,6 +45,7 @@ class EpisodeSummary(Struct, gc=False):
     metrics: dict[str, float] | None
     seats: dict[str, float] | None
     error: str | None
+    answer: str | None
 
 
 class Spend:
@@ -107,6 +122,7 @@ class SourceTally:
         """Episodes whose last outcome is for another version of their task."""
         self.last_error: str | None = None
         self.reward_sum = 0.0
+        self.corpus: CorpusMetrics | None = None
         self.metric_sums: dict[str, tuple[float, int]] = {}
         self.seconds = 0.0
         self.last_seen = math.inf
@@ -114,6 +130,24 @@ class SourceTally:
     @property
     def owed(self) -> int:
         return self.plan.episodes - self.scored
+
+    @property
+    def running_mean(self) -> float | None:
+        return self.reward_sum / self.scored if self.scored and self.plan.is_graded else None
+
+    @property
+    def corpus_metrics(self) -> dict[str, float] | None:
+        """The recorded ones, if they are of just the episodes that are scored now."""
+        return self.corpus.metrics if self.corpus and self.corpus.episodes == self.scored_digest() else None
+
+    def scored_episodes(self) -> Iterator[tuple[PlannedTask, int, EpisodeSummary]]:
+        for task in self.plan.tasks:
+            for rollout, episode in enumerate(self.episodes[task.key]):
+                if episode and episode.reward is not None:
+                    yield task, rollout, episode
+
+    def scored_digest(self) -> str:
+        return digest([(task.digest, task.tags, rollout) for task, rollout, _ in self.scored_episodes()])
 
     def feed(self, offset: int, record: OfEpisode) -> bool:
         """Add a record to the totals, and return whether it counted: one that is outside the plan does not."""
@@ -157,7 +191,7 @@ class SourceTally:
         error = outcome.error
         episode = rollouts[outcome.rollout] = EpisodeSummary(
             offset,
-            outcome.reward,
+            None if error else outcome.reward or 0.0,  # one that is not graded has no reward on record
             bool(outcome.passed),
             outcome.stop,
             outcome.unparsed,
@@ -166,6 +200,7 @@ class SourceTally:
             outcome.metrics or None,
             outcome.seats or None,
             error.type if error else None,
+            outcome.answer,
         )
         self._count(episode, +1)
         if error:
@@ -181,6 +216,7 @@ class SourceTally:
             self.errors += sign
             return
         self.scored += sign
+        self.corpus = None
         self.reward_sum += sign * episode.reward
         for name, value in episode.metrics.items() if episode.metrics else ():
             total, count = self.metric_sums.get(name, (0.0, 0))
@@ -199,6 +235,8 @@ class Tally:
         self.end: End | None = None
         """How the latest attempt ended, if it has."""
         self.epochs: dict[int, Epoch] = {}
+        self.task_data: dict[str, int] = {}
+        """By a task's digest, the offset of the record of its contents."""
         self.outages: dict[str, Outage] = {}
         """By endpoint, those that the latest attempt is still waiting out."""
         self.identity: dict[str, dict[str, Any]] = {}
@@ -238,6 +276,11 @@ class Tally:
                     self.answered.add((record.source, record.seat))
                 elif type(record) is Outcome and record.error is None:
                     self.graded.add(record.source)
+        elif type(record) is TaskData:
+            self.task_data[record.digest] = offset
+        elif type(record) is CorpusMetrics:
+            if source := self.source_tallies.get((record.source, record.step)):
+                source.corpus = record
         elif isinstance(record, Attempt):
             self.attempts.append(record)
             self.identity.update(record.identity)

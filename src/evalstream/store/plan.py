@@ -41,6 +41,11 @@ class SourcePlan(msgspec.Struct, omit_defaults=True):
         return len(self.tasks) * self.group_size
 
     @property
+    def is_graded(self) -> bool:
+        """False for a taskset whose worst and best rewards are the same, which is how it says that it gives none."""
+        return self.reward_range[0] != self.reward_range[1]
+
+    @property
     def policy_seats(self) -> dict[str, PlannedSeat]:
         return {name: seat for name, seat in self.seats.items() if seat.role == "policy"}
 

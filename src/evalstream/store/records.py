@@ -83,6 +83,23 @@ class Outage(Record, tag="outage"):
         return f"Waiting for {self.endpoint} since {clock(self.since)}{limit}: {self.reason}"
 
 
+class TaskData(Record, tag="task"):
+    """The contents of the task with this digest, written when it is first played."""
+
+    digest: str
+    data: Raw
+
+
+class CorpusMetrics(Record, tag="corpus_metrics"):
+    """Figures over all scored episodes of a source. They stand until another is scored, or the plan changes."""
+
+    source: str
+    step: int | None
+    episodes: str
+    """A hash of which episodes those were."""
+    metrics: dict[str, float]
+
+
 class OfEpisode(Record):
     source: str
     step: int | None
@@ -212,5 +229,19 @@ class Outcome(OfEpisode, tag="episode"):
 
 
 AnyRecord = (
-    Attempt | End | Epoch | Outage | Start | Phase | Pending | Turn | Failure | Rejection | LimitHit | Result | Outcome
+    Attempt
+    | End
+    | TaskData
+    | CorpusMetrics
+    | Epoch
+    | Outage
+    | Start
+    | Phase
+    | Pending
+    | Turn
+    | Failure
+    | Rejection
+    | LimitHit
+    | Result
+    | Outcome
 )

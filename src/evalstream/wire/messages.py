@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from evalstream.errors import Limit
 from evalstream.messages import Usage
-from evalstream.store.plan import PlannedTask
+from evalstream.store.plan import PlannedTask, SourcePlan
 from evalstream.store.records import Error
 
 PROTOCOL = 2
@@ -49,6 +49,7 @@ class Description(Struct):
     operational: list[str]
     seats: dict[str, str]
     reward_range: tuple[float, float]
+    has_corpus_metrics: bool = False
 
 
 class SeatRules(Struct):
@@ -136,6 +137,26 @@ class Dispatch(Envelope):
     """What its tools and `once` calls returned before."""
     isolated: bool
     """The episode is suspected of crashing a worker, so it gets one to itself."""
+    wants_data: bool = False
+    """The run has not recorded this task's contents yet."""
+
+
+class TaskData(Envelope):
+    data: bytes
+
+
+class Corpus(Envelope):
+    """Compute corpus metrics from the `count` Scored messages that follow. The answer is a Done."""
+
+    count: int
+    plan: SourcePlan
+    """Without its tasks."""
+
+
+class Scored(Envelope):
+    task: PlannedTask
+    outcome: bytes
+    """The episode's record."""
 
 
 class Cancel(Envelope):
@@ -213,8 +234,10 @@ class Lost(Envelope):
     blame: Literal["this", "other", "unknown"]
 
 
-ToServer = Hello | Survey | Dispatch | Cancel | Answer | Denial | ResultRecorded
-ToClient = Welcome | Refusal | Ping | Tasks | Ask | RecordResult | Reject | Entered | Done | Lost
+Opening = Dispatch | Survey | Corpus
+"""The messages that bring a new id."""
+ToServer = Hello | Corpus | Scored | Survey | Dispatch | Cancel | Answer | Denial | ResultRecorded
+ToClient = Welcome | Refusal | Ping | TaskData | Tasks | Ask | RecordResult | Reject | Entered | Done | Lost
 
 read_to_server = msgspec.msgpack.Decoder(list[ToServer]).decode
 read_to_client = msgspec.msgpack.Decoder(list[ToClient]).decode

@@ -25,6 +25,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--format", choices=["jsonl", "csv", "parquet", *TRAINING_FORMATS], help="default: by FILE's ending"
     )
+    parser.add_argument("--data", action="store_true", help="add each task's contents, as a last column")
     add_filters(parser)
     chat = parser.add_argument_group(
         "for --format chat and preference, which take scored episodes that were not cut short"
@@ -42,6 +43,8 @@ def main(argv: list[str]) -> int:
     if kind not in TRAINING_FORMATS and (given := [name for name in _TRAINING_FLAGS if getattr(flags, name)]):
         names = " and ".join(f"--{name.replace('_', '-')}" for name in given)
         raise ConfigError(f"options such as {names} belong to --format chat or preference; the others hold everything")
+    if kind in TRAINING_FORMATS and flags.data:
+        raise ConfigError(f"--format {kind} has no room for --data; use --with-ids to join it to another export")
     if kind == "preference" and flags.seat:
         raise ConfigError("pairs are ranked by the reward of the model under test, so --seat cannot choose another")
     if kind in TRAINING_FORMATS and Path(flags.output).suffix.lower() in (".csv", ".parquet"):

@@ -56,7 +56,7 @@ class Progress:
                 tally.plan.episodes,
                 running,
                 tally.errors,
-                f"{tally.reward_sum / tally.scored:.3f}" if tally.scored else "-",
+                "-" if tally.running_mean is None else f"{tally.running_mean:.3f}",
                 inert(" ".join(f"{metric}={mean:.3g}" for metric, mean in list(means.items())[:4])),
                 count(sum(spend.tokens for spend in spends)) if metered else "-",
                 eta,

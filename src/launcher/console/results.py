@@ -77,7 +77,11 @@ def _details(source: Summary) -> Iterator[str]:
     usage, timing = source["usage"], source["timing"]
     yield f"{_spent(usage)}{_latency(timing['latency'])}, {duration(timing['seconds'])} in all"
     if source["owed"]:
-        bounds = f"; the full mean will lie in {interval(source['reward']['bounds'])}" if source["scored"] else ""
+        bounds = (
+            f"; the full mean will lie in {interval(source['reward']['bounds'])}"
+            if source["scored"] and "bounds" in source["reward"]
+            else ""
+        )
         yield f"INCOMPLETE: {plural(source['owed'], 'episode')} owed{bounds}"
     if source["errors"]:
         yield "errors: " + ", ".join(f"{number} {kind}" for kind, number in source["error_types"].items())
@@ -88,6 +92,8 @@ def _details(source: Summary) -> Iterator[str]:
         )
     if redrawn := source["redrawn"]:
         yield f"{plural(redrawn, 'episode')} drawn again by --redo error; a second draw flatters the model"
+    if (size := source["group_size"]) > 2 and "maj@k" in source:
+        yield f"maj@{size}: {figure(source['maj@k'][str(size)])}"
     if source["metrics"]:
         yield "metrics: " + ", ".join(f"{name} {mean:.4g}" for name, mean in source["metrics"].items())
     for name, seat in source["seats"].items() if len(source["seats"]) > 1 else ():

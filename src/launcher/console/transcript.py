@@ -107,6 +107,13 @@ def _outcome(outcome: Outcome) -> Iterator[str]:
         yield from _block("info", dumps(loads(bytes(outcome.info))).decode())
 
 
+def task_lines(data: Any) -> Iterator[str]:
+    """The task's contents, each field cut short, since one may be a book or an image."""
+    fields = data.items() if isinstance(data, dict) else [("contents", data)]
+    texts = ((name, dumps(value).decode()) for name, value in fields)
+    return _block("task", "\n".join(f"{name}: {text[:300]}{'...' * (len(text) > 300)}" for name, text in texts))
+
+
 def _block(title: str, text: str) -> Iterator[str]:
     """Text is indented, so that no reply can pass for a heading or a score."""
     yield _heading(title)

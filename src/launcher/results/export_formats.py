@@ -77,8 +77,8 @@ def _for_training(message: dict[str, Any], reasoning: bool) -> dict[str, Any]:
 def _flat(episodes: Iterable[EpisodeResult], columns: Mapping[str, str]) -> Iterator[dict[str, Any]]:
     nested = [name for name, kind in columns.items() if kind == "json"]
     for episode in episodes:
-        row = flat_row(episode)
-        yield row | {name: dumps(row[name]).decode() for name in nested}
+        row = flat_row(episode, "data" in columns)
+        yield row | {name: dumps(row[name]).decode() for name in nested if row[name] is not None}
 
 
 def escape_formula(cell: Any) -> Any:

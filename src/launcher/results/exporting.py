@@ -35,11 +35,11 @@ def export(run: Run, kind: str, flags: argparse.Namespace) -> None:
             rows = training_rows(_chats(run, flags, left_out), kind, flags, dropped)
             count = export_formats.write_jsonl(file, islice(rows, flags.limit))
         elif kind == "jsonl":
-            rows = (one.to_dict() for one in select_episodes(run, flags))
+            rows = (one.to_dict() | ({"data": one.data} if flags.data else {}) for one in select_episodes(run, flags))
             count = export_formats.write_jsonl(file, rows)
         else:
             write = export_formats.write_csv if kind == "csv" else export_formats.write_parquet
-            columns = column_types(select_tallies(run, flags.source, flags.step).values())
+            columns = column_types(select_tallies(run, flags.source, flags.step).values(), flags.data)
             count = write(file, select_episodes(run, flags), columns)
     where = "" if flags.output == "-" else f" to {flags.output}"
     say(f"Wrote {plural(count, noun)}{where}")

@@ -11,7 +11,7 @@ from evalstream.results.summary import Summary, summarize_source
 from evalstream.store.records import EpisodeKey
 from launcher.console.results import figure, interval, print_results, print_table
 from launcher.console.text import command_line, duration, inert, say
-from launcher.console.transcript import TranscriptPrinter
+from launcher.console.transcript import TranscriptPrinter, task_lines
 from launcher.results.selection import select_episodes
 
 _POLL_SECONDS = 0.25
@@ -51,7 +51,7 @@ def follow_run(run: Run, source: str | None) -> None:
     printed: dict[object, str] = {}
     while run.status == "running":
         for (name, step), tally in select_tallies(run, source, None).items():
-            mean = figure(tally.reward_sum / tally.scored if tally.scored else None)
+            mean = figure(tally.running_mean)
             line = f"{tally.scored}/{tally.plan.episodes} done, {tally.errors} errors, mean {mean}"
             if printed.get((name, step)) != line:
                 printed[name, step] = line
@@ -110,10 +110,13 @@ def show_episode(run: Run, flags: argparse.Namespace) -> None:
         if transcript.outcome is not None or not (live and flags.follow):
             break
         time.sleep(_POLL_SECONDS)
+    episode = run.episode(episode_id(key))
     if flags.json:
-        print(json.dumps(run.episode(episode_id(key)).to_dict(), indent=2))
+        print(json.dumps(episode.to_dict() | {"data": episode.data}, indent=2))
     elif transcript.outcome is None:
         print(f"\nThe episode has not {'finished' if index_of(run).offsets.get(key) else 'started'}.")
+    elif episode.data is not None:
+        print(*task_lines(episode.data), sep="\n")
 
 
 def _is_current(run: Run, key: EpisodeKey) -> bool:

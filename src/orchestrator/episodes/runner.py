@@ -145,9 +145,12 @@ class EpisodeRunner:
         results = self._cache.results
         if context.source.primary not in context.clients:  # a rescore grades the very transcript that was recorded
             results = self._cache.outdated_results | results
+        wants_data = task.digest not in context.recorder.tally.task_data
         seed, alone = f"{context.seed}/{task.key}/{rollout}", self._crashes.is_suspect
         self._servers.send(
-            wire.Dispatch(state.id, task.key, task.digest, rollout, seed, context.rules, self._earlier, results, alone)
+            wire.Dispatch(
+                state.id, task.key, task.digest, rollout, seed, context.rules, self._earlier, results, alone, wants_data
+            )
         )
         return state
 
@@ -165,6 +168,9 @@ class EpisodeRunner:
                 self._handle_request(state, item)
             elif isinstance(item, (wire.Done, wire.Lost)):
                 return item
+            elif type(item) is wire.TaskData:
+                if self._task.digest not in self.context.recorder.tally.task_data:  # another rollout may have sent it
+                    self.context.recorder.append(records.TaskData(now(), self._task.digest, Raw(item.data)))
             elif type(item) is wire.RecordResult:
                 self._record(records.Result(now(), *self.key, item.name, Raw(item.value)))
                 if item.request:
@@ -270,6 +276,8 @@ class EpisodeRunner:
         if verdict:
             outcome.seats, outcome.answer, outcome.unparsed = verdict.seats, verdict.answer, verdict.unparsed
             outcome.gold, outcome.reason = verdict.gold, verdict.reason
+            if (ends := self.context.source.description.reward_range)[0] == ends[1]:
+                outcome.reward = outcome.passed = None
             outcome.info = Raw(verdict.info) if verdict.info else records.ABSENT
             asked = {request.key for request in state.requests.values()}
             outcome.diverged = done.diverged or not self._cache.expected <= asked

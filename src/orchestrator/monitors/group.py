@@ -112,7 +112,7 @@ class MonitorGroup:
                 "scored": source.scored,
                 "errors": source.errors,
                 "in_flight": self._in_flight.get(name, 0),
-                "mean": source.reward_sum / source.scored if source.scored else None,
+                "mean": source.running_mean,
                 "calls": sum(seat.spend.calls for seat in source.seats.values()),
             }
             for name, source in self._tally.at_step(self._step).items()

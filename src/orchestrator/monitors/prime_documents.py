@@ -72,7 +72,7 @@ def as_sample(episode: EpisodeResult, ids: EvaluationIds) -> Document:
 def as_metrics(summary: Mapping[str, Any]) -> Document:
     """`avg_reward` is the mean over all scored episodes, as the platform has it; `sources` holds our own."""
     sources = summary["sources"]
-    scored = [source for source in sources.values() if source["scored"]]
+    scored = [source for source in sources.values() if source["reward"]["mean"] is not None]
     total = sum(source["scored"] for source in scored)
     prefix = "{}/" if len(sources) > 1 else ""
     kept = ("planned", "scored", "errors", "owed", "truncated", "unparsed", "reward", "pass@k", "pass^k")

@@ -130,7 +130,7 @@ def _scores(source: Mapping[str, Any]) -> dict[str, Any]:
     low, high = reward["ci95"] or (None, None)
     return {
         "reward": {"mean": reward["mean"], "stderr": reward["stderr"], "ci95_low": low, "ci95_high": high},
-        **{kind[:-1] + k: value for kind in ("pass@k", "pass^k") for k, value in source[kind].items()},
+        **{kind[:-1] + k: value for kind in ("pass@k", "pass^k", "maj@k") for k, value in source.get(kind, {}).items()},
         "metrics": source["metrics"],
         "usage": source["usage"],
     }

@@ -74,9 +74,8 @@ class Backlog:
 
 
 def _verdict(outcome: Outcome) -> Verdict:
-    assert outcome.reward is not None
     return Verdict(
-        outcome.reward,
+        outcome.reward or 0.0,
         bool(outcome.passed),
         outcome.seats,
         outcome.metrics,

@@ -42,3 +42,33 @@ def test_scores_are_explained_paired_and_exported(ws, quiz):
     pytest.importorskip("pandas")
     frame = evalstream.open_run(ws.folder()).to_pandas()
     assert list(frame.columns[-3:]) == ["gold", "reason", "example"] and frame.reward.mean() == 0.5
+
+
+def test_contents_are_stored_once_and_answers_vote(ws, quiz):
+    ws.eval(*quiz)
+    assert len(ws.records("task")) == 3
+    assert next(evalstream.open_run(ws.folder()).episodes()).data["answers"] == ["4"]
+    assert ws.source()["maj@k"] == pytest.approx(dict.fromkeys("1234", 0.5))
+
+
+def test_the_grader_none_reports_no_score(ws):
+    ws.write("rows.jsonl", '{"question": "Write a poem."}\n')
+    ws.eval("dataset", "--env.taskset.path", "rows.jsonl", "--env.taskset.grader", "none")
+    assert ws.source()["reward"]["mean"] is ws.episodes()[0]["reward"] is None
+
+
+def test_corpus_metrics_follow_a_resume(ws):
+    own = ws.taskset("""
+        class Own(Taskset):
+            def tasks(self):
+                return [{"n": n} for n in range(1, 5)]
+            async def run(self, task, episode):
+                return Score(1, info=task)
+            @corpus_metrics
+            def totals(self, episodes):
+                return {"sum": sum(one.info["n"] + one.data["n"] for one in episodes)}
+    """)
+    ws.eval(own, "-n", 2)
+    assert ws.source()["metrics"] == {"sum": 6}
+    ws.eval(own, "-n", 4, "--resume")
+    assert evalstream.open_run(ws.folder()).summary["sources"].popitem()[1]["metrics"] == {"sum": 20}

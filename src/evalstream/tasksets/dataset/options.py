@@ -9,7 +9,7 @@ from evalstream.tasksets.dataset.cells import AnswerFormat
 from evalstream.tasksets.dataset.template import columns_of, names_column
 
 Grader = Literal[
-    "auto", "numeric", "exact", "contains", "regex", "multiple_choice", "maths", "math", "judge", "likelihood"
+    "auto", "numeric", "exact", "contains", "regex", "multiple_choice", "maths", "math", "judge", "likelihood", "none"
 ]
 
 _OPTIONS_OF_GRADERS = {
@@ -19,7 +19,7 @@ _OPTIONS_OF_GRADERS = {
     "tolerance": ("auto", "numeric"),
     "decimal": ("auto", "numeric", "maths", "math"),
     "case_sensitive": ("auto", "exact", "contains", "regex"),
-    "choices_field": ("auto", "multiple_choice", "likelihood"),
+    "choices_field": ("auto", "multiple_choice", "likelihood", "none"),
     "by_length": ("likelihood",),
 }
 _NEEDS = {
@@ -85,7 +85,8 @@ class DatasetOptions(Taskset):
     """The column that holds an example's reply, such as a worked solution. Default: the gold answer."""
 
     grader: Grader = "auto"
-    """`auto` is multiple_choice for choices or a gold answer from A to J, numeric for a number, else exact."""
+    """`auto` is multiple_choice for choices or a gold answer from A to J, numeric for a number, else exact.
+    `none` needs no answers, and gives no score."""
     case_sensitive: bool = False
     """Whether letter case counts, for exact, contains and regex."""
     tolerance: float = 0.0

@@ -37,7 +37,7 @@ def wanted_columns(options: DatasetOptions) -> list[str]:
     templated = [name for name in columns_of(options.prompt_template) if not (choices and name == "choices")]
     named = [
         *(templated or [options.messages_field or options.prompt_field]),
-        options.answer_field,
+        None if options.grader == "none" else options.answer_field,
         *choices,
         options.id_field,
         options.chain_field,
@@ -126,6 +126,11 @@ def _template_shows_choices(options: DatasetOptions) -> bool:
 
 def _grading(options: DatasetOptions, row: Row, choices: list[str] | None) -> dict[str, Any]:
     grader: str = "maths" if options.grader == "math" else options.grader
+    if grader == "none":  # an answer is still read where there is one, for few-shot examples
+        return {
+            "grader": grader,
+            "answers": values_of(row, options.answer_field) if options.answer_field in row else [],
+        }
     if options.rubric and options.answer_field == "answer" and ("answer" not in row or not values_of(row, "answer")):
         golds = []  # a rubric can stand alone
     else:

@@ -21,6 +21,11 @@ class Dataset(DatasetOptions):
     version = 1
     seats = {"agent": "policy", "judge": "judge"}
 
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        if self.grader == "none":
+            vars(self)["reward_range"] = 0.0, 0.0
+
     def active_seats(self) -> Mapping[str, Any]:
         return self.seats if self.grader == "judge" else {"agent": "policy"}
 
@@ -67,6 +72,8 @@ class Dataset(DatasetOptions):
     async def _grade(self, task: Task, reply: str, asked: list[dict[str, Any]], episode: Episode) -> Score:
         golds, decimal = task["answers"], self.decimal or "."
         match task["grader"]:
+            case "none":
+                return Score(0.0)
             case "numeric":
                 return graders.numeric(reply, golds, tolerance=self.tolerance, decimal=decimal)
             # Decided here, since another grader in the task would change the digest that earlier runs recorded.
