@@ -11,7 +11,6 @@ import json
 import os
 import random
 import signal
-import time
 from collections import Counter
 
 import psutil
@@ -188,10 +187,9 @@ def test_a_run_under_random_faults_ends_as_an_undisturbed_one_does(ws):
     while chaos.run is None or chaos.run.wait(seconds=None).status != 0:
         assert chaos.run is None or chaos.run.process.returncode == -signal.SIGKILL, chaos.run.err
         chaos.run = ws.start(*flags, "--env.agent.timeout.rollout", deadline)
-        if rng.random() < 0.3:  # now and then, also kill something that is still starting
-            time.sleep(rng.random())
-            signal_all(starting := chaos.run.descendants()[-1:], signal.SIGKILL)
-            chaos.caused["kill", "a child, while starting"] += len(starting)
+        if chaos.caused["kill", "launcher"] % 2:  # every other launch also loses a child that is still starting
+            signal_all(wait_until(chaos.run.descendants)[-1:], signal.SIGKILL)
+            chaos.caused["kill", "a child, while starting"] += 1
     print(f"\n{calls} calls, a deadline of {deadline:.1f} s, and these faults:")
     print(*(f"{count:5} {': '.join(fault)}" for fault, count in sorted(chaos.caused.items())), sep="\n")
 
