@@ -39,7 +39,16 @@ def test_every_example_in_the_guides_runs_and_scores_as_it_should(ws):
     ws.model.script = clever
     ws.eval("@", ws.write("all.toml", "".join(f"[[source]]\n{source}\n" for source in sources)))
     means = {name: source["reward"]["mean"] for name, source in ws.summary()["sources"].items()}
-    assert means == {"dataset": 1, "capitals": 0.5, "guessing": 1, "riddles": 1, "ledger": 1, "weather": 1}
+    assert means == {
+        "dataset": 1,
+        "capitals": 0.5,
+        "cities": 0.5,
+        "guessing": 1,
+        "riddles": 1,
+        "ledger": 1,
+        "weather": 1,
+    }
+    assert ws.summary()["sources"]["cities"]["metrics"]["precision"] == 0.5
 
 
 def test_the_dataset_configs_in_the_guide_are_valid():
