@@ -5,16 +5,16 @@ import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from evalstream.data.csv_rows import read_csv
 from evalstream.data.json_rows import read_json
 from evalstream.data.lines import TextFile
 from evalstream.data.rows import Row, check_size, is_blank
-from evalstream.data.table_rows import read_table
+from evalstream.data.workbook_rows import read_workbook
 from evalstream.errors import ConfigError, import_extra, nearest
 from evalstream.system.text import EncodingError
 
+_WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # a zip archive, as .xlsx and .ods are, and the older .xls
 _UNREADABLE = {
-    b"PK\x03\x04": "a spreadsheet or a zip archive; save its rows as CSV or JSONL",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook; save its rows as CSV",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
     b"\xfd7zXZ": "compressed with xz; unpack it first",
     b"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull`",
@@ -24,18 +24,24 @@ _UNREADABLE = {
 
 
 def read_file(
-    path: str | os.PathLike[str], columns: Sequence[str] = (), *, encoding: str | None = None
+    path: str | os.PathLike[str],
+    columns: Sequence[str] = (),
+    *,
+    encoding: str | None = None,
+    names: Sequence[str] = (),
+    sheet: str | None = None,
 ) -> Iterator[Row]:
-    """The rows of a JSONL, JSON, CSV, TSV or Parquet file. The text formats may be gzipped.
+    """The rows of a JSONL, JSON, CSV, TSV or Parquet file, or of a workbook. The text formats may be gzipped.
 
     `columns` names the columns that will be used, which tell the header from any title lines above it. `encoding`
-    is needed only for text that is not UTF-8, UTF-16 or Windows-1252.
+    is needed only for text that is not UTF-8, UTF-16 or Windows-1252. `names` names every column of a table that
+    has no header, and `sheet` chooses among a workbook's.
     """
     file = TextFile(Path(path), encoding)
     _check(file)
     found = False
     try:
-        for row in _rows(file, columns):
+        for row in _rows(file, columns, names, sheet):
             if not is_blank(row.fields):
                 found = True
                 yield row
@@ -61,9 +67,14 @@ def _check(file: TextFile) -> None:
         raise ConfigError(f"there is no text encoding called {file.encoding!r}") from None
 
 
-def _rows(file: TextFile, columns: Sequence[str]) -> Iterator[Row]:
+def _rows(file: TextFile, columns: Sequence[str], names: Sequence[str], sheet: str | None) -> Iterator[Row]:
     head = file.head()
+    if head.startswith(_WORKBOOKS):
+        return read_workbook(file.path, columns, names, sheet)
+    if sheet is not None:
+        raise ConfigError(f"{file.path} is not a workbook, so it has no `sheet`")
     if head.startswith(b"PAR1"):
+        _refuse_names(file, names)
         return _read_parquet(file.path)
     for magic, what in _UNREADABLE.items():
         if head.startswith(magic):
@@ -76,7 +87,15 @@ def _rows(file: TextFile, columns: Sequence[str]) -> Iterator[Row]:
         is_json = first.startswith(('{"', "[{"))
     else:
         is_json = first.startswith(("{", "[")) or bool(suffixes & {".json", ".jsonl", ".ndjson"})
-    return read_json(file, columns) if is_json else read_table(file, columns)
+    if not is_json:
+        return read_csv(file, columns, names)
+    _refuse_names(file, names)
+    return read_json(file, columns)
+
+
+def _refuse_names(file: TextFile, names: Sequence[str]) -> None:
+    if names:
+        raise ConfigError(f"{file.path} names its own columns; only a table without a header is given `columns`")
 
 
 def _read_parquet(path: Path) -> Iterator[Row]:

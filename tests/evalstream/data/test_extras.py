@@ -16,14 +16,16 @@ def test_a_taskset_that_imports_the_maths_grader_is_refused_before_any_call(ws, 
 
 
 def test_each_built_in_names_its_missing_extra_while_loading_its_tasks(tmp_path, monkeypatch):
-    for module in ("math_verify", "datasets", "pyarrow.parquet", "reasoning_gym.factory"):
+    for module in ("math_verify", "datasets", "pyarrow.parquet", "python_calamine", "reasoning_gym.factory"):
         monkeypatch.setitem(sys.modules, module, None)
     monkeypatch.delitem(vars(graders), "maths", raising=False)
     (tmp_path / "a.csv").write_text("question,answer\nq,1\n")
     (tmp_path / "a.parquet").write_text("PAR1")
+    (tmp_path / "a.xlsx").write_text("PK\x03\x04")
     for taskset, extra in [
         (Dataset(path=tmp_path / "a.csv", grader="maths"), "math"),
         (Dataset(path=tmp_path / "a.parquet"), "parquet"),
+        (Dataset(path=tmp_path / "a.xlsx"), "excel"),
         (Dataset(hub="me/quiz"), "hub"),
         (AIME25(), "math .*`hub`"),
         (ReasoningGym(), "reasoning-gym"),

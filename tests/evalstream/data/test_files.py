@@ -54,6 +54,47 @@ def test_a_row_called_total_is_kept_unless_it_is_last_and_adds_up(tmp_path):
     assert read(tmp_path, "a.csv", CSV + "Total,7\nSum,whole\n") == [*ROWS, ("Total", "7"), ("Sum", "whole")]
 
 
+@pytest.mark.parametrize(
+    ("name", "warning"),
+    [
+        ("total.csv", "line 5: the last row, 'Total', adds up"),
+        ("repeated-header.csv", "line 3: this line repeats"),
+        ("title.csv", "line 4: this is taken for the header"),
+    ],
+)
+def test_a_line_that_is_left_out_is_announced(tmp_path, caplog, name, warning):
+    for clean in ("a.csv", "blank-rows.csv", "excel-hint.csv"):
+        read(tmp_path, clean, TEXTS[clean])
+    assert read(tmp_path, name, TEXTS[name]) == ROWS
+    assert len(caplog.messages) == 1 and warning in caplog.messages[0]
+
+
+@pytest.mark.parametrize("place", range(4))
+@pytest.mark.parametrize("odd", ["a|b", "a;b", "a\tb"])
+def test_a_delimiter_in_a_single_column_starts_no_table(tmp_path, place, odd):
+    cells = ["one", "two", "three"]
+    cells.insert(place, odd)
+    (tmp_path / "a.csv").write_text("\n".join(["prompt", *cells]))
+    assert [row["prompt"] for row in read_file(tmp_path / "a.csv")] == cells
+
+
+def test_a_title_is_told_from_the_header_without_knowing_the_columns(tmp_path):
+    (tmp_path / "a.csv").write_text("Quiz\n" + CSV)
+    assert [row.fields for row in read_file(tmp_path / "a.csv")] == OBJECTS
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+def test_a_table_without_a_header_is_given_its_names(tmp_path, delimiter):
+    data = with_delimiter(delimiter).partition("\n")[2]
+    assert read(tmp_path, "a.csv", data, names=["question", "answer"]) == ROWS
+    with pytest.raises(ConfigError, match="no header, give the names"):
+        read(tmp_path, "a.csv", data)
+    with pytest.raises(ConfigError, match="line 1: this row has 3 cells, and the list of columns has 2"):
+        read(tmp_path, "a.csv", delimiter.join("abc"), names=["question", "answer"])
+    with pytest.raises(ConfigError, match="names its own columns"):
+        read(tmp_path, "a.jsonl", JSONL, names=["question", "answer"])
+
+
 @pytest.mark.parametrize("name", TEXTS)
 def test_a_file_gives_the_same_rows_however_it_was_saved(tmp_path, name):
     for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"):
@@ -116,7 +157,6 @@ def test_another_legacy_encoding_must_be_named(tmp_path):
         ("a.csv", "", "has no rows"),
         ("a.csv", "question,answer\né,1\n".encode() + b"\xc3\xa9\xff,2", "line 3: this is not UTF-8"),
         ("a.jsonl", b'{"question": "\xed\xa0\xbd", "answer": 1}', "line 1: this is not UTF-8"),
-        ("a.xlsx", b"PK\x03\x04...", "spreadsheet"),
         ("a.jsonl", "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("a.jsonl.gz", gzip.compress(JSONL.encode())[:-12], "cannot read"),
     ],
