@@ -20,6 +20,8 @@ class Source:
     seats: dict[str, Seat]
     tasks: list[PlannedTask]
     group_size: int
+    warnings: tuple[str, ...] = ()
+    """What the user should know of its config before it is played."""
 
     @cached_property
     def name(self) -> str:

@@ -11,7 +11,7 @@ from types import ModuleType
 
 from evalstream.adapters import RESOLVERS
 from evalstream.errors import ConfigError, nearest
-from evalstream.loading.plugins import installed
+from evalstream.loading.plugins import RELEASED, installed, may_yield, replacement
 from evalstream.taskset import Taskset
 from evalstream.tasksets import BUILT_IN
 
@@ -21,14 +21,33 @@ ID_KEY = "env.taskset.id"
 
 def registered() -> dict[str, str]:
     """Every taskset that has a name, with where it is defined."""
-    return installed(ENTRY_POINTS) | BUILT_IN
+    return BUILT_IN | installed(ENTRY_POINTS) | {name: BUILT_IN[name] for name in RELEASED[ENTRY_POINTS]}
+
+
+def taskset_replacement(name: str) -> str | None:
+    """Describes the user's taskset that runs in place of the built-in called `name`, if there is one."""
+    if not may_yield(name, BUILT_IN, ENTRY_POINTS):
+        return None
+    if target := replacement(name, BUILT_IN, ENTRY_POINTS):
+        return f"the installed {target}"
+    from evalstream.loading.namesakes import module_namesake
+
+    return verifiers_namesake(name) or module_namesake(name)
+
+
+def verifiers_namesake(name: str) -> str | None:
+    if not importlib.util.find_spec(name.replace("-", "_").replace(".", "_")):  # the usual case, which so imports nothing more
+        return None
+    from evalstream.adapters.verifiers.find_installed import is_installed
+
+    return f"the installed verifiers package {name}" if is_installed(name) else None
 
 
 def load_taskset(taskset_id: str) -> type[Taskset]:
     """The class that an id names. Raises ConfigError if there is none, and whatever its module raises on import."""
-    target = BUILT_IN.get(taskset_id, taskset_id)
+    target = taskset_id if taskset_replacement(taskset_id) else BUILT_IN.get(taskset_id, taskset_id)
     if _is_bare_name(target):
-        target = registered().get(target, target)
+        target = installed(ENTRY_POINTS).get(target, target)
     for resolver in RESOLVERS if _is_bare_name(target) else ():
         adapted: type[Taskset] | None = pkgutil.resolve_name(resolver)(target)
         if adapted:

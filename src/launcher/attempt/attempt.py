@@ -241,7 +241,7 @@ def _record_attempt(prepared: Prepared, run: LockedRun, served: "Served", change
     for note in [*notes, *provider_warnings(sources)]:
         log.warning("%s", note)
     for source in sources:
-        for warning in warnings_before(source):
+        for warning in (*source.warnings, *warnings_before(source)):
             log.warning("%s", warning)
 
 

@@ -47,7 +47,7 @@ async def dry_run(
         for line in [describe_models(sources), *provider_warnings(sources)]:
             say(line)
         for source in sources:
-            for warning in warnings_before(source):
+            for warning in (*source.warnings, *warnings_before(source)):
                 say(warning)
         owed = {name: tally.owed for name, tally in tallies.items()}
         prompts = await asyncio.gather(*(_preview(source, config.seed, owed.get(source.name)) for source in sources))

@@ -18,6 +18,7 @@ from evalstream.system.files import safe_name, write_atomic
 from evalstream.wire.keys import load_secret
 from evalstream.wire.messages import Description, ServerSpec, TasksetSpec
 from launcher.config.checked_config import Launch
+from launcher.config.name_warnings import name_warnings
 from launcher.processes.child_log import ChildLog
 from launcher.processes.env_servers import EnvServer, Spawned, is_free_loopback
 from launcher.processes.shared_servers import ServerUse, SharedServer, server_key
@@ -164,9 +165,8 @@ class Sources:
             raise self._explain(index, error) from None
         if not group.tasks:
             raise ConfigError(f"{own.name}: the taskset has no tasks")
-        return Source(
-            own, group, served.as_configured(group.description), seats, group.tasks, config.of(own, "group_size")
-        )
+        description, warnings = served.as_configured(group.description), tuple(name_warnings(own))
+        return Source(own, group, description, seats, group.tasks, config.of(own, "group_size"), warnings)
 
     def _explain(self, index: int, error: EnvServerError) -> Exception:
         name, refusal = self._launch.config.source[index].name, error.refusal

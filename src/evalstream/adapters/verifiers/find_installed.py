@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 from evalstream import Taskset
@@ -24,7 +25,11 @@ def module_of(name: str) -> str:
 def source_files(module: str) -> list[Path]:
     """The Python files of a top-level module or package, or none if there is no such thing."""
     spec = importlib.util.find_spec(module) if module.isidentifier() and module != "__main__" else None
-    if spec is None or not spec.has_location or not spec.origin:
+    return python_files(spec) if spec else []
+
+
+def python_files(spec: ModuleSpec) -> list[Path]:
+    if not spec.has_location or not spec.origin:
         return []
     origin = Path(spec.origin)
     if spec.submodule_search_locations is None:
