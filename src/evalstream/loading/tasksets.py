@@ -36,7 +36,7 @@ def taskset_replacement(name: str) -> str | None:
 
 
 def verifiers_namesake(name: str) -> str | None:
-    if not importlib.util.find_spec(name.replace("-", "_").replace(".", "_")):  # the usual case, which so imports nothing more
+    if not importlib.util.find_spec(name.replace("-", "_").replace(".", "_")):  # spares most runs the import below
         return None
     from evalstream.adapters.verifiers.find_installed import is_installed
 
