@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import secrets
+import socket
 from collections.abc import AsyncIterator
 
 from env_server.endpoint import listener
@@ -15,11 +16,16 @@ from evalstream.errors import EpisodeError, LimitReached
 
 
 @contextlib.asynccontextmanager
-async def open_endpoint(context: DispatchContext, seat: str, name: str) -> AsyncIterator[Endpoint]:
-    """Serve a seat inside the block. `name` is the same on a replay, and names the tool results that it records."""
+async def open_endpoint(
+    context: DispatchContext, seat: str, name: str, inside: socket.socket | None = None
+) -> AsyncIterator[Endpoint]:
+    """Serve a seat inside the block, on this host's loopback address or on a socket that listens `inside` a sandbox.
+
+    `name` is the same on a replay, and names the tool results that it records.
+    """
     history = History(name, context.dispatch.results, context.requests.record_result)
     with context.account.clock.paused():
-        url = await listener.base_url()
+        url = "" if inside else await listener.base_url()
     key, role = f"evalstream-{secrets.token_urlsafe(24)}", context.rules[seat].role
     # A judge is still needed once the rollout's time is up.
     deadline = context.interruptible() if role == "policy" else contextlib.nullcontext()
@@ -28,7 +34,8 @@ async def open_endpoint(context: DispatchContext, seat: str, name: str) -> Async
     raised: Exception | None = None
     try:
         try:
-            async with deadline, block:
+            serving = listener.serve_alone(inside, key, session) if inside else contextlib.nullcontext(url)
+            async with serving as url, deadline, block:
                 listener.handlers[key] = session
                 try:
                     yield Endpoint(url, key, seat)

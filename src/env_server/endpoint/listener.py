@@ -1,11 +1,12 @@
 """The worker's one HTTP server. A request's key says which endpoint it is for."""
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Protocol
 
 from aiohttp import web
@@ -16,6 +17,7 @@ from evalstream.dialects.base import Dialect
 
 # Other providers' clients are known too, so that their 404 is charged to an episode and does not pass for a score.
 _KEY_HEADERS = ("Authorization", "x-api-key", "api-key", "x-goog-api-key")
+_SHUTDOWN_SECONDS = 0.1
 
 
 class Handler(Protocol):
@@ -35,6 +37,21 @@ handlers: dict[str, Handler] = {}
 async def base_url() -> str:
     """Return the server's address, and start it on first use."""
     return await asyncio.shield(_listening())
+
+
+@contextlib.asynccontextmanager
+async def serve_alone(listening: socket.socket, key: str, handler: Handler) -> AsyncIterator[str]:
+    """Serve one endpoint, and no other, on a sandbox's socket. Gives its address, and closes the socket at the end."""
+    server = web.Server(functools.partial(_route, served={key: handler}), access_log=None, handler_cancellation=True)
+    runner = web.ServerRunner(server, shutdown_timeout=_SHUTDOWN_SECONDS)
+    with listening:
+        await runner.setup()
+        try:
+            start = web.SockSite(runner, listening).start()
+            await asyncio.get_running_loop().create_task(start, context=contextvars.Context())
+            yield _url(listening)
+        finally:
+            await runner.cleanup()
 
 
 def refusal(status: int, error: BaseException | str, dialect: Dialect = DEFAULT_DIALECT) -> web.Response:
@@ -58,6 +75,10 @@ async def _listen() -> str:
         asyncio.run_coroutine_threadsafe(loop.connect_accepted_socket(server, connection), loop)
 
     threading.Thread(target=deadlock.watch, args=(listening, _blockers, hand_back), daemon=True).start()
+    return _url(listening)
+
+
+def _url(listening: socket.socket) -> str:
     return f"http://127.0.0.1:{listening.getsockname()[1]}/v1"
 
 
@@ -66,9 +87,9 @@ def _blockers() -> dict[str, Callable[[], None]]:
     return {key: one.note_deadlock for key, one in handlers.copy().items() if one.blocking_for() > patience}
 
 
-async def _route(request: web.BaseRequest) -> web.StreamResponse:
+async def _route(request: web.BaseRequest, served: Mapping[str, Handler] = handlers) -> web.StreamResponse:
     keys = (request.headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS)
-    if (handler := next(filter(None, map(handlers.get, keys)), None)) is None:
+    if (handler := next(filter(None, map(served.get, keys)), None)) is None:
         return refusal(401, "no open endpoint has this key; a key is good only inside its `async with` block")
     if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")  # curl waits for it before a large body

@@ -17,8 +17,9 @@ from pathlib import Path
 import psutil
 
 from env_server.runtimes.host_processes import Program, Sink, Tail, first_of, probe, split_marks
+from env_server.runtimes.reachable import Reachable
 from evalstream.errors import ConfigError
-from evalstream.sandbox import Runtime, SandboxError
+from evalstream.sandbox import SandboxError
 from evalstream.system.files import cache_dir
 from evalstream.system.processes import describe_exit
 
@@ -46,7 +47,7 @@ done
 """
 
 
-class Bubblewrap(Runtime):
+class Bubblewrap(Reachable):
     has_images = False
     _bwrap: Program | None = None
 
@@ -71,6 +72,8 @@ class Bubblewrap(Runtime):
         for name, text in _OWN_ETC.items():
             (scratch / name).write_text(text)
             command += ["--ro-bind", str(scratch / name), f"/etc/{name}"]
+        for inside, path in self._mounts.items():
+            command += ["--ro-bind", str(path), inside]
         if spec.network:
             command += ["--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
         workdir = spec.workdir or "/app"
@@ -115,6 +118,10 @@ class Bubblewrap(Runtime):
             await self._bwrap.wait(_NOTICE_SECONDS)
         if (status := self._bwrap.status) is not None and (status < 0 or status == 137):
             raise SandboxError(f"the sandbox was ended from outside: bubblewrap {describe_exit(status)}")
+
+    async def process_id(self) -> int:
+        assert self._bwrap is not None
+        return psutil.Process(self._bwrap.pid).children()[0].pid
 
     async def is_busy(self) -> bool:
         assert self._bwrap is not None

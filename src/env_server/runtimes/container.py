@@ -5,11 +5,13 @@ import contextlib
 import dataclasses
 import re
 import shutil
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
 from env_server.runtimes.host_processes import Program, Sink, Tail, first_of, probe, run_program, split_marks
 from env_server.runtimes.images import in_full
+from env_server.runtimes.reachable import LISTEN_INSIDE, Reachable
 from env_server.sandbox.capacity import Machine, exclusive, this_host
 from env_server.sandbox.shell import without_markers
 from evalstream.errors import ConfigError
@@ -33,7 +35,7 @@ _ENTRY_POINT_SECONDS = 30.0
 _EXIT_SECONDS = 20.0
 
 
-class Container(Runtime):
+class Container(Reachable):
     program: ClassVar[str]
     how_to_install: ClassVar[str]
     own_failures: ClassVar[tuple[int, ...]] = _ENGINE_FAILED
@@ -73,6 +75,7 @@ class Container(Runtime):
         command += ["--env-file", str(scratch / "env"), "--no-healthcheck"]
         command += [flag for flags in self._limits().values() for flag in flags]
         command += [] if spec.network else ["--network", "none"]
+        command += [f"--volume={path}:{inside}:ro" for inside, path in self._mounts.items()]
         command += [*self._run_flags(), *self.run_args, image, "sh", "-c", _FIRST_PROCESS]
         ready, self._output = asyncio.Event(), Tail()
 
@@ -115,6 +118,25 @@ class Container(Runtime):
         if ending is None or ending < 0 or ending in (*_ENGINE_FAILED, 137):
             said = without_markers(complaint.decode(errors="replace"))
             raise SandboxError(f"the container was lost: {self.program} run {describe_exit(ending)}. {said.strip()}")
+
+    async def process_id(self) -> int:
+        said = (await self._engine("inspect", "--format", "{{.State.Pid}}", self.name))[1]
+        if not (found := re.search(r"^[1-9]\d*$", said, re.M)):
+            raise SandboxError(f"the container is not running: {said}")
+        return int(found[0])
+
+    async def _listen_commands(self, folder: str) -> AsyncIterator[Sequence[str]]:
+        # An engine in a virtual machine gives that machine's process ids, which here are other processes'.
+        with contextlib.suppress(OSError):
+            name = (await self._engine("inspect", "--format", "{{.Id}}", self.name))[1].rpartition("\n")[2]
+            process = Path(f"/proc/{await self.process_id()}")
+            if any(name in (process / file).read_text(errors="replace") for file in ("cgroup", "mountinfo")):
+                async for command in super()._listen_commands(folder):
+                    yield command
+        # Docker's containers belong to root, so other users need a second container to join their network.
+        sidecar = [self.program, "run", "--rm", "--label", "evalstream", "--network", f"container:{self.name}"]
+        sidecar += [f"--volume={folder}:/handover", *self._run_flags(), await self._pull(_DEFAULT_IMAGE)]
+        yield [*sidecar, "python3", *LISTEN_INSIDE, "/handover"]
 
     async def is_busy(self) -> bool:
         answers, table = await self._engine("top", self.name)

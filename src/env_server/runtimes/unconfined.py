@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from env_server.runtimes.host_processes import Program, Sink, split_marks
+from env_server.runtimes.reachable import Reachable
 from evalstream.errors import ConfigError
-from evalstream.sandbox import Runtime
 from evalstream.system.processes import kill_group
 
 
-class Subprocess(Runtime):
+class Subprocess(Reachable):
     confined = False
     has_images = False
     _programs: Sequence[Program] = ()
@@ -49,6 +49,12 @@ class Subprocess(Runtime):
             await program.wait()
         finally:
             program.stop_reading()
+
+    def path_inside(self, mount: str) -> str:
+        return str(self._mounts[mount])
+
+    async def process_id(self) -> int:
+        return os.getpid()
 
     async def stop(self) -> None:
         for program in self._programs:

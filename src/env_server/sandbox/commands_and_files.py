@@ -44,7 +44,7 @@ class LiveSandbox(Sandbox):
         policy_has_acted: Callable[[], bool],
         fail: Callable[[SandboxError], SandboxError],
     ) -> None:
-        self._runtime = runtime
+        self.runtime = runtime
         self._replay_delay = ReplayDelay(clock, runtime.is_busy)
         self._policy_has_acted = policy_has_acted
         self._fail = fail
@@ -99,7 +99,7 @@ class LiveSandbox(Sandbox):
     async def _run(
         self, command: str, stdin: bytes, env: Mapping[str, str], user: str | None, timeout: float | None, limit: int
     ) -> _Command:
-        spec = self._runtime.spec
+        spec = self.runtime.spec
         stdin = shell.first_line(command, spec.workdir, {**spec.env, **env}) + stdin
         if self._killing is not None:  # a command that ran out of time must not go on beside the tests
             await asyncio.wait([self._killing])
@@ -123,7 +123,7 @@ class LiveSandbox(Sandbox):
             if None not in (ran.out.status, ran.err.status) or stream.kept.size > max(_FLOOD_BYTES, limit):
                 over.set()
 
-        work = self._runtime.execute(
+        work = self.runtime.execute(
             shell.script(nonce), stdin, lambda chunk: feed(ran.out, chunk), lambda chunk: feed(ran.err, chunk), user
         )
         reading = self._track(asyncio.ensure_future(work))
@@ -154,7 +154,7 @@ class LiveSandbox(Sandbox):
                         await asyncio.sleep(0.02)
                     if ran.out.session is not None and ran.out.session > 1:
                         script = shell.kill_script(ran.out.session)
-                        killing = self._runtime.execute(script, b"", lambda _: None, lambda _: None, user)
+                        killing = self.runtime.execute(script, b"", lambda _: None, lambda _: None, user)
                         either = [self._track(asyncio.ensure_future(killing)), reading]
                         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
