@@ -25,6 +25,7 @@ class SourceScore(Struct):
     """Hashes of its tasks, by their contents and by their examples. Two sources that share one have the same tasks."""
     judges: dict[str, Any]
     """The keys of its identity that belong to a judge."""
+    redrawn: int = 0
 
 
 class RunScores(Struct):
@@ -77,4 +78,5 @@ def _source_score(plan: SourcePlan, summary: Summary | None, identity: Mapping[s
         plan.reward_range,
         frozenset(map(hash, (versions, examples))),
         judges,
+        summary.get("redrawn", 0) if summary else 0,
     )

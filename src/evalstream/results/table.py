@@ -35,6 +35,8 @@ class SourceCell(Cell, kw_only=True):
     p_adjusted: float | None = None
     """After Holm's correction for all the p-values in the table."""
     significant: bool = False
+    redrawn: int = 0
+    """Episodes that `--redo error` drew again."""
 
 
 class Row(Struct):
@@ -154,6 +156,7 @@ def _marks(scores: Mapping[str, SourceScore], baseline: str | None) -> dict[str,
 def _source_cell(score: SourceScore, marks: list[Mark], paired: Comparison | None) -> SourceCell:
     reward = score.reward
     cell = SourceCell(reward.mean, reward.stderr, reward.ci95, marks=marks, scored=score.scored, planned=score.planned)
+    cell.redrawn = score.redrawn
     if paired:
         cell.difference, cell.difference_ci95, cell.p_value = paired.difference, paired.ci95, paired.p_value
     return cell

@@ -100,7 +100,9 @@ def print_csv(table: Table) -> None:
     """One line for each cell, with its figures unrounded."""
     writer = csv.writer(sys.stdout)
     ends = {name: [f"{name}_low", f"{name}_high"] if name.endswith("ci95") else [name] for name in _CSV_FIGURES}
-    writer.writerow(["run", "kind", "name", *(title for titles in ends.values() for title in titles), "marks"])
+    writer.writerow(
+        ["run", "kind", "name", *(title for titles in ends.values() for title in titles), "marks", "redrawn"]
+    )
     columns = list(_columns(table))
     for index, run in enumerate(table.runs):
         for column in columns:
@@ -110,7 +112,7 @@ def print_csv(table: Table) -> None:
             for name, titles in ends.items():
                 value = getattr(cell, name, None)
                 line += value if isinstance(value, tuple) else [value] * len(titles)
-            writer.writerow([*line, " ".join(cell.marks)])
+            writer.writerow([*line, " ".join(cell.marks), getattr(cell, "redrawn", None)])
 
 
 def print_json(table: Table) -> None:
@@ -152,6 +154,8 @@ def _parts(cell: Cell | None) -> tuple[str, str, str]:
     if cell is None:
         return "-", "", ""
     marks = f" ({','.join(_MARKS[mark][0] for mark in cell.marks)})" if cell.marks else ""
+    if isinstance(cell, SourceCell) and cell.redrawn:
+        marks += f" ({cell.redrawn:,} redrawn)"
     star = "*" if isinstance(cell, SourceCell) and cell.significant else ""
     difference = "" if cell.difference is None else f"{cell.difference:+z.3f}{star}"
     return figure(cell.mean) + marks, interval(cell.ci95) if cell.ci95 else "", difference

@@ -152,3 +152,14 @@ def test_a_released_run_appears_and_its_stream_is_read_only_for_a_baseline(print
     assert from_stream["groups"] == {}
     Path("old/traces.jsonl").write_bytes(b"")
     assert printed("old", "--json")["runs"]["old"] == from_stream
+
+
+def test_episodes_that_were_drawn_again_are_counted_beside_the_score(printed):
+    run = Path(write("a", {"add": passing(10)}))
+    assert "redrawn" not in printed(run)
+    task = json.loads((run / "plan.json").read_text())["sources"]["add"]["tasks"][0]["key"]
+    redo = {"kind": "reject", "at": 3, "source": "add", "step": None, "task": task, "rollout": 0, "turn": "1.1"}
+    with (run / "traces.jsonl").open("a") as stream:
+        stream.write(json.dumps(redo | {"redo": True}) + "\n")
+    assert "0.500 (1 redrawn)" in printed(run)
+    assert printed(run, "--json")["runs"]["a"]["sources"]["add"]["redrawn"] == 1
