@@ -8,9 +8,10 @@ import pytest
 
 from evalstream.config.client import ClientConfig, Sampling
 from orchestrator.client import http
+from orchestrator.client.call import CompletionRequest
 from orchestrator.client.faults import Fault
 from orchestrator.client.health import EndpointHealth
-from orchestrator.client.model import CompletionRequest, ModelClient
+from orchestrator.client.model import ModelClient
 from orchestrator.client.secrets import Redactor
 
 

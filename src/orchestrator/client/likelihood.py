@@ -12,8 +12,9 @@ from evalstream.dialects.echo import ScoredPrompt
 from evalstream.likelihood import Likelihood
 from evalstream.messages import Usage, text_of
 from evalstream.system.json_values import dumps, loads
+from orchestrator.client.call import CompletionRequest
 from orchestrator.client.faults import Fault
-from orchestrator.client.model import CompletionRequest, ModelClient
+from orchestrator.client.model import ModelClient
 
 _END_OF_TEXT = "<|endoftext|>"  # what precedes a document in GPT-2, NeoX, Qwen, OLMo and SmolLM, which add no BOS
 _WHERE_IT_WORKS = "Likelihoods need /v1/completions with `echo`, as on vLLM, SGLang or a local/ model"

@@ -13,10 +13,10 @@ from typing import Any
 from evalstream.config.client import ClientConfig, Sampling
 from evalstream.dialects import DEFAULT_DIALECT
 from evalstream.dialects.base import Completion, Dialect, NoReply, OutgoingRequest, UnsupportedRequest
-from evalstream.messages import CUT_OFF, Reply
 from evalstream.system import running_time
+from orchestrator.client.call import CompletionRequest, OutOfTime
 from orchestrator.client.call_clock import CallClock, Liveness
-from orchestrator.client.dropped_start import EarlierPrompt, PromptCounts
+from orchestrator.client.dropped_start import PromptCounts
 from orchestrator.client.failed_generation import reply_for
 from orchestrator.client.faults import (
     KEY_ADVICE,
@@ -36,6 +36,7 @@ from orchestrator.client.pacing import SharedCheck
 from orchestrator.client.prices import Pricing, cost_at
 from orchestrator.client.refusals import Refusals, harmless_prompt
 from orchestrator.client.replicas import Replicas
+from orchestrator.client.reply_warnings import ReplyWarnings
 from orchestrator.client.retries import CallRetries
 from orchestrator.client.secrets import Redactor
 from orchestrator.client.uncarried import warn_of_uncarried
@@ -45,42 +46,6 @@ log = logging.getLogger("evalstream")
 _CHECK_SECONDS = 60.0  # for the reply to a harmless prompt
 _MAX_CAP_LOWERINGS = 16
 _QUOTED_CHARACTERS = 1000  # of a server's error message
-
-
-class OutOfTime(Exception):
-    """The episode's own deadline passed during the call."""
-
-
-@dataclass(frozen=True, slots=True)
-class CallOptions:
-    """What an episode has set for one call, and the config has not."""
-
-    encoded: bytes
-    """All of it as JSON, for the request's hash and the turn's record."""
-    sampling: Sampling
-    tool_choice: str | dict[str, Any] | None
-    response_format: dict[str, Any] | None
-
-
-@dataclass(slots=True)
-class CompletionRequest:
-    """What an episode asks of a client for one model call."""
-
-    messages: list[bytes]
-    tools: bytes
-    seed: int | None
-    seconds_left: float
-    earlier: EarlierPrompt | None
-    on_fault: Callable[[Fault], None]
-    admit: Callable[[], None]
-    """Called just before each try. It raises if no more calls may be made."""
-    replicas: dict[str, int]
-    """The replica of each endpoint that the episode last used."""
-    sending: bool = False
-    """Set by the client while the call may already be paid for, so that a stop waits for it."""
-    options: CallOptions | None = None
-    met_stall: bool = False
-    """Set by the client once a try has run out of time while its host answered nobody."""
 
 
 @dataclass(slots=True)
@@ -99,8 +64,7 @@ class _Learnt:
     refusals: Refusals = field(default_factory=Refusals)
     outage_check: SharedCheck = field(default_factory=SharedCheck)
     warned_of_keys: set[str] = field(default_factory=set)
-    warned_of_cap: bool = False
-    warned_of_reasoning: bool = False
+    reply_warnings: ReplyWarnings = field(default_factory=ReplyWarnings)
 
 
 class ModelClient:
@@ -213,8 +177,7 @@ class ModelClient:
             self._learnt.refusals.count = 0
             endpoint.succeeded()
             completion.lowered_cap = cap if lowerings else None
-            self._warn_if_cap_ignored(completion, cap)
-            self._warn_if_only_reasoning(completion.reply)
+            self._learnt.reply_warnings.check(endpoint.name, completion, cap)
             return completion
 
     def _optional_fields(self, cap: int | None) -> list[str]:
@@ -346,20 +309,3 @@ class ModelClient:
         if variable := self.config.api_key_var:
             return f"Check ${variable}." if os.environ.get(variable) else f"${variable} is not set."
         return KEY_ADVICE
-
-    def _warn_if_cap_ignored(self, completion: Completion, cap: int | None) -> None:
-        used = completion.usage.completion_tokens
-        if cap and used and used > cap + 1 and not self._learnt.warned_of_cap:
-            self._learnt.warned_of_cap = True
-            log.warning("%s ignores the token cap: it wrote %d tokens for a cap of %d", self.endpoint.name, used, cap)
-
-    def _warn_if_only_reasoning(self, reply: Reply) -> None:
-        if reply.message.get("content") or self._learnt.warned_of_reasoning or reply.finish_reason in CUT_OFF:
-            return
-        if reply.reasoning and not reply.tool_calls:
-            self._learnt.warned_of_reasoning = True
-            log.warning(
-                "%s sent a finished reply with no content, and all its text in the reasoning field. Reasoning is never "
-                "graded, so such replies hold no answer. If all are like this, check the server's reasoning parser.",
-                self.endpoint.name,
-            )

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from evalstream.dialects.base import Completion
 from evalstream.likelihood import LIKELIHOOD_ENDING, PROMPT_ENDING
 from evalstream.system.json_values import dumps, loads
-from orchestrator.client.model import CompletionRequest, ModelClient
+from orchestrator.client.call import CompletionRequest
+from orchestrator.client.model import ModelClient
 
 if TYPE_CHECKING:
     from orchestrator.client.likelihood import LikelihoodScorer

@@ -9,7 +9,7 @@ from evalstream.config.client import Sampling
 from evalstream.dialects.base import UnsupportedRequest
 from evalstream.errors import nearest
 from evalstream.system.json_values import dumps, loads
-from orchestrator.client.model import CallOptions
+from orchestrator.client.call import CallOptions
 from orchestrator.models.seats import Seat
 
 

@@ -10,8 +10,8 @@ from evalstream.results.tally import Spend
 from evalstream.store.records import Turn
 from evalstream.system.json_values import canonical
 from evalstream.wire.messages import Ask
+from orchestrator.client.call import CallOptions
 from orchestrator.client.dropped_start import EarlierPrompt
-from orchestrator.client.model import CallOptions
 from orchestrator.episodes.call_options import settle_options
 from orchestrator.models.seats import Seat
 from orchestrator.replay.cache import RequestKey

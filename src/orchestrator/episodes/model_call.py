@@ -10,8 +10,8 @@ from msgspec import Raw
 from evalstream.store.records import ABSENT, EpisodeKey, Failure, Pending, Turn, now
 from evalstream.system.json_values import digest, dumps
 from orchestrator.client import plain_text
+from orchestrator.client.call import CompletionRequest, OutOfTime
 from orchestrator.client.faults import Fault
-from orchestrator.client.model import CompletionRequest, OutOfTime
 from orchestrator.episodes.context import SourceContext
 from orchestrator.episodes.dispatch import ModelRequest
 from orchestrator.models.quirks import quirks_of

@@ -15,8 +15,8 @@ from evalstream.store.plan import PlannedTask
 from evalstream.store.records import Error, Outcome, Turn, now
 from evalstream.wire import messages as wire
 from orchestrator.client.blame import CONTENT_FILTERED, ending_for, error_for_limit
+from orchestrator.client.call import OutOfTime
 from orchestrator.client.faults import Fault
-from orchestrator.client.model import OutOfTime
 from orchestrator.episodes.context import SourceContext
 from orchestrator.episodes.crashes import CrashCount
 from orchestrator.episodes.dispatch import DispatchState, ModelRequest

@@ -11,8 +11,8 @@ from aiohttp import web
 
 from evalstream.messages import Reply, Usage
 from orchestrator.client import faults, http, pacing
+from orchestrator.client.call import OutOfTime
 from orchestrator.client.faults import Fault
-from orchestrator.client.model import OutOfTime
 from orchestrator.client.readiness import find_model, list_models
 from rig.client import a_call, ask, fault_of, with_client
 from rig.model import after, completion, delta, events, failure, never
