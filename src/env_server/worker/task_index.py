@@ -1,19 +1,16 @@
 """A taskset's tasks: naming them, choosing among them, and finding one again."""
 
-import heapq
-import itertools
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from env_server.worker.selection import Example, select
 from evalstream.errors import ConfigError, EpisodeError
 from evalstream.store.plan import PlannedTask
 from evalstream.system.json_values import digest, scrub
 from evalstream.taskset import Chain, Taskset, example_key, marked_methods
-
-Example = list[tuple[PlannedTask, Any]]
-"""One task, or the links of one chain."""
+from evalstream.wire.selection import Selection
 
 _LONGEST_KEY = 100
 
@@ -37,15 +34,16 @@ class TaskIndex:
     def allow_rereading(self) -> None:
         self._may_reread = True
 
-    def choose(self, count: int, shuffle_seed: int | None) -> list[PlannedTask]:
+    def choose(
+        self,
+        count: int,
+        shuffle_seed: int | None,
+        selection: Selection | None = None,
+        warn: Callable[[str], None] = lambda warning: None,
+    ) -> list[PlannedTask]:
         """Choose `count` examples, or all if it is negative. It reads afresh, as the data may have changed."""
         with self._reading:
-            examples = self._examples()
-            if shuffle_seed is None:
-                chosen = list(examples if count < 0 else itertools.islice(examples, count))
-            else:
-                rank = lambda example: digest([shuffle_seed, example[0][0].key])  # noqa: E731
-                chosen = sorted(examples, key=rank) if count < 0 else heapq.nsmallest(count, examples, rank)
+            chosen = select(self._examples(), count, shuffle_seed, selection or Selection(), warn)
             for example in chosen:
                 self._remember(example)
         return [planned for example in chosen for planned, _ in example]

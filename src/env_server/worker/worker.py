@@ -99,10 +99,11 @@ class Worker:
         def choose() -> wire.Tasks | wire.Refusal:
             try:
                 seat_setup = self._set_up_seats(survey.rules)
-                chosen = self._task_index.choose(survey.count, survey.shuffle_seed)
+                warnings: list[str] = []
+                chosen = self._task_index.choose(survey.count, survey.shuffle_seed, survey.selection, warnings.append)
                 tasks = ((task.key, self._task_index.find(task.key, task.digest)) for task in chosen)
                 check_tasks(self._taskset, tasks, seat_setup)
-                return wire.Tasks(survey.id, chosen)
+                return wire.Tasks(survey.id, chosen, warnings)
             except BaseException as error:
                 return refusal(survey.id, error, "while loading its tasks")
 

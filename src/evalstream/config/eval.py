@@ -9,6 +9,7 @@ from evalstream.config.client import ClientConfig, Sampling
 from evalstream.config.concurrency import Concurrency
 from evalstream.config.monitors import MonitorsConfig
 from evalstream.config.seat import SeatConfig
+from evalstream.config.select import SelectConfig
 from evalstream.config.serve import ServeConfig
 from evalstream.config.table import Table
 from evalstream.system.files import safe_name
@@ -51,6 +52,11 @@ def default_name(taskset_id: str) -> str:
     return PurePath(last).stem if last.endswith(".py") else last
 
 
+def _check_one_count(table: "SourceConfig | EvalConfig") -> None:
+    if table.select.limit and table.num_examples and "num_examples" in table.model_fields_set:
+        raise ValueError("num_examples and select.limit both say how many tasks; keep one of them")
+
+
 class SourceConfig(Table):
     name: str = ""
     """Unique in the run. Default: the taskset's id."""
@@ -60,6 +66,7 @@ class SourceConfig(Table):
     num_examples: Count | None = None
     group_size: GroupSize | None = None
     shuffle: bool | None = None
+    select: SelectConfig = Field(default_factory=SelectConfig)
     sampling: Sampling = Field(default_factory=Sampling)
     system_prompt: str | None = None
     max_inflight: int | None = Field(default=None, ge=1)
@@ -68,6 +75,7 @@ class SourceConfig(Table):
 
     @model_validator(mode="after")
     def _named(self) -> Self:
+        _check_one_count(self)
         if not self.name:
             self.name = default_name(self.env.taskset.id)
         return self
@@ -97,6 +105,8 @@ class LogConfig(Table):
 class EvalConfig(Table):
     online: ClassVar[bool] = False
 
+    mode: Literal["eval"] = "eval"
+    """Changes nothing. It is accepted so that prime-rl's configs load."""
     model: str | None = Field(default=None, min_length=1)
     """The model's name at its endpoint, PROVIDER:MODEL, or local/<hub id or folder> to run it here on the CPU."""
     system_prompt: str | None = None
@@ -115,6 +125,7 @@ class EvalConfig(Table):
     """The share of a source's episodes that may be errors with exit status 0."""
     output_dir: Path = Path("outputs")
     """Where run folders go."""
+    select: SelectConfig = Field(default_factory=SelectConfig)
     run: RunConfig = Field(default_factory=RunConfig)
     client: ClientConfig = Field(default_factory=ClientConfig)
     sampling: Sampling = Field(default_factory=Sampling)
@@ -139,6 +150,7 @@ class EvalConfig(Table):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        _check_one_count(self)
         seen: dict[str, str] = {}
         for source in self.source:
             # Each name becomes a file name, on file systems that ignore case too.

@@ -14,6 +14,7 @@ from evalstream.errors import Limit
 from evalstream.messages import Usage
 from evalstream.store.plan import PlannedTask, SourcePlan
 from evalstream.store.records import Error
+from evalstream.wire.selection import Selection
 
 PROTOCOL = 2
 
@@ -96,10 +97,12 @@ class Survey(Envelope):
     shuffle_seed: int | None
     rules: bytes
     """JSON of a SeatRules for each seat."""
+    selection: Selection | None = None
 
 
 class Tasks(Envelope):
     tasks: list[PlannedTask]
+    warnings: list[str] = []
 
 
 class Verdict(Struct, array_like=True):

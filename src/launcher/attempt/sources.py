@@ -17,6 +17,8 @@ from evalstream.store.folder import RunFolder
 from evalstream.system.files import safe_name, write_atomic
 from evalstream.wire.keys import load_secret
 from evalstream.wire.messages import Description, ServerSpec, TasksetSpec
+from evalstream.wire.selection import Selection
+from launcher.attempt.selection import choice_for
 from launcher.config.checked_config import Launch
 from launcher.config.name_warnings import name_warnings
 from launcher.processes.child_log import ChildLog
@@ -141,16 +143,19 @@ class Sources:
         config, served = self._launch.config, self._by_source[index]
         own = config.source[index]
         seats: dict[str, Seat] = {}
+        try:
+            count, shuffle_seed, selection = choice_for(config, own)
+        except ConfigError as error:
+            raise ConfigError(f"{own.name}: {error}") from None
 
-        def request(description: Description, address: str) -> tuple[int, int | None, bytes]:
+        def request(description: Description, address: str) -> tuple[int, int | None, bytes, Selection]:
             if any(server.address == address and not server.is_ours for server in served.servers):
                 _check_same_taskset(self._launch.spec(index), description, address)
             if not seats:
                 for name in self._launch.layers.shared_seats.keys() - description.seats.keys():
                     own.env.seats.pop(name, None)
                 seats.update(resolve_seats(config, own, description.seats, os.environ))
-            shuffle_seed = config.seed if config.of(own, "shuffle") else None
-            return config.of(own, "num_examples"), shuffle_seed, encode_rules(seats)
+            return count, shuffle_seed, encode_rules(seats), selection
 
         group = EnvServerGroup(
             own.name, served.servers, request, served.secret, own.serve.startup_timeout, own.serve.reconnect_timeout
@@ -164,8 +169,10 @@ class Sources:
             group.close()
             raise self._explain(index, error) from None
         if not group.tasks:
-            raise ConfigError(f"{own.name}: the taskset has no tasks")
-        description, warnings = served.as_configured(group.description), tuple(name_warnings(own))
+            cause = "the taskset has no tasks" if selection == Selection() else "`select` leaves no tasks"
+            raise ConfigError("; ".join([f"{own.name}: {cause}", *group.warnings]))
+        warnings = (*name_warnings(own), *(f"{own.name}: {warning}" for warning in group.warnings))
+        description = served.as_configured(group.description)
         return Source(own, group, description, seats, group.tasks, config.of(own, "group_size"), warnings)
 
     def _explain(self, index: int, error: EnvServerError) -> Exception:

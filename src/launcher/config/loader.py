@@ -14,6 +14,7 @@ from evalstream.store.folder import RunFolder
 from evalstream.system.files import safe_name
 from launcher.config.arguments import Arguments, Flag
 from launcher.config.checked_config import Launch
+from launcher.config.counts import COUNT_KEYS, drop_other_count, drop_other_counts
 from launcher.config.env_vars import read_variables, warn_of_unknown_variables
 from launcher.config.keys import lookup, nest
 from launcher.config.layers import Layer, Layers, Origin, read_layer
@@ -27,7 +28,8 @@ from launcher.console.text import say
 _KEYWORDS = Origin("evaluate()")
 _FOLDER_KEYS = {"output_dir", "run", *LAUNCH_KEYS}
 _CREDENTIALS = ("api_key_var", "headers", "headers_from_env")
-_FOR_EVERY_SOURCE = ("num_examples", "group_size")  # a flag for one of these overrides the sources' own values
+_FOR_EVERY_SOURCE = {"num_examples": COUNT_KEYS, "select.limit": COUNT_KEYS, "group_size": (("group_size",),)}
+"""A flag for one of these overrides the sources' own values for the keys beside it."""
 
 
 def _endpoint_in(clients: list[dict[str, Any]]) -> Any:
@@ -229,7 +231,8 @@ class Loader:
             for key, value in late.items():
                 layers.put(("source", index, key), value, _KEYWORDS)
         for key in () if "source" in keywords else keywords.keys() & _FOR_EVERY_SOURCE:
-            drop_overrides(layers, (), (key,))
+            for overridden in _FOR_EVERY_SOURCE[key]:
+                drop_overrides(layers, (), overridden)
         for flag in flags:
             _put_flag(layers, syntax, flag)
         return layers
@@ -240,6 +243,7 @@ def load_eval(arguments: Arguments, command: list[str]) -> Launch:
 
 
 def _put_layer(layers: Layers[Any], syntax: Syntax, layer: Layer) -> None:
+    drop_other_counts(layers, syntax.prefix, layer.table)
     for key, value in sorted(layer.table.items(), key=lambda item: item[0] in syntax.per_source):
         by_key = key in syntax.per_source and isinstance(value, dict) and value
         for parts, inner in [([key, name], inner) for name, inner in value.items()] if by_key else [([key], value)]:
@@ -255,9 +259,10 @@ def _put_flag(layers: Layers[Any], syntax: Syntax, flag: Flag) -> None:
         return
     for path in place_key(layers, syntax, parts, Origin(flag.spelling)):
         layers.put_flag(path, flag)
+        drop_other_count(layers, path)
     key = ".".join(parts).replace("-", "_").removeprefix("".join(f"{part}." for part in prefix))
-    if key in _FOR_EVERY_SOURCE:
-        drop_overrides(layers, prefix, (key,))
+    for overridden in _FOR_EVERY_SOURCE.get(key, ()):
+        drop_overrides(layers, prefix, overridden)
     if key == "concurrency.max_inflight" and layers.base((*prefix, "concurrency", "min_inflight")) != Path():
         # This flag alone can lower a cap whose lower bound comes from a file or an earlier attempt.
         bounds = layers.get((*prefix, "concurrency"))

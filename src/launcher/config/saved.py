@@ -11,6 +11,7 @@ import tomli_w
 
 from evalstream.config.client import ClientConfig
 from evalstream.config.eval import LAUNCH_KEYS
+from evalstream.config.select import SelectConfig
 from evalstream.config.table import merge
 from evalstream.errors import ConfigError
 from evalstream.store.folder import RunFolder
@@ -74,6 +75,13 @@ def _keep_other_sources(given: dict[str, Any], full: dict[str, Any], names: list
         for source in old_given["config"]["source"]:
             # Otherwise a flag such as -n, given for the chosen sources, would change these at the next resume.
             changed = [key for key in ("num_examples", "group_size", "shuffle") if old_full[key] != full[key]]
+            own, old_select = source.get("select", {}), old_full.get("select") or plain(SelectConfig().model_dump())
+            if old_select != full["select"]:
+                # A source's own count or shuffle, under either name, won over the run's.
+                lost = {"limit": source.get("num_examples"), "shuffle": source.get("shuffle")}
+                own = source["select"] = {key: old for key, old in old_select.items() if lost.get(key) is None} | own
+                changed += ["num_examples", "shuffle"]
+            changed = [key for key in changed if key != "num_examples" or not own.get("limit")]
             source |= {key: old_full[key] for key in changed if source.get(key) is None}
         for new, old in ((given, old_given["config"]), (full, old_full)):
             by_name = {source["name"]: source for source in [*old["source"], *new["source"]]}

@@ -98,9 +98,9 @@ def serve(config: EnvServerConfig, layers: Layers[EnvServerConfig]) -> None:
 async def _read_first_task(address: str, secret: str) -> wire.Refusal | None:
     """Ask our own server for one task, as a run would. Returns why no run could use it, if none could."""
 
-    def survey(description: wire.Description, address: str) -> tuple[int, None, bytes]:
+    def survey(description: wire.Description, address: str) -> tuple[int, None, bytes, None]:
         # Every seat is declared an opponent, since a policy would need a harness, which only a run can choose.
-        return 1, None, dumps({seat: wire.SeatRules("opponent", {}, {}, {}) for seat in description.seats})
+        return 1, None, dumps({seat: wire.SeatRules("opponent", {}, {}, {}) for seat in description.seats}), None
 
     here = address.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
     group = EnvServerGroup("env-server", [EnvServer(here)], survey, secret, startup=math.inf, reconnect_timeout=0)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from evalstream.store.plan import PlannedTask
 from evalstream.wire import messages as wire
+from evalstream.wire.selection import Selection
 from orchestrator.servers.connection import Connection, Died, EnvServerError, ServerLocator, Unreachable
 
 log = logging.getLogger("evalstream")
@@ -26,8 +27,8 @@ _LAST = wire.Done, wire.Lost, wire.Tasks, wire.Refusal
 _ids = itertools.count((int.from_bytes(os.urandom(8)) >> 2) + 1)
 
 Handler = Callable[[wire.ToClient], None]
-Survey = Callable[[wire.Description, str], tuple[int, int | None, bytes]]
-"""Given a server's taskset and address, returns the count, shuffle seed and seat rules to ask it for, or raises."""
+Survey = Callable[[wire.Description, str], tuple[int, int | None, bytes, Selection | None]]
+"""Given a server's taskset and address, returns the fields of the `wire.Survey` to send it, or raises."""
 
 
 @dataclass(eq=False)
@@ -45,6 +46,8 @@ class EnvServerGroup:
 
     description: wire.Description
     tasks: list[PlannedTask]
+    warnings: list[str]
+    """What the server had to say of the selection."""
 
     def __init__(
         self,
@@ -203,7 +206,8 @@ class EnvServerGroup:
                 raise EnvServerError(refusal.message, refusal)
             case wire.Lost(cause=cause):
                 raise Died(f"its process {cause} while loading the tasks")
-            case wire.Tasks(tasks=tasks) if not self._first:
+            case wire.Tasks(tasks=tasks, warnings=warnings) if not self._first:
+                self.warnings = warnings
                 self._first, self.description, self.tasks = connection.address, description, tasks
             case wire.Tasks(tasks=tasks) if tasks != self.tasks:
                 raise _mismatch(f"the env-server at {connection.address} has other tasks", self._first)
