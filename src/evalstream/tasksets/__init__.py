@@ -9,6 +9,7 @@ BUILT_IN = {
     "harbor": "evalstream.adapters.harbor:Harbor",
     "kuhn-poker": "evalstream.tasksets.synthetic.kuhn_poker:KuhnPoker",
     "lifelong": "evalstream.tasksets.synthetic.lifelong:Lifelong",
+    "lm-eval": "evalstream.adapters.lm_eval:LMEval",
     "math500": "evalstream.tasksets.benchmarks.competition_math:Math500",
     "reasoning-gym": "evalstream.adapters.reasoning_gym:ReasoningGym",
     "reverse-text": "evalstream.tasksets.synthetic.reverse_text:ReverseText",

@@ -4,9 +4,11 @@ import argparse
 import contextlib
 import inspect
 import json
+import pkgutil
 import sys
 from typing import Any
 
+from evalstream.adapters import CATALOGUES
 from evalstream.errors import ConfigError
 from evalstream.loading.options import attribute_docs, is_operational
 from evalstream.loading.tasksets import load_taskset, registered
@@ -22,7 +24,12 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("tasksets", nargs="*", metavar="TASKSET", help="a name, file.py or package.module:Class")
     parser.add_argument("--json", action="store_true", help="print every option's default and description as JSON")
+    parser.add_argument(
+        "--search", metavar="WORDS", help=f"list the tasks of {' and '.join(CATALOGUES)} that have all these words"
+    )
     arguments = parser.parse_args(argv)
+    if arguments.search is not None:
+        return _search(arguments.search, arguments.tasksets, arguments.json)
     # What a taskset prints on import must not land in the listing.
     with contextlib.redirect_stdout(sys.stderr):
         found = {name: _describe(name) for name in arguments.tasksets or sorted(registered())}
@@ -36,6 +43,32 @@ def main(argv: list[str]) -> int:
         else:
             text = _overview(found)
     print(inert(text))
+    return 0
+
+
+def _search(words: str, tasksets: list[str], as_json: bool) -> int:
+    for name in set(tasksets) - CATALOGUES.keys():
+        raise ConfigError(f"--search covers the tasks of {' and '.join(CATALOGUES)}, and not of {name}")
+    found = {}
+    for name in tasksets or CATALOGUES:
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                tasks: dict[str, str] = pkgutil.resolve_name(CATALOGUES[name])()
+        except ConfigError as error:
+            if tasksets:
+                raise
+            print(f"{name} was not searched: {error}", file=sys.stderr)
+        else:
+            found[name] = {
+                task: about
+                for task, about in tasks.items()
+                if all(word in f"{task} {about}".lower() for word in words.lower().split())
+            }
+    sections = (
+        section(f"eval {name} --env.taskset.task", tasks.items() or [("(no match)", "")])
+        for name, tasks in found.items()
+    )
+    print(inert(json.dumps(found, indent=2) if as_json else "\n\n".join(sections)))
     return 0
 
 
