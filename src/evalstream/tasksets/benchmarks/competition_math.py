@@ -56,21 +56,31 @@ class CompetitionMath(Taskset):
 
 
 class Math500(CompetitionMath):
-    """500 competition problems from the MATH test set, scored by subject and level. Extras: math, hub."""
+    """500 competition problems from the MATH test set, scored by subject and level."""
 
     version = 1
     hub, split, tag_fields = "HuggingFaceH4/MATH-500", "test", ("subject", "level")
 
 
+class AIME24(CompetitionMath):
+    """The 30 problems of AIME 2024, each with a whole number for an answer."""
+
+    version = 1
+    hub, split = "Maxwell-Jia/AIME_2024", "train"
+
+    revision: Operational[str | None] = "8d88b2876a82a080e2f172cc9b25d0d9d2cb4792"
+    """A commit of the hub data set."""
+
+
 class AIME25(CompetitionMath):
-    """The 30 problems of AIME 2025, each with a whole number for an answer. Extras: math, hub."""
+    """The 30 problems of AIME 2025, each with a whole number for an answer."""
 
     version = 1
     hub, split = "MathArena/aime_2025", "train"
 
 
 class AIME26(CompetitionMath):
-    """The 30 problems of AIME 2026, each with a whole number for an answer. Extras: math, hub."""
+    """The 30 problems of AIME 2026, each with a whole number for an answer."""
 
     version = 1
     hub, split = "MathArena/aime_2026", "train"
