@@ -34,7 +34,7 @@ class Benchmark(Taskset):
         """The values of the first tag take turns, so that a small `-n` samples every subject."""
         groups: dict[str, list[Task]] = {}
         for task in self.read():
-            groups.setdefault(next(iter(self.tags(task).values()), ""), []).append(task)
+            groups.setdefault(next(iter(task.get("tags", {}).values()), ""), []).append(task)
         return (task for turn in itertools.zip_longest(*groups.values()) for task in turn if task)
 
     def key(self, task: Task) -> str:
@@ -44,8 +44,8 @@ class Benchmark(Taskset):
     def _example_of(self, task: Task) -> str:
         return self.key(task)
 
-    def tags(self, task: Task) -> dict[str, str]:
-        return dict(task.get("tags", {}))
+    def tags(self, task: Task) -> list[str]:
+        return [f"{name}={value}" for name, value in task.get("tags", {}).items()]
 
     async def ask(self, task: Task, episode: Episode, instruction: str = "") -> str:
         """The reply to the task's question. Its examples are shown as earlier turns."""
@@ -77,7 +77,9 @@ def published_file(benchmark: str, name: str, copy: Path | None) -> Path:
         if not copy.is_dir() and len(pinned["files"]) == 1:
             return copy
         if not (copy / name).is_file():
-            raise ConfigError(f"{copy} should be a folder that holds {name}, as {pinned['url']} does", "env.taskset.path")
+            raise ConfigError(
+                f"{copy} should be a folder that holds {name}, as {pinned['url']} does", "env.taskset.path"
+            )
         return copy / name
     try:
         return download(f"{pinned['url']}/{name}", pinned["files"][name])
