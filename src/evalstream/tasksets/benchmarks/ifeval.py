@@ -23,7 +23,7 @@ class IFEval(HubBenchmark):
 
     def read(self) -> Iterator[Task]:
         if find_spec("langdetect") is None:
-            raise ConfigError("langdetect is not installed; it comes with the `ifeval` extra: `pip install '.[ifeval]'`")
+            raise ConfigError("langdetect is not installed; it comes with the `ifeval` extra of evalstream")
         for row in self.rows(self.path, "train"):
             try:
                 # On the hub, each instruction has the arguments of all kinds, with null for those of the others.

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _GRADES = ("incorrect", "not_attempted", "correct")  # by the judge's points
 _RUBRIC = """\
-Compare the response with the reference, which is right. Judge by meaning: spelling, case, word order and anything that \
+Compare the response with the reference, which is right. Judge by meaning: spelling, case, word order and whatever \
 the question already says do not matter.
 Give 2 (correct) if it gives all of the reference that the question asks for, and contradicts none of it. It may voice \
 doubt, so long as it settles on that answer. A number must agree to the reference's last significant figure.

@@ -150,6 +150,6 @@ def test_simpleqa_reports_its_three_grades_and_their_f_score(ws):
     ws.eval("evalstream.tasksets.benchmarks.simpleqa", "--env.taskset.path", "qa.csv", "--env.judge.model", "scripted")
     source = ws.source()
     assert source["reward"]["mean"] == pytest.approx(0.4) and list(source["tags"]) == ["topic=Art"]
-    assert {name: figure["mean"] for name, figure in source["metrics"].items()} == pytest.approx(
+    assert source["metrics"] == pytest.approx(
         {"correct": 0.4, "incorrect": 0.2, "not_attempted": 0.4, "correct_given_attempted": 2 / 3, "f_score": 0.5}
     )
