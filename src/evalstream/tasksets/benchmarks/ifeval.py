@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from evalstream import ConfigError, Episode, Operational, Score, corpus_metrics
 from evalstream.tasksets.benchmarks.base import HubBenchmark, Task
@@ -27,7 +27,7 @@ class IFEval(HubBenchmark):
         for row in self.rows(self.path, "train"):
             try:
                 # On the hub, each instruction has the arguments of all kinds, with null for those of the others.
-                instructions = [
+                instructions: list[Any] = [
                     [kind, {name: value for name, value in arguments.items() if value is not None}]
                     for kind, arguments in zip(row["instruction_id_list"], row["kwargs"], strict=True)
                 ]
