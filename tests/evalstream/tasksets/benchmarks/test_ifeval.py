@@ -57,7 +57,7 @@ def test_a_run_reports_the_papers_four_accuracies(ws):
     ]
     ws.write("rows.jsonl", "\n".join(map(json.dumps, rows)))
     ws.model.script = lambda request: request.last
-    ws.eval("evalstream.tasksets.benchmarks.ifeval", "--env.taskset.path", "rows.jsonl")
+    ws.eval("ifeval", "--env.taskset.path", "rows.jsonl")
     assert ws.source()["metrics"] == pytest.approx(
         {"prompt_strict": 1 / 3, "prompt_loose": 2 / 3, "instruction_strict": 0.4, "instruction_loose": 0.6}
     )

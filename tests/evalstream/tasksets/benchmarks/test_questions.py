@@ -147,7 +147,7 @@ def test_simpleqa_reports_its_three_grades_and_their_f_score(ws):
     ws.model.script = script
     rows = "".join(f"\"{{'topic': 'Art', 'urls': []}}\",q{n},gold\n" for n in range(5))
     ws.write("qa.csv", f"metadata,problem,answer\n{rows}")
-    ws.eval("evalstream.tasksets.benchmarks.simpleqa", "--env.taskset.path", "qa.csv", "--env.judge.model", "scripted")
+    ws.eval("simpleqa", "--env.taskset.path", "qa.csv", "--env.judge.model", "scripted")
     source = ws.source()
     assert source["reward"]["mean"] == pytest.approx(0.4) and list(source["tags"]) == ["topic=Art"]
     assert source["metrics"] == pytest.approx(
