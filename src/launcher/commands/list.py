@@ -1,4 +1,4 @@
-"""`evalstream list`: the tasksets that have a name, with their options."""
+"""`evalstream list`: the tasksets that have a name, by kind, and the options of any one."""
 
 import argparse
 import contextlib
@@ -16,6 +16,15 @@ from evalstream.system.json_values import plain
 from evalstream.taskset import option_types
 from launcher.config.help import section, taskset_section
 from launcher.console.text import inert
+
+# A taskset's kind goes by where it is defined. The first match counts.
+_KINDS = {
+    "evalstream.tasksets.benchmarks": "Published benchmarks",
+    "evalstream.tasksets.dataset": "Your own data",
+    "evalstream.tasksets.synthetic": "Generated tasks",
+    "evalstream.adapters": "Other frameworks' tasks",
+    "": "Installed",
+}
 
 
 def main(argv: list[str]) -> int:
@@ -94,9 +103,15 @@ def _describe(name: str) -> dict[str, Any]:
 
 
 def _overview(found: dict[str, dict[str, Any]]) -> str:
-    rows = []
+    """One line a taskset, under the heading of its kind."""
+    targets, width = registered(), max(map(len, found))
+    lines: dict[str, list[str]] = {heading: [] for heading in _KINDS.values()}
     for name, taskset in found.items():
-        rows.append((name, f"Unavailable: {taskset['error']}" if "error" in taskset else taskset["about"]))
-        if taskset.get("options"):
-            rows.append(("", f"Options: {', '.join(taskset['options'])}"))
-    return f"{section('Tasksets', rows)}\n\n`evalstream list TASKSET` explains a taskset's options."
+        heading = next(heading for package, heading in _KINDS.items() if targets[name].startswith(package))
+        about = f"Unavailable: {taskset['error']}" if "error" in taskset else taskset["about"]
+        lines[heading].append(f"  {name:<{width}}  {' '.join(about.split())}".rstrip())
+    sections = ["\n".join([f"{heading}:", *listed]) for heading, listed in lines.items() if listed]
+    footer = (
+        "`evalstream list TASKSET` explains a taskset's options, and `--search WORDS` finds other frameworks' tasks."
+    )
+    return "\n\n".join([*sections, footer])

@@ -21,7 +21,11 @@ def test_list_shows_every_taskset_without_its_extra_and_beside_a_broken_one(ws, 
     assert {line.split()[0] for line in out.splitlines() if line[:3].strip()} >= {*BUILT_IN, "broken"}
     text = " ".join(out.split())
     assert "not installed" not in text and r"broken failed on import: SystemExit: \x1b[31mno good" in text
-    assert "Options: split, path" in text and "noise" not in text
+    assert "noise" not in text
+    kinds = {block.splitlines()[0]: block.splitlines()[1:] for block in out.split("\n\n")}
+    assert sum(map(len, kinds.values())) == len(BUILT_IN) + 1
+    assert any(line.startswith("  mmlu ") for line in kinds["Published benchmarks:"])
+    assert [line.split()[0] for line in kinds["Installed:"]] == ["broken"]
 
 
 def test_list_explains_the_options_of_a_named_taskset(capsys):
