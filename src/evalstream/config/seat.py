@@ -1,8 +1,9 @@
 """One seat of an environment, such as `env.agent` or `env.judge`."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from evalstream.config.agent import HarnessConfig, RuntimeConfig
 from evalstream.config.client import ClientConfig, Sampling
@@ -18,11 +19,34 @@ class Timeouts(Table):
     """Seconds for the scoring phase. Default: the task's own, else 1800."""
 
 
+def _check_pattern(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
+    return pattern
+
+
+class RetryRule(Table):
+    """It matches an error that fits every key which it sets."""
+
+    type: str | None = None
+    """The error's type."""
+    status_code: list[Annotated[int, Field(ge=100, le=599)] | Literal["1xx", "2xx", "3xx", "4xx", "5xx"]] | None = None
+    """HTTP statuses of the call that failed, such as [429, "5xx"]."""
+    message: Annotated[str, AfterValidator(_check_pattern)] | None = None
+    """A regular expression that is found in its message."""
+    max_retries: int = Field(ge=0)
+    """Times to replay an episode for such errors. 0 rules them out."""
+
+
 class Retries(Table):
     max_retries: int = Field(default=0, ge=0)
     """Times to replay an episode that ended in an error, within one attempt."""
     include: list[str] = []
     """The error types to retry, such as ProviderError. Default: all."""
+    rules: list[RetryRule] = []
+    """The first rule that matches an error decides, in place of max_retries and include."""
 
 
 class SeatConfig(Table):

@@ -9,6 +9,7 @@ from evalstream.config.eval import EvalConfig, TasksetConfig
 from evalstream.errors import ConfigError
 from evalstream.system.json_values import plain
 from evalstream.wire.messages import TasksetSpec
+from launcher.config.harness_keys import settle_harnesses
 from launcher.config.keys import KeyPath
 from launcher.config.layers import FlagText, Layers
 from orchestrator.models.providers import LOCAL
@@ -34,6 +35,7 @@ class Launch:
         for index, source in enumerate(self.config.source):
             taskset, at = source.env.taskset, ("source", index, "env")
             taskset.id = anchor_id(taskset.id, self.layers.base((*self.prefix, *at, "taskset", "id")))
+            settle_harnesses(source.env)
             for name, seat in source.env.seats.items():
                 if seat.model:
                     seat.model = self._anchor_model(seat.model, (*at, name, "model"))

@@ -1,4 +1,4 @@
-"""Warnings about names in `retries.include` that match no error.
+"""Warnings about names in `retries.include` and `retries.rules` that match no error.
 
 A taskset can raise an `EpisodeError` of any name, at any time, so no name is refused.
 """
@@ -37,5 +37,6 @@ def warnings_after(source: Source, tally: SourceTally) -> Iterator[str]:
 
 def _listed(source: Source) -> Iterator[tuple[str, str]]:
     for seat in source.seats.values():
-        key = f"{source.name}: env.{seat.name}.retries.include"
-        yield from ((key, name) for name in seat.config.retries.include)
+        key = f"{source.name}: env.{seat.name}.retries"
+        yield from ((f"{key}.include", name) for name in seat.config.retries.include)
+        yield from ((f"{key}.rules", rule.type) for rule in seat.config.retries.rules if rule.type)

@@ -14,13 +14,14 @@ from evalstream.store import records
 from evalstream.store.plan import PlannedTask
 from evalstream.store.records import Error, Outcome, Turn, now
 from evalstream.wire import messages as wire
-from orchestrator.client.blame import CONTENT_FILTERED, ending_for, error_for_limit
+from orchestrator.client.blame import ending_for, error_for_limit
 from orchestrator.client.call import OutOfTime
 from orchestrator.client.faults import Fault
 from orchestrator.episodes.context import SourceContext
 from orchestrator.episodes.crashes import CrashCount
 from orchestrator.episodes.dispatch import DispatchState, ModelRequest
 from orchestrator.episodes.model_call import LiveCall, rounded
+from orchestrator.episodes.retry_budget import RetryBudget
 from orchestrator.replay.cache import RequestKey
 from orchestrator.scheduling.stop import Stopped, StopReason
 
@@ -56,6 +57,10 @@ class _Inbox:
 
 
 class EpisodeRunner:
+    _retry_budget: RetryBudget | None = None
+    _failed_status: int | None = None
+    """The HTTP status behind the latest try's error, if it had one."""
+
     def __init__(self, context: SourceContext, task: PlannedTask, rollout: int, earlier: list[wire.Earlier]) -> None:
         self.context = context
         self.key: records.EpisodeKey = context.source.name, context.step, task.key, rollout
@@ -75,7 +80,7 @@ class EpisodeRunner:
         try:
             for retries in itertools.count():
                 error = await (self._replay_or_redo() if self._is_to_be_redone(retries) else self._try_once())
-                if error is None or not self._may_retry(error, retries):
+                if error is None or not self._may_retry(error):
                     return
         except Stopped:
             await self._finish_live_calls()
@@ -227,6 +232,7 @@ class EpisodeRunner:
             seat = request.seat
             ending = ending_for(result, seat.name, seat.config, opens_conversation=request.opens_conversation)
             if isinstance(ending, Error):
+                self._failed_status = result.status
                 raise _Failed(ending)
             self._deny(request, ending)
 
@@ -283,12 +289,13 @@ class EpisodeRunner:
             outcome.diverged = done.diverged or not self._cache.expected <= asked
         return outcome
 
-    def _may_retry(self, error: Error, retries_so_far: int) -> bool:
+    def _may_retry(self, error: Error) -> bool:
         source = self.context.source
         own = source.seats[error.seat].config if error.seat else source.primary.config
         retries = own.retries if "retries" in own.model_fields_set else source.primary.config.retries
-        is_included = error.type in retries.include if retries.include else error.type != CONTENT_FILTERED
-        return retries_so_far < retries.max_retries and is_included
+        status, self._failed_status = self._failed_status, None
+        self._retry_budget = self._retry_budget or RetryBudget()
+        return self._retry_budget.spend(retries, error, status)
 
     def _record(self, record: records.AnyRecord) -> None:
         self.context.recorder.append(record)
