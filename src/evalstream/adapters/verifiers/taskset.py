@@ -1,7 +1,7 @@
 """Presents a verifiers taskset as a `Taskset`: its options, tasks and seats."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from evalstream import Episode, SandboxSpec, Score, Taskset
 from evalstream.errors import import_extra
@@ -15,6 +15,19 @@ class Row:
 
     def __init__(self, task: Any) -> None:
         self.task = task
+
+    @property
+    def id(self) -> str | None:
+        """This, `name` and `key` are what `[select]` matches."""
+        return cast("str | None", self.task.data.id)
+
+    @property
+    def name(self) -> str | None:
+        return cast("str | None", self.task.data.name)
+
+    @property
+    def key(self) -> str:
+        return cast(str, self.task.key)
 
     def model_dump(self) -> dict[str, Any]:
         data = self.task.data.model_dump(mode="json", exclude_none=True, exclude={"idx"})

@@ -95,7 +95,7 @@ def prompts(requests):
 @pytest.mark.slow
 def test_a_single_turn_taskset_gets_the_prompts_and_rewards_that_it_gets_under_vf_eval(ws):
     ws.model.script = sums
-    ws.eval("vf-sums", "--env.taskset.harness", "null", "--env.taskset.last", "2")
+    ws.eval("vf-sums", "--env.agent.harness.id", "null", "--env.taskset.last", "2")
     ours, ws.model.requests = ws.model.requests, []
     theirs = vf_eval(ws, "vf-sums", "--env.agent.harness.id", "null", "--env.taskset.last", "2")
     assert our_scores(ws) == their_scores(theirs)
@@ -159,6 +159,19 @@ def test_a_simulated_user_gets_a_seat_and_what_a_reward_runs_is_confined(ws):
     ws.eval("vf-script", "--env.taskset.harness", "null", "--env.taskset.env.id", "user-sim")
     assert [turn["seat"] for turn in ws.records("turn")] == ["user", "assistant", "user"]
     assert our_scores(ws) == [(1, {"reward/succeeds": 1, "scripted": 3, "user_turns": 2})]
+
+
+@needs_bubblewrap
+@pytest.mark.slow
+def test_tasks_without_a_network_run_and_a_reward_script_gets_its_libraries_in_the_sandbox(ws):
+    ws.model.script = lambda request: {"half": "0.5", "third": "0.5", "plain": "yes"}[request.last]
+    select = "--select.exclude.names", "allowlisted"  # which would be refused
+    ws.eval("vf-maths", "--env.agent.harness.id", "null", *select)
+    episodes = {episode["task"]: episode for episode in ws.episodes()}
+    assert {task: episode["reward"] for task, episode in episodes.items()} == {"half": 1, "third": 0, "plain": 1}
+    assert episodes["half"]["metrics"]["confined"] == 1
+    assert {len(request.messages) for request in ws.model.requests} == {2}
+    assert all("network" in request.messages[0]["content"] for request in ws.model.requests)
 
 
 def calling(request, *calls):
@@ -269,6 +282,7 @@ def test_keys_ignore_position_code_counts_for_identity_and_what_cannot_be_served
     hosted_tools = {"task": {"tools": {"runtime": {"type": "prime"}}}}
     refusals = {
         "env.taskset.name: 'absent' cannot be imported": {"name": "absent"},
+        "'vf-classic' is written for the classic load_environment API": {"name": "vf-classic"},
         "is not a taskset for verifiers": {"name": "json"},
         "env.taskset.options.frist: vf-sums has no such option": {"options": {"frist": 2}},
         "env.taskset.options.first: should be a valid integer": {"options": {"first": "x"}},

@@ -1,6 +1,7 @@
 """A loaded verifiers environment: its seats, the sandboxes that it needs, and the hash of its code."""
 
 import asyncio
+import dataclasses
 import inspect
 import re
 import sys
@@ -65,16 +66,19 @@ class Package:
 
     def sandboxes(self, task: Any) -> dict[str, SandboxSpec]:
         data = task.data
-        if task.NEEDS_CONTAINER or data.image or data.agent_user or data.network_block or "*" not in data.network_allow:
+        offline = not data.network_allow
+        is_filtered = not offline and (data.network_block or "*" not in data.network_allow)
+        if task.NEEDS_CONTAINER or data.image or data.agent_user or is_filtered:
             raise ConfigError(
                 f"{self.name} needs a container of verifiers' own, which is not supported. "
                 "Tasks in Harbor's format run as the harbor taskset."
             )
+        spec = SandboxSpec(network=False if offline else None)
         if self.on_host:
-            return {self.policies[0]: SandboxSpec(on_host=self.on_host)}
+            return {self.policies[0]: dataclasses.replace(spec, on_host=self.on_host)}
         has_shell = any(type(harness) is BashHarness for harness in self.env._harnesses.values())
-        gigabytes = data.resources.memory
-        spec = SandboxSpec(memory_mb=round(gigabytes * 1024)) if gigabytes else SandboxSpec()
+        if gigabytes := data.resources.memory:
+            spec = dataclasses.replace(spec, memory_mb=round(gigabytes * 1024))
         return {self.policies[0]: spec} if has_shell or _is_graded_in_runtime(task) else {}
 
     def sandbox_due(self, task: Any) -> PhaseName | None:

@@ -26,6 +26,8 @@ _NO_TIMEOUT = 1e9
 async def play(package: Package, task: Any, episode: Episode) -> Score:
     episode.phase("setup")
     context = EpisodeContext(episode, package.policies[0], bool(package.on_host), package.sandbox_due(task))
+    if not task.data.network_allow:
+        task = _without_network_policy(package, task)
     if context.on_host:
         await episode.sandbox(context.seat)  # refused unless the config and the env-server allow unconfined code
     await asyncio.shield(_start_shared_servers(package))
@@ -63,6 +65,17 @@ async def play(package: Package, task: Any, episode: Episode) -> Score:
         if context.failure is not None:
             raise context.failure
         return score(played, env.complete(played), package.policies)
+
+
+def _without_network_policy(package: Package, task: Any) -> Any:
+    """Our sandbox denies this task the network, but verifiers takes it for a subprocess and would refuse the policy.
+
+    The model is still told, in the words that it would read under verifiers.
+    """
+    system_prompt = task.data.system_prompt
+    if all(package.env._agent_specs[seat].network_notice for seat in package.policies):
+        system_prompt = "\n\n".join(filter(None, [system_prompt, "External network access is disabled."]))
+    return task.with_data(network_allow=["*"], network_block=[], system_prompt=system_prompt)
 
 
 class _Traces:

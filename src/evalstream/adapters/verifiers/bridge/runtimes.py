@@ -18,8 +18,10 @@ from verifiers.v1.runtimes import ProgramResult, Runtime, SubprocessRuntime
 
 from evalstream import Sandbox, SandboxError, SandboxWrecked
 from evalstream.adapters.verifiers.bridge import chat
+from evalstream.adapters.verifiers.bridge.libraries import CannotPack, archive
 from evalstream.adapters.verifiers.episode_context import VerifiersError, current
 from evalstream.limits import TOOL_OUTPUT_BYTES
+from evalstream.system.json_values import digest
 
 _CHAT = "verifiers-chat"
 _OWN_TOOLS = {"--bash", "--edit", "--search"}
@@ -47,13 +49,31 @@ class _Offline(SubprocessRuntime):  # type: ignore[misc]
             return [_CHAT]
         source = script if isinstance(script, bytes) else script.encode()
         python = ["sh", "-c", '[ -x "$0" ] && exec "$0" "$@"; exec python3 "$@"', sys.executable]
-        check = await self.run([*python, "-c", _PRINT_MISSING, *_requirements(source.decode())], {})
+        required = _requirements(source.decode())
+        check = await self.run([*python, "-c", _PRINT_MISSING, *required], {})
         if missing := check.stdout.split() or (["python3"] if check.exit_code else []):
-            message = f"a script of the taskset needs {', '.join(missing)}, which its runtime does not have"
-            raise self._context.fail(VerifiersError(f"{message}; the subprocess runtime has what is installed here"))
+            try:
+                if check.exit_code:
+                    raise CannotPack("give it an image that has, or use the subprocess runtime")
+                folder = await self._bring(tuple(required[name] for name in missing))
+            except CannotPack as error:
+                message = f"a script of the taskset needs {', '.join(missing)}, which its runtime does not have"
+                raise self._context.fail(VerifiersError(f"{message}: {error}")) from None
+            python = ["env", f"PYTHONPATH={folder}", *python]
         path = f"{self.info.id}/.script-{hashlib.sha256(source).hexdigest()[:16]}.py"
         await self.write(path, source)
         return [*python, path]
+
+    async def _bring(self, requirements: tuple[str, ...]) -> str:
+        """Copy these libraries from this Python into the sandbox, and return their folder. Raises CannotPack."""
+        packed = await asyncio.to_thread(archive, requirements)
+        folder = f"/tmp/.libraries-{digest(requirements)}"
+        sandbox = await self._sandbox()
+        if (await sandbox.run(f"test -e {folder}/.whole")).exit_code:
+            command = f"mkdir -p {folder} && tar -xof - -C {folder} && touch {folder}/.whole"
+            if (done := await sandbox.run(command, stdin=packed, timeout=None)).exit_code:
+                raise CannotPack(f"copying it in failed: {done.stderr:.300}")
+        return folder
 
     async def write(self, path: str, data: bytes) -> None:
         if path.startswith(_INITIAL_MESSAGES):
@@ -164,8 +184,8 @@ def _missing_program(argv: list[str], stderr: str) -> str | None:
     return None
 
 
-def _requirements(source: str) -> list[str]:
-    """The names in a script's PEP 723 block, less those that depend on the platform."""
+def _requirements(source: str) -> dict[str, str]:
+    """The requirements in a script's PEP 723 block by name, less those that depend on the platform."""
     block = _METADATA.search(source)
     table = tomllib.loads(re.sub(r"(?m)^# ?", "", block[1])) if block else {}
-    return [re.split(r"[^\w.-]", line.strip())[0] for line in table.get("dependencies", []) if ";" not in line]
+    return {re.split(r"[^\w.-]", line.strip())[0]: line for line in table.get("dependencies", []) if ";" not in line}

@@ -1,6 +1,7 @@
 """From our options to the config of a verifiers environment, with nothing in it left pointing at a hosted service."""
 
 import copy
+import re
 import typing
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,11 +16,13 @@ from verifiers.v1.runtimes import SubprocessConfig
 from verifiers.v1.utils import loaders
 
 from evalstream import ConfigError
+from evalstream.adapters.verifiers.find_installed import module_of, source_files
 from evalstream.config.values import explain
 from evalstream.system.hosts import is_loopback
 
 NAME_KEY = "env.taskset.name"
 _SEAT_KEYS = ("model", "client", "sampling", "runtime")
+_USES_V1 = re.compile(rb"verifiers\.v1|from verifiers import v1")
 
 
 def own_options(name: str) -> dict[str, tuple[Any, Any]]:
@@ -98,10 +101,19 @@ def _check_parts(name: str, taskset_config: Any) -> None:
 def _config_type(name: str) -> Any:
     try:
         return loaders.taskset_config_type(name)
-    except ModuleNotFoundError as error:
-        raise ConfigError(f"{name!r} cannot be imported ({error.__cause__ or error}); install it", NAME_KEY) from None
-    except (AttributeError, TypeError, ValueError) as error:
-        raise ConfigError(f"{name!r} is not a taskset for verifiers.v1: {error}", NAME_KEY) from None
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        sources = [path.read_bytes() for path in source_files(module_of(name))]
+        if any(b"def load_environment" in text for text in sources) and not any(map(_USES_V1.search, sources)):
+            message = (
+                "is written for the classic load_environment API of verifiers, which the installed verifiers no "
+                "longer has; it needs a version that is a verifiers.v1 taskset"
+            )
+        elif isinstance(error, ImportError):
+            advice = "it is installed, and what it imports is not" if sources else "install it"
+            message = f"cannot be imported ({error.__cause__ or error}); {advice}"
+        else:
+            message = f"is not a taskset for verifiers.v1: {error}"
+        raise ConfigError(f"{name!r} {message}", NAME_KEY) from None
 
 
 def _holds_model(hint: Any) -> bool:
