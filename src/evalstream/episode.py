@@ -87,6 +87,11 @@ class Episode(ABC):
     def rng(self) -> random.Random:
         """Seeded from the run's seed, the task and the rollout, so that two models get the same random draws."""
 
+    @property
+    @abstractmethod
+    def seed(self) -> int:
+        """The run's seed, for a draw that must be the same in every rollout."""
+
     @abstractmethod
     def chat(self, seat: str = "agent", system: str | None = None, tools: Sequence[Tool] = ()) -> Chat:
         """Start a conversation. Tools are typed functions, sync or async; the model reads their docstrings."""

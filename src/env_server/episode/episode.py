@@ -53,6 +53,10 @@ class LiveEpisode(Episode):
     def rng(self) -> random.Random:
         return random.Random(self.context.dispatch.seed)
 
+    @property
+    def seed(self) -> int:
+        return int(self.context.dispatch.seed.partition("/")[0])  # it is "seed/task/rollout"
+
     def chat(self, seat: str = "agent", system: str | None = None, tools: Sequence[Tool] = ()) -> Chat:
         trace, setup = self.context.requests.new_trace(seat), self._seat_setup[seat]
         if tools or setup.harness is not Harness:

@@ -3,7 +3,6 @@
 import json
 import re
 import string
-from collections.abc import Sequence
 from typing import Any, Literal
 
 from evalstream.data import Row, as_text
@@ -48,22 +47,8 @@ def text_in(message: dict[str, Any]) -> str:
 
 def list_in_cell(row: Row, value: Any) -> list[str] | None:
     """The list of strings that a CSV cell holds, as JSON or Python, or None if it holds something else."""
-    items = _literal(value) if row.delimiter and value.startswith(("['", '["')) else None
+    items = literal(value) if row.delimiter and value.startswith(("['", '["')) else None
     return items if isinstance(items, list) and all(isinstance(item, str) for item in items) else None
-
-
-def read_choices(row: Row, columns: str | Sequence[str]) -> list[str]:
-    cells = (
-        _list(row, columns, 'choices, such as ["red", "blue"]')
-        if isinstance(columns, str)
-        else [row[c] for c in columns]
-    )
-    choices = [as_text(cell).strip() for cell in cells]
-    while choices and not choices[-1]:  # this row has fewer choices than the table has columns for
-        choices.pop()
-    if not all(choices) or not 2 <= len(choices) <= len(LETTERS):
-        raise row.error(f"a question needs 2 to {len(LETTERS)} choices, none of them empty, not {choices!r:.200}")
-    return choices
 
 
 def read_golds(row: Row, column: str) -> list[str]:
@@ -78,29 +63,6 @@ def read_golds(row: Row, column: str) -> list[str]:
             f"the column {column!r} holds an object; name a part of it, as in '{column}.{next(iter(value), 'x')}'"
         )
     return golds
-
-
-def as_letter(row: Row, gold: str, choices: list[str], form: AnswerFormat | None) -> str:
-    """The letter of the choice that a gold answer means. Raises ConfigError if it could mean two."""
-    letter, texts = gold.strip("().").upper(), [choice.casefold() for choice in choices]
-    readings: dict[str, int] = {}
-    if len(letter) == 1 and letter in LETTERS:
-        readings["letter"] = LETTERS.index(letter)
-    if choices.count(gold) == 1 or texts.count(gold.casefold()) == 1:
-        readings["text"] = choices.index(gold) if gold in choices else texts.index(gold.casefold())
-    if re.fullmatch("[0-9]{1,2}", gold):
-        readings |= {"index0": int(gold), "index1": int(gold) - 1}
-    readings = {name: at for name, at in readings.items() if 0 <= at < len(choices) and form in (None, name)}
-    if not readings:
-        raise row.error(
-            f"the answer {gold!r:.80} is not the {form or 'letter or text'} of one of its {len(choices)} choices"
-        )
-    if form is None and (len(set(readings.values())) > 1 or readings.keys() - {"letter", "text"}):
-        raise row.error(
-            f"the answer {gold!r} could mean several choices. Set env.taskset.answer_format to letter, text, "
-            "index0 (the first choice is 0) or index1 (it is 1)."
-        )
-    return LETTERS[next(iter(readings.values()))]
 
 
 def is_number(row: Row, gold: str) -> bool:
@@ -130,13 +92,13 @@ def with_decimal_point(row: Row, gold: str, decimal: str | None) -> str:
 def _list(row: Row, column: str, what: str) -> list[Any]:
     value = row[column]
     if isinstance(value, str):  # a CSV cell
-        value = _literal(value)
+        value = literal(value)
     if not isinstance(value, list) or not value:
         raise row.error(f"the column {column!r} must hold a list of {what}, not {row[column]!r:.80}")
     return value
 
 
-def _literal(text: str) -> Any:
+def literal(text: str) -> Any:
     """Parse JSON, or a Python literal as pandas writes lists to CSV cells. None if it is neither."""
     import ast
 

@@ -20,6 +20,8 @@ _OPTIONS_OF_GRADERS = {
     "decimal": ("auto", "numeric", "maths", "math"),
     "case_sensitive": ("auto", "exact", "contains", "regex"),
     "choices_field": ("auto", "multiple_choice", "likelihood", "none"),
+    "shuffle_choices": ("auto", "multiple_choice", "likelihood"),
+    "select_all": ("auto", "multiple_choice"),
     "by_length": ("likelihood",),
 }
 _NEEDS = {
@@ -29,14 +31,18 @@ _NEEDS = {
     "few_shot_split": "hub",
     "few_shot_path": "few_shot",
     "few_shot_answer_field": "few_shot",
+    "columns": "path",
+    "sheet": "path",
     "answer_format": "choices_field",
+    "shuffle_choices": "choices_field",
+    "select_all": "choices_field",
     "chain_memory": "chain_field",
 }
 
 
 class DatasetOptions(Taskset):
     path: Path | None = None
-    """A JSONL, JSON, CSV or TSV file, or with the `parquet` extra a Parquet file."""
+    """A JSONL, JSON, CSV or TSV file, or with the `parquet` or `excel` extra a Parquet file or a workbook."""
     hub: Operational[str | None] = None
     """In place of a path, a data set on the Hugging Face hub, such as cais/mmlu. Needs the `hub` extra."""
     subset: Operational[str | None] = None
@@ -47,6 +53,10 @@ class DatasetOptions(Taskset):
     """A commit of the hub data set. Default: its latest."""
     encoding: Operational[str | None] = None
     """The file's encoding, if it is not UTF-8, UTF-16 or Windows-1252."""
+    columns: Operational[list[str]] = []
+    """The names of all the columns, in order, for a table that has no header."""
+    sheet: Operational[str | None] = None
+    """The workbook's sheet. Default: the only one that has the columns."""
     where: Operational[dict[str, str | int | bool | list[str | int]]] = {}
     """Keeps only the rows with these values, such as {subject = ["algebra", "geometry"]}."""
 
@@ -58,6 +68,10 @@ class DatasetOptions(Taskset):
     """In place of prompt_field, a column of chat messages."""
     choices_field: str | list[str] | None = None
     """A column that holds a list of choices, or a list of columns that hold one each."""
+    shuffle_choices: bool = False
+    """Shows the choices in an order drawn from the run's seed and the row."""
+    select_all: bool = False
+    """The gold answer lists every right choice, and a reply must give them all and no other."""
     system_prompt: str | None = None
     """The system message."""
     answer_field: str = "answer"
@@ -133,7 +147,21 @@ class DatasetOptions(Taskset):
         if self.grader == "likelihood" and self.chain_field:
             raise _option_error("chain_field", "a chain shows earlier replies, and the likelihood grader gets none")
 
+    @property
+    def _choice_columns(self) -> list[str]:
+        return [self.choices_field] if isinstance(self.choices_field, str) else self.choices_field or []
+
+    def _shows_choices(self) -> Literal["lettered", "own way", "no"]:
+        """How the prompt shows them: as our lettered list, or by a template that names their columns."""
+        if names_column(self.prompt_template, "choices"):
+            return "lettered"
+        if any(names_column(self.prompt_template, column) for column in self._choice_columns):
+            return "own way"
+        return "no" if self.grader == "likelihood" else "lettered"
+
     def _check_template(self) -> None:
+        if self.shuffle_choices and self._shows_choices() != "lettered":
+            raise _option_error("shuffle_choices", "this needs the prompt to list them, as a template's {choices} does")
         if self.prompt_template is not None and not columns_of(self.prompt_template):
             raise _option_error("prompt_template", "this names no column; write one in single braces, as in {question}")
         if names_column(self.prompt_template, self.answer_field):

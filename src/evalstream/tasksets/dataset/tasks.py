@@ -8,10 +8,21 @@ from typing import Any
 from evalstream import Reply, graders
 from evalstream.data import Row, as_text
 from evalstream.tasksets.dataset import cells
+from evalstream.tasksets.dataset.choices import (
+    Choices,
+    as_letter,
+    lettered,
+    read_choices,
+    read_choices_as_written,
+    read_selection,
+    without_letters,
+)
 from evalstream.tasksets.dataset.options import DatasetOptions
+from evalstream.tasksets.dataset.shuffling import shuffled
 from evalstream.tasksets.dataset.template import columns_of, fill, names_column
 
 _PICK_A_LETTER = 'End your reply with "Answer:" and the letter of your choice.'
+_PICK_LETTERS = 'One or more choices may be right. End your reply with "Answer:" and the letters of all that are.'
 _AGREEMENT = "The response's final answer means the same as the reference. Wording and style do not matter."
 _LETTER = re.compile(r"[A-J]|\([A-Z]\)")
 _SOLVED = re.compile(r"\n####[ \t]*(\S[^\n]*)\Z")
@@ -33,7 +44,7 @@ class Task(dict[str, Any]):
 
 
 def wanted_columns(options: DatasetOptions) -> list[str]:
-    choices = [options.choices_field] if isinstance(options.choices_field, str) else options.choices_field or []
+    choices = options._choice_columns
     templated = [name for name in columns_of(options.prompt_template) if not (choices and name == "choices")]
     named = [
         *(templated or [options.messages_field or options.prompt_field]),
@@ -48,9 +59,10 @@ def wanted_columns(options: DatasetOptions) -> list[str]:
     return list(dict.fromkeys(filter(None, named)))
 
 
-def build_task(options: DatasetOptions, row: Row) -> Task:
+def build_task(options: DatasetOptions, row: Row, as_written: bool = False) -> Task:
+    """With `as_written`, choices keep their own letters, and objects show as JSON, as they did in older runs."""
     example = _hash_of_row(row)
-    choices = cells.read_choices(row, options.choices_field) if options.choices_field else None
+    choices = _choices(options, row, as_written)
     messages = _prompt(options, row, choices)
     if messages[-1]["role"] == "assistant" and options.answer_field not in row:  # fine-tuning data
         row = Row(row.where, {**row.fields, options.answer_field: Reply(messages.pop()).text}, row.delimiter)
@@ -67,9 +79,10 @@ def build_task(options: DatasetOptions, row: Row) -> Task:
     return task
 
 
-def build_example(options: DatasetOptions, row: Row) -> list[dict[str, Any]]:
-    """A solved row, as the messages of one exchange."""
-    task = build_task(options, row)
+def build_example(options: DatasetOptions, row: Row, task: Task) -> list[dict[str, Any]]:
+    """A solved row and its task, as the messages of one exchange."""
+    if options.shuffle_choices and not options.few_shot_answer_field:  # a worked solution names the row's letters
+        task = shuffled(task, 0)
     if options.few_shot_answer_field:
         reply = _column(row, options.few_shot_answer_field, "few_shot_answer_field")
     elif not task["answers"]:
@@ -77,8 +90,12 @@ def build_example(options: DatasetOptions, row: Row) -> list[dict[str, Any]]:
     elif "continuations" in task:
         reply = task["continuations"][cells.LETTERS.index(task["answers"][0])]
     else:
-        reply = f"Answer: {task['answers'][0]}" if "choices" in task else task["answers"][0]
+        reply = f"Answer: {right_answer(task)}" if "choices" in task else right_answer(task)
     return [*without_system(task["messages"]), {"role": "assistant", "content": reply}]
+
+
+def right_answer(task: Task) -> str:
+    return ", ".join(task["answers"] if task["grader"] == "select_all" else task["answers"][:1])
 
 
 def without_system(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -97,10 +114,23 @@ def _hash_of_row(row: Row) -> str:
     return hashlib.sha256(_sorted_json(texts).encode()).hexdigest()[:16]
 
 
-def _prompt(options: DatasetOptions, row: Row, choices: list[str] | None) -> list[dict[str, Any]]:
+def _choices(options: DatasetOptions, row: Row, as_written: bool) -> Choices | None:
+    if not options.choices_field:
+        return None
+    if as_written:
+        return read_choices_as_written(row, options.choices_field)
+    choices = read_choices(row, options.choices_field, _has_answer_column(options, row))
+    return choices if options._shows_choices() == "own way" else without_letters(choices)
+
+
+def _has_answer_column(options: DatasetOptions, row: Row) -> bool:
+    return options.answer_field in row and options.answer_field != options.choices_field
+
+
+def _prompt(options: DatasetOptions, row: Row, choices: Choices | None) -> list[dict[str, Any]]:
     if options.messages_field:
         return cells.read_messages(row, options.messages_field)
-    lettered = "\n".join(map("{}. {}".format, cells.LETTERS, choices)) if choices else ""
+    listed = lettered(choices.texts) if choices else ""
     if options.prompt_template is None:
         _require(row, options.prompt_field, "prompt_field")
         if isinstance(row[options.prompt_field], list | dict):
@@ -109,28 +139,25 @@ def _prompt(options: DatasetOptions, row: Row, choices: list[str] | None) -> lis
     else:
         prompt = fill(
             options.prompt_template,
-            lambda name: lettered if choices and names_column("{choices}", name) else _templated(row, name),
+            lambda name: listed if choices and names_column("{choices}", name) else _templated(row, name),
         )
     # A template that shows the choices in its own way is left as it is.
-    if choices and options.grader != "likelihood" and not _template_shows_choices(options):
-        prompt = f"{prompt}\n\n{lettered}\n\n{_PICK_A_LETTER}"
+    if choices and options._shows_choices() == "lettered" and not names_column(options.prompt_template, "choices"):
+        prompt = f"{prompt}\n\n{listed}\n\n{_PICK_LETTERS if options.select_all else _PICK_A_LETTER}"
     if not prompt.strip():
         raise row.error("the prompt is empty")
     return [{"role": "user", "content": prompt}]
 
 
-def _template_shows_choices(options: DatasetOptions) -> bool:
-    own = [options.choices_field] if isinstance(options.choices_field, str) else options.choices_field or []
-    return any(names_column(options.prompt_template, column) for column in ["choices", *own])
-
-
-def _grading(options: DatasetOptions, row: Row, choices: list[str] | None) -> dict[str, Any]:
+def _grading(options: DatasetOptions, row: Row, choices: Choices | None) -> dict[str, Any]:
     grader: str = "maths" if options.grader == "math" else options.grader
     if grader == "none":  # an answer is still read where there is one, for few-shot examples
         return {
             "grader": grader,
             "answers": values_of(row, options.answer_field) if options.answer_field in row else [],
         }
+    if choices:
+        return _grading_of_choices(options, row, choices)
     if options.rubric and options.answer_field == "answer" and ("answer" not in row or not values_of(row, "answer")):
         golds = []  # a rubric can stand alone
     else:
@@ -141,12 +168,6 @@ def _grading(options: DatasetOptions, row: Row, choices: list[str] | None) -> di
         if not rubric.strip():
             raise row.error("the rubric is empty")
         return {"grader": grader, "answers": golds, "rubric": rubric}
-    if choices:
-        letters = [cells.as_letter(row, gold, choices, options.answer_format) for gold in golds]
-        if grader == "likelihood":
-            continuations = list(cells.LETTERS[: len(choices)]) if _template_shows_choices(options) else choices
-            return {"grader": grader, "answers": letters, "continuations": continuations}
-        return {"grader": "multiple_choice", "answers": letters, "choices": choices}
     if grader in ("auto", "contains") and golds[0][0] == "[" and cells.list_in_cell(row, row[options.answer_field]):
         raise row.error(
             f"the answer {golds[0]!r:.80} could be one text or a list of accepted answers. For the text, set "
@@ -160,6 +181,30 @@ def _grading(options: DatasetOptions, row: Row, choices: list[str] | None) -> di
         golds = [cells.with_decimal_point(row, gold, options.decimal) for gold in golds]
     _check_golds(row, grader, golds)
     return {"grader": grader, "answers": golds}
+
+
+def _grading_of_choices(options: DatasetOptions, row: Row, choices: Choices) -> dict[str, Any]:
+    letters = _gold_letters(options, row, choices)
+    if options.select_all:
+        return {"grader": "select_all", "answers": sorted(set(letters)), "choices": choices.texts}
+    if options.grader != "likelihood":
+        return {"grader": "multiple_choice", "answers": letters, "choices": choices.texts}
+    continuations = choices.texts if options._shows_choices() == "no" else list(cells.LETTERS[: len(choices.texts)])
+    to_shuffle = {"choices": choices.texts} if options.shuffle_choices else {}
+    return {"grader": "likelihood", "answers": letters, "continuations": continuations, **to_shuffle}
+
+
+def _gold_letters(options: DatasetOptions, row: Row, choices: Choices) -> list[str]:
+    column = options.answer_field
+    if choices.best and not _has_answer_column(options, row):
+        return [cells.LETTERS[place] for place in choices.best]
+    if column == options.choices_field:
+        raise row.error(f"no choice in {column!r} has a score above 0")
+    _require(row, column, "answer_field")
+    golds = read_selection(row, column, choices) if options.select_all else cells.read_golds(row, column)
+    if column in options._choice_columns:  # one column holds the right choice, and the others wrong ones
+        return [cells.LETTERS[options._choice_columns.index(column)]]
+    return [as_letter(row, gold, choices, options.answer_format) for gold in golds]
 
 
 def _auto_grader(row: Row, golds: list[str]) -> str:

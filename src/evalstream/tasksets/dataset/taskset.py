@@ -6,13 +6,26 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from evalstream import Chain, ConfigError, Episode, Score, example_key, graders
+from evalstream import Chain, ConfigError, Episode, Score, example_key
 from evalstream.data import Row, as_text, read_file, read_hub
 from evalstream.tasksets.dataset.cells import text_in
+from evalstream.tasksets.dataset.gold_warnings import checking_golds
+from evalstream.tasksets.dataset.grading import Answered, grade
 from evalstream.tasksets.dataset.likelihood import grade_by_likelihood
 from evalstream.tasksets.dataset.options import DatasetOptions
-from evalstream.tasksets.dataset.tasks import Task, build_example, build_task, values_of, wanted_columns, without_system
-from evalstream.tasksets.dataset.units import bracketed_numbers, exact_with_or_without_unit
+from evalstream.tasksets.dataset.shuffling import shuffled
+from evalstream.tasksets.dataset.tasks import (
+    Task,
+    build_example,
+    build_task,
+    right_answer,
+    values_of,
+    wanted_columns,
+    without_system,
+)
+
+_Example = tuple[list[dict[str, Any]], list[dict[str, Any]]]
+"""What an example asks, and the exchange that is shown."""
 
 
 class Dataset(DatasetOptions):
@@ -33,7 +46,7 @@ class Dataset(DatasetOptions):
         self._check()
         rows = self._read(self.path, self.split)
         examples = self._examples(rows)
-        built = self._build(self._chosen(rows), examples)
+        built = checking_golds(self, self._build(self._chosen(rows), examples))
         if self.chain_field is None:
             return (task for _, task in built)
         chains: dict[str, list[Task]] = {}
@@ -52,6 +65,7 @@ class Dataset(DatasetOptions):
         return task.tags
 
     async def run(self, task: Task, episode: Episode) -> Score:
+        task = self._as_shown(task, episode)
         if task["grader"] == "likelihood":
             return await grade_by_likelihood(task, self.system_prompt, self.by_length, episode)
         *opening, question = without_system(task["messages"])
@@ -60,60 +74,37 @@ class Dataset(DatasetOptions):
         chat = episode.chat(system="\n\n".join(filter(None, [self.system_prompt, *own])) or None)
         chat.messages += [*task.get("examples", ()), *history]
         reply = await chat.say(question["content"])
-        score = await self._grade(task, reply, [*history, question], episode)
+        score = await grade(Answered(self, task, reply, [*history, question], episode))
         return dataclasses.replace(score, info={**score.info, "reply": reply}) if self.chain_field else score
 
     async def solve(self, task: Task, episode: Episode) -> str:
-        gold: str = next(iter(task["answers"]), "")
+        gold = right_answer(self._as_shown(task, episode))
         if self.decimal == "," and task["grader"] in ("numeric", "maths") and "," not in gold:
             gold = gold.replace(".", ",")
         return f"\\boxed{{{gold}}}" if task["grader"] == "maths" else gold
 
-    async def _grade(self, task: Task, reply: str, asked: list[dict[str, Any]], episode: Episode) -> Score:
-        golds, decimal = task["answers"], self.decimal or "."
-        match task["grader"]:
-            case "none":
-                return Score(0.0)
-            case "numeric":
-                return graders.numeric(reply, golds, tolerance=self.tolerance, decimal=decimal)
-            # Decided here, since another grader in the task would change the digest that earlier runs recorded.
-            case "exact" if self.grader == "auto":
-                if numbers := bracketed_numbers(golds):
-                    return graders.numeric(reply, numbers, tolerance=self.tolerance, decimal=decimal)
-                return exact_with_or_without_unit(reply, golds, self.case_sensitive)
-            case "exact":
-                return graders.exact(reply, golds, case_sensitive=self.case_sensitive)
-            case "contains":
-                return graders.contains(reply, golds, case_sensitive=self.case_sensitive)
-            case "regex":
-                return graders.regex(reply, golds, self.pattern or "", case_sensitive=self.case_sensitive)
-            case "multiple_choice":
-                return graders.multiple_choice(reply, golds, task.get("choices"))
-            case "maths":
-                with episode.phase("scoring"):
-                    return await graders.maths(reply, golds, decimal=decimal)
-        turns = [f"{message['role']}: {text_in(message)}" for message in asked]
-        question = "\n\n".join(turns) if len(asked) > 1 else text_in(asked[0])
-        return await graders.judge(
-            episode, reply, task["rubric"], question=question, gold=golds or None, scale=self.judge_scale
-        )
+    def _as_shown(self, task: Task, episode: Episode) -> Task:
+        return shuffled(task, episode.seed) if self.shuffle_choices else task
 
     def _earlier(self, episode: Episode) -> Iterator[dict[str, Any]]:
         links = [link for link in episode.earlier if "reply" in link.score.info]
         for link in links if self.chain_memory is None else links[max(0, len(links) - self.chain_memory) :]:
-            yield from without_system(link.task["messages"])
+            yield from without_system(self._as_shown(link.task, episode)["messages"])
             yield {"role": "assistant", "content": link.score.info["reply"]}
 
     def _read(self, path: Path | None, split: str | None) -> Iterator[Row]:
         if path is not None:
-            return read_file(path, wanted_columns(self), encoding=self.encoding)
+            return read_file(path, wanted_columns(self), encoding=self.encoding, names=self.columns, sheet=self.sheet)
         return read_hub(self.hub or "", split, subset=self.subset, revision=self.revision)
 
-    def _examples(self, rows: Iterator[Row]) -> list[list[dict[str, Any]]]:
+    def _examples(self, rows: Iterator[Row]) -> list[_Example]:
         """The few-shot examples. They are taken before `where` applies, so that it changes no prompt."""
         if self.few_shot_path or self.few_shot_split:
             rows = self._read(self.few_shot_path, self.few_shot_split)
-        examples = [build_example(self, row) for row in itertools.islice(rows, self.few_shot)]
+        examples = []
+        for row in itertools.islice(rows, self.few_shot):
+            task = build_task(self, row)
+            examples.append((without_system(task["messages"]), build_example(self, row, task)))
         if len(examples) < self.few_shot:
             raise ConfigError(f"there are only {len(examples)} rows to take examples from", "env.taskset.few_shot")
         return examples
@@ -135,7 +126,7 @@ class Dataset(DatasetOptions):
         if not found and self.few_shot:
             raise ConfigError("the examples use up every row, so none is left to score", "env.taskset.few_shot")
 
-    def _build(self, rows: Iterable[Row], examples: list[list[dict[str, Any]]]) -> Iterator[tuple[Row, Task]]:
+    def _build(self, rows: Iterable[Row], examples: list[_Example]) -> Iterator[tuple[Row, Task]]:
         seen: dict[tuple[str, str], str] = {}
         for row in rows:
             task = build_task(self, row)
@@ -148,7 +139,7 @@ class Dataset(DatasetOptions):
             # An example that is this very task would give its answer away.
             asked = without_system(task["messages"])
             if examples and (
-                shown := [message for example in examples if example[:-1] != asked for message in example]
+                shown := [message for prompt, example in examples if prompt != asked for message in example]
             ):
                 task["examples"] = shown
             yield row, task
