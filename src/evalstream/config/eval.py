@@ -105,8 +105,6 @@ class LogConfig(Table):
 class EvalConfig(Table):
     online: ClassVar[bool] = False
 
-    mode: Literal["eval"] = "eval"
-    """Changes nothing. It is accepted so that prime-rl's configs load."""
     model: str | None = Field(default=None, min_length=1)
     """The model's name at its endpoint, PROVIDER:MODEL, or local/<hub id or folder> to run it here on the CPU."""
     system_prompt: str | None = None

@@ -14,7 +14,7 @@ from evalstream.store.folder import RunFolder
 from evalstream.system.files import safe_name
 from launcher.config.arguments import Arguments, Flag
 from launcher.config.checked_config import Launch
-from launcher.config.counts import COUNT_KEYS, drop_other_count, drop_other_counts
+from launcher.config.counts import drop_other_count, drop_other_counts
 from launcher.config.env_vars import read_variables, warn_of_unknown_variables
 from launcher.config.keys import lookup, nest
 from launcher.config.layers import Layer, Layers, Origin, read_layer
@@ -28,8 +28,7 @@ from launcher.console.text import say
 _KEYWORDS = Origin("evaluate()")
 _FOLDER_KEYS = {"output_dir", "run", *LAUNCH_KEYS}
 _CREDENTIALS = ("api_key_var", "headers", "headers_from_env")
-_FOR_EVERY_SOURCE = {"num_examples": COUNT_KEYS, "select.limit": COUNT_KEYS, "group_size": (("group_size",),)}
-"""A flag for one of these overrides the sources' own values for the keys beside it."""
+_FOR_EVERY_SOURCE = ("num_examples", "select.limit", "group_size")  # a flag for one overrides the sources' values
 
 
 def _endpoint_in(clients: list[dict[str, Any]]) -> Any:
@@ -197,6 +196,8 @@ class Loader:
         """The same layer, with each top-level key where the model has it."""
         table: dict[str, Any] = {}
         for key, value in sorted(layer.table.items(), key=lambda item: item[0] == "resume_path"):
+            if (key, value) == ("mode", "eval"):  # prime-rl's configs may say so, and it changes nothing
+                continue
             path = [key] if "." in key else self._syntax.place("resume" if key == "resume_path" else key)
             table = merge(table, nest(path, value))
         return Layer(table, layer.origin)
@@ -231,8 +232,7 @@ class Loader:
             for key, value in late.items():
                 layers.put(("source", index, key), value, _KEYWORDS)
         for key in () if "source" in keywords else keywords.keys() & _FOR_EVERY_SOURCE:
-            for overridden in _FOR_EVERY_SOURCE[key]:
-                drop_overrides(layers, (), overridden)
+            drop_overrides(layers, (), (key,))
         for flag in flags:
             _put_flag(layers, syntax, flag)
         return layers
@@ -261,8 +261,8 @@ def _put_flag(layers: Layers[Any], syntax: Syntax, flag: Flag) -> None:
         layers.put_flag(path, flag)
         drop_other_count(layers, path)
     key = ".".join(parts).replace("-", "_").removeprefix("".join(f"{part}." for part in prefix))
-    for overridden in _FOR_EVERY_SOURCE.get(key, ()):
-        drop_overrides(layers, prefix, overridden)
+    if key in _FOR_EVERY_SOURCE:
+        drop_overrides(layers, prefix, tuple(key.split(".")))
     if key == "concurrency.max_inflight" and layers.base((*prefix, "concurrency", "min_inflight")) != Path():
         # This flag alone can lower a cap whose lower bound comes from a file or an earlier attempt.
         bounds = layers.get((*prefix, "concurrency"))

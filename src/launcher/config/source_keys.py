@@ -9,6 +9,7 @@ from evalstream.config.eval import default_name
 from evalstream.errors import ConfigError, nearest
 from launcher.config.arguments import Flag
 from launcher.config.checked_config import anchor_id
+from launcher.config.counts import COUNT_KEYS
 from launcher.config.keys import KeyPath, dotted, lookup
 from launcher.config.layers import Layers, Origin
 from launcher.config.syntax import Syntax
@@ -75,8 +76,9 @@ def place_key(
 
 def drop_overrides(layers: Layers[Any], prefix: KeyPath, key: KeyPath) -> None:
     """Make a key of the run apply to every source, by removing the values that they have for it."""
-    for path in _overrides(layers, prefix, key):
-        layers.remove(path)
+    for name in COUNT_KEYS if key in COUNT_KEYS else [key]:
+        for path in _overrides(layers, prefix, name):
+            layers.remove(path)
 
 
 def overridden_flags(layers: Layers[Any], syntax: Syntax, flags: Sequence[Flag]) -> Iterator[str]:

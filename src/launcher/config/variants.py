@@ -10,6 +10,7 @@ from evalstream.errors import ConfigError
 from evalstream.system.files import safe_name
 from evalstream.system.json_values import digest
 from launcher.config.arguments import Flag
+from launcher.config.counts import drop_other_count
 from launcher.config.keys import KeyPath, lookup
 from launcher.config.layers import Layer, Layers, Origin
 from launcher.config.source_keys import drop_overrides, place_key
@@ -66,6 +67,7 @@ def lay_variant(layers: Layers[Any], variant: Variant, flags: Sequence[Flag]) ->
         drop_overrides(layers, (), setting.key)
         for path in place_key(layers, EVAL, setting.key, setting.origin, every_source=True):
             _put(layers, path, setting)
+            drop_other_count(layers, path)
     for flag in flags:
         parts = tuple(flag.key.replace("-", "_").split("."))
         if any(parts == setting.key for setting in variant.settings):

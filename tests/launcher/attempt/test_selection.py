@@ -11,7 +11,7 @@ from env_server.worker.task_index import TaskIndex
 from evalstream import Chain, Taskset
 from evalstream.errors import ConfigError
 from launcher.attempt.selection import choice_for
-from launcher.config.loader import load_eval
+from launcher.config.loader import Loader, load_eval
 from launcher.config.syntax import EVAL
 from rig.model import completion
 from rig.workspace import wait_until
@@ -89,6 +89,13 @@ def test_the_count_has_two_names(run, source, flags, count):
 def test_a_later_file_replaces_the_count_under_its_other_name():
     Path("more.toml").write_text("select.limit = 6")
     assert len(chosen("num_examples = 2", flags=("@", "more.toml"))) == 6
+
+
+def test_a_sweep_replaces_the_count_under_its_other_name():
+    Path("my.toml").write_text('select.limit = 6\n[[source]]\nenv.taskset.id = "any"\nselect.limit = 5')
+    loader = Loader(EVAL, EVAL.parse(["@", "my.toml", "--sweep", "num_examples=1,2"]))
+    configs = [loader.load_variant(variant, []).config for variant in loader.take_variants()]
+    assert [choice_for(config, config.source[0])[0] for config in configs] == [1, 2]
 
 
 def test_flags_take_bare_values():
