@@ -1,0 +1,1 @@
+"""The part of the adapter that imports Inspect. Only `internals` uses its private names."""
