@@ -13,6 +13,7 @@ BUILT_IN = {
     "ifeval": "evalstream.tasksets.benchmarks.ifeval:IFEval",
     "kuhn-poker": "evalstream.tasksets.synthetic.kuhn_poker:KuhnPoker",
     "lifelong": "evalstream.tasksets.synthetic.lifelong:Lifelong",
+    "inspect": "evalstream.adapters.inspect:Inspect",
     "lm-eval": "evalstream.adapters.lm_eval:LMEval",
     "math500": "evalstream.tasksets.benchmarks.competition_math:Math500",
     "mgsm": "evalstream.tasksets.benchmarks.mgsm:MGSM",

@@ -22,7 +22,7 @@ class Entry:
     """Empty for a task in a file of the user's."""
 
 
-def search(package: str = "inspect_evals") -> dict[str, str]:
+def list_tasks(package: str = "inspect_evals") -> dict[str, str]:
     """Every task of an installed package, by the name that `task` takes, with the first line of its docstring."""
     about = ((entry.name, ast.get_docstring(entry.function) or "") for entry in package_entries(package))
     return {f"{package}/{name}": text.partition("\n")[0] for name, text in sorted(about)}

@@ -46,7 +46,9 @@ def of_definition(definition: Definition) -> list[str]:
 
 
 def of_roles(roles: Iterable[str]) -> list[str]:
-    return [f"model role {role}: only the policy and a grader have seats" for role in sorted(roles) if not is_grader(role)]
+    return [
+        f"model role {role}: only the policy and a grader have seats" for role in sorted(roles) if not is_grader(role)
+    ]
 
 
 def of_task(fields: Mapping[str, Any]) -> list[str]:

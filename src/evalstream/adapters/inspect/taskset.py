@@ -36,7 +36,9 @@ class Inspect(Taskset):
         signature = entry.function.args
         parameters = [parameter.arg for parameter in (*signature.args, *signature.kwonlyargs)]
         for name in () if signature.kwarg else self.args.keys() - parameters:
-            raise ConfigError(f"{entry.name} has no parameter {name!r}; {nearest(name, parameters)}", "env.taskset.args")
+            raise ConfigError(
+                f"{entry.name} has no parameter {name!r}; {nearest(name, parameters)}", "env.taskset.args"
+            )
         definition = Definition(entry)
         self._refuse(refusals.of_definition(definition))
         import_extra("inspect_ai", "inspect")

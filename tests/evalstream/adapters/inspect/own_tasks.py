@@ -4,11 +4,11 @@ import contextlib
 import random
 
 from inspect_ai import Task, task
+from inspect_ai.agent import as_solver, react
 from inspect_ai.dataset import MemoryDataset, Sample
 from inspect_ai.model import GenerateConfig, get_model
 from inspect_ai.scorer import Score, accuracy, model_graded_qa, scorer
 from inspect_ai.solver import multiple_choice, solver
-from inspect_ai.agent import as_solver, react
 from inspect_ai.tool import bash
 from inspect_ai.util import sandbox
 

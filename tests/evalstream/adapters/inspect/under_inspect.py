@@ -26,14 +26,18 @@ class Scripted(ModelAPI):
             body["tool_choice"] = _openai.openai_chat_tool_choice(tool_choice)
         async with httpx.AsyncClient(trust_env=False, timeout=None) as client:
             answer = (await client.post(f"{sys.argv[1]}/chat/completions", json=body)).json()
-        reply = ChatCompletion.model_validate({"id": "", "created": 0, "model": "", "object": "chat.completion"} | answer | {"usage": None})
+        reply = ChatCompletion.model_validate(
+            {"id": "", "created": 0, "model": "", "object": "chat.completion"} | answer | {"usage": None}
+        )
         return _openai.model_output_from_openai(reply, _openai.chat_choices_from_openai(reply, tools))
 
 
 found = {}
 for name, args in json.loads(sys.argv[2]).items():
     roles = {"grader": "scripted/judge"}
-    [log] = inspect_ai.eval(f"inspect_evals/{name}", "scripted/policy", task_args=args, model_roles=roles, display="none")
+    [log] = inspect_ai.eval(
+        f"inspect_evals/{name}", "scripted/policy", task_args=args, model_roles=roles, display="none"
+    )
     assert log.status == "success", log.error
     found[name] = {
         "/".join([*dict.fromkeys([score.scorer, score.name]), key]): metric.value

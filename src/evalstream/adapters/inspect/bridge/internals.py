@@ -31,6 +31,7 @@ from inspect_ai.scorer._score import init_scoring_context
 from inspect_ai.scorer._scorer import unique_scorer_name
 from inspect_ai.solver._fork import set_task_generate
 from inspect_ai.solver._task_state import Choices, sample_state, set_sample_state
+from inspect_ai.tool._sandbox_tools_utils import sandbox as tool_server
 from inspect_ai.util import turn_limit
 from inspect_ai.util._json import json_schema_dump
 from inspect_ai.util._limit import check_sample_limits_at_exit, reset_sample_limit_data
@@ -61,6 +62,8 @@ def install(named_model: Callable[..., Any]) -> None:
     # Looking for hooks would import every installed extension, and so all of inspect_evals.
     load = registry.ensure_entry_points
     registry.ensure_entry_points = lambda package=None: package and load(package)
+    # Only its tool server needs to know of root, and asking fails in an image that has no user of that name.
+    tool_server.resolve_root_access = lambda environment: anyio.sleep(0)
     model_graded.secrets = types.SimpleNamespace(token_hex=lambda size: current.get().nonces.randbytes(size).hex())
     # `multiple_choice` shares one generator among samples, so even a seeded order depends on which ran first.
     shuffle = Choices.shuffle

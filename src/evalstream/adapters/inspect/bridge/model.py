@@ -78,7 +78,9 @@ def _call_options(config: Any, tools: list[Any], tool_choice: Any) -> dict[str, 
     options: dict[str, Any] = {"sampling": sampling}
     if tools:
         options["tools"] = [
-            _function(name=tool.name, description=tool.description, parameters=internals.json_schema_dump(tool.parameters))
+            _function(
+                name=tool.name, description=tool.description, parameters=internals.json_schema_dump(tool.parameters)
+            )
             for tool in tools
         ]
         named = not isinstance(tool_choice, str)

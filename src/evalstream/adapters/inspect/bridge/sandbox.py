@@ -41,19 +41,27 @@ class _EpisodeSandbox(SandboxEnvironment):  # type: ignore[misc]
         command = (f"cd -- {shlex.quote(cwd)} && " if cwd else "") + f"exec {shlex.join(cmd)}"
         limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
         try:
-            done = await self._sandbox.run(command, stdin=input or b"", env=env, user=user, timeout=timeout, max_output=limit)
+            done = await self._sandbox.run(
+                command, stdin=input or b"", env=env, user=user, timeout=timeout, max_output=limit
+            )
             # Otherwise a scorer whose interpreter is on the host, and not in our sandbox, would fail every answer.
             if done.exit_code == _NOT_FOUND and context.stands_in_for_host and "/" not in cmd[0]:
                 found = await self._sandbox.run(f"command -v -- {shlex.quote(cmd[0])}", env=env)
                 if found.exit_code:
-                    raise SandboxError(f"the sandbox has no program {cmd[0]!r}; --env.agent.runtime.image gives it an image")
+                    raise SandboxError(
+                        f"the sandbox has no program {cmd[0]!r}; --env.agent.runtime.image gives it an image"
+                    )
         except SandboxError as error:
             context.fail(error)
             raise
         if done.timed_out:
             said = done.stdout + done.stderr or None
-            raise SandboxTimeoutError(f"Command timed out after {timeout} seconds", truncated_output=said, reason="command")
-        return ExecResult(success=done.exit_code == 0, returncode=done.exit_code, stdout=done.stdout, stderr=done.stderr)
+            raise SandboxTimeoutError(
+                f"Command timed out after {timeout} seconds", truncated_output=said, reason="command"
+            )
+        return ExecResult(
+            success=done.exit_code == 0, returncode=done.exit_code, stdout=done.stdout, stderr=done.stderr
+        )
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
         await self._sandbox.write(file, contents, user=user)
