@@ -74,9 +74,9 @@ class Registry:
         shared = {key: value for key, value in definition.items() if key not in GROUP_FIELD_NAMES} | dict(overrides)
         for member in definition["task"] if isinstance(definition.get("task"), list) else ():
             own = {"task": member} if isinstance(member, str) else member
-            name = own.get("group") or own["task"]
-            if name not in self._index and own.keys() == {"task"} and not shared:
-                raise ConfigError(f"the group {entry.name} lists {name!r}, which lm-eval does not have", TASK_KEY)
+            name = own.get("group") or own.get("task")
+            if name is None or (name not in self._index and isinstance(member, str) and not shared):
+                raise ConfigError(f"the group {entry.name} lists {member!r:.100}, which names no task", TASK_KEY)
             child = self._index.get(name) or TaskIndex.entry_from_config(own)
             yield from self._expand(child, shared | {key: own[key] for key in own.keys() - GROUP_FIELD_NAMES})
 
