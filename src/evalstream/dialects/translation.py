@@ -85,6 +85,14 @@ def first_stop(text: str, stops: Sequence[str]) -> str | None:
     return min((stop for stop in stops if stop and stop in text), key=text.index, default=None)
 
 
+def cut_at_stop(reply: Reply, stops: Sequence[str]) -> Reply:
+    """The reply as a server would have ended it, had it been sent these stop sequences."""
+    text = reply.message["content"] or ""
+    if not (found := first_stop(text, stops)):
+        return reply
+    return Reply(assistant_message(text[: text.index(found)], [reply.message.get("reasoning_content", "")], []), "stop")
+
+
 def content_from(parts: list[Json]) -> str | list[Json]:
     """Content parts as one string if they are all text, since some servers take nothing else."""
     return "\n".join(part["text"] for part in parts) if all(part["type"] == "text" for part in parts) else parts

@@ -83,6 +83,15 @@ def test_no_blank_text_is_sent_since_the_api_refuses_it():
     assert body["messages"] == [{"role": "user", "content": [text("hello"), text("(empty)")]}]
 
 
+def test_a_stop_that_is_only_white_space_is_not_sent_and_the_reply_is_cut_there():
+    assert written([HELLO], sampling={"stop": ["\n", "END"]})["stop_sequences"] == ["END"]
+    assert "stop_sequences" not in written([HELLO], sampling={"stop": "\n"})
+    completion = anthropic.read_reply(anthropic_reply([text("4\nbecause")], "max_tokens"))
+    sampling = anthropic.sampling_fields(Sampling(stop="\n"))
+    anthropic.amend_reply(completion, OutgoingRequest("m", [canonical(HELLO)], b"[]", sampling, 99, []))
+    assert (completion.reply.text, completion.reply.finish_reason) == ("4", "stop")
+
+
 def test_sampling_and_a_calls_options_get_the_apis_names():
     schema = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "object"}}}
     sampling = {"stop": "END", "reasoning_effort": "high", "top_k": 5}

@@ -9,6 +9,7 @@ from evalstream.dialects.translation import (
     WRONG_SHAPE,
     Json,
     checking_shape,
+    cut_at_stop,
     error_body,
     is_error,
     present,
@@ -64,6 +65,8 @@ def optional_fields(*, capped: bool, stream: bool) -> list[str]:
 
 def write_request(request: OutgoingRequest) -> bytes:
     fields: Json = {"model": request.model, "max_tokens": request.max_tokens, **request.sampling}
+    # The API refuses a stop sequence that is only white space, so `amend_reply` cuts the reply there.
+    fields["stop_sequences"] = [stop for stop in fields.get("stop_sequences") or () if stop.strip()] or None
     with checking_shape("the request"):
         messages = with_one_system([loads(message) for message in request.messages])
         if messages and messages[0]["role"] == "system":
@@ -121,6 +124,11 @@ def _write_format(wanted: Json) -> Json:
     return {"type": "json_schema", "schema": wanted["json_schema"]["schema"]}
 
 
+def amend_reply(completion: Completion, request: OutgoingRequest) -> None:
+    if unsent := [stop for stop in request.sampling.get("stop_sequences") or () if stop.isspace()]:
+        completion.reply = cut_at_stop(completion.reply, unsent)
+
+
 def read_reply(body: Any) -> Completion | NoReply | None:
     try:
         reason, usage = body.get("stop_reason"), _read_usage(body.get("usage") or {})
@@ -131,9 +139,6 @@ def read_reply(body: Any) -> Completion | NoReply | None:
         return Completion(Reply(read_assistant(body["content"]), reason and _FINISH.get(reason, str(reason))), usage)
     except WRONG_SHAPE:
         return None
-
-
-amend_reply = None
 
 
 def _read_usage(given: Json) -> Usage:

@@ -9,10 +9,9 @@ from evalstream.dialects.responses.items import parts_of, read_assistant, write_
 from evalstream.dialects.translation import (
     WRONG_SHAPE,
     Json,
-    assistant_message,
     checking_shape,
+    cut_at_stop,
     error_body,
-    first_stop,
     is_error,
     present,
 )
@@ -99,11 +98,7 @@ def amend_reply(completion: Completion, request: OutgoingRequest) -> None:
     reply, stop, cap = completion.reply, request.sampling.get("stop") or [], request.max_tokens
     if cap and (completion.usage.completion_tokens or 0) >= cap:  # llama.cpp calls even such a reply completed
         reply.finish_reason = "length"
-    # The API has no stop sequences, so the reply is cut where a server that has them would have ended it.
-    text = reply.message["content"] or ""
-    if found := first_stop(text, [stop] if isinstance(stop, str) else stop):
-        message = assistant_message(text[: text.index(found)], [reply.message.get("reasoning_content", "")], [])
-        completion.reply = Reply(message, "stop")
+    completion.reply = cut_at_stop(reply, [stop] if isinstance(stop, str) else stop)  # the API has no stop sequences
 
 
 def _read_usage(given: Json) -> Usage:
