@@ -104,12 +104,12 @@ def test_repeats_are_voted_on_and_the_metric_option_chooses_the_filter(make):
 repeats: 3
 filter_list:
   - {name: first, filter: [{function: regex, regex_pattern: '(\\d+)'}, {function: take_first}]}
-  - {name: vote, filter: [{function: regex, regex_pattern: '(\\d+)'}, {function: majority_vote}, {function: take_first}]}
+  - {name: top, filter: [{function: regex, regex_pattern: '(\\d+)'}, {function: majority_vote}, {function: take_first}]}
 """
     first = play(make(lines), Scripted("no idea", "0", "it is 0"))
     assert (first.reward, first.unparsed, first.answer) == (0, True, None)
-    assert first.metrics == {"exact_match,first": 0, "exact_match,vote": 1}
-    assert play(make(lines, metric="exact_match,vote"), Scripted("no idea", "0", "it is 0")).reward == 1
+    assert first.metrics == {"exact_match,first": 0, "exact_match,top": 1}
+    assert play(make(lines, metric="exact_match,top"), Scripted("no idea", "0", "it is 0")).reward == 1
     with pytest.raises(ConfigError, match="did you mean 'exact_match,first'"):
         make(lines, metric="exact_match,frist")
 
