@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from evalstream.corrections import before_correction as before_correction
     from evalstream.endpoint import Endpoint as Endpoint
     from evalstream.episode import Chat as Chat
     from evalstream.episode import Episode as Episode
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from launcher.python_api.evaluate import evaluate_async as evaluate_async
 
 _AUTHORING = {
+    "evalstream.corrections": ["before_correction"],
     "evalstream.endpoint": ["Endpoint"],
     "evalstream.episode": ["Chat", "Episode"],
     "evalstream.errors": ["ConfigError", "EpisodeError", "LimitReached"],

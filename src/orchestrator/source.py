@@ -1,7 +1,7 @@
 """A source that is ready to be played."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from evalstream.config.eval import SourceConfig
@@ -22,6 +22,8 @@ class Source:
     group_size: int
     warnings: tuple[str, ...] = ()
     """What the user should know of its config before it is played."""
+    earlier_tasks: list[PlannedTask] = field(default_factory=list)
+    """Its tasks before a correction to the taskset, if they differ."""
 
     @cached_property
     def name(self) -> str:

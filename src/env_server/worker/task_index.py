@@ -1,11 +1,13 @@
 """A taskset's tasks: naming them, choosing among them, and finding one again."""
 
+import contextlib
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from env_server.worker.selection import Example, select
+from evalstream.corrections import before_correction
 from evalstream.errors import ConfigError, EpisodeError
 from evalstream.store.plan import PlannedTask
 from evalstream.system.json_values import digest, scrub
@@ -30,9 +32,10 @@ class TaskIndex:
         self._may_reread = True
         """Whether a task that is not found starts a new pass. One is enough, however many tasks are gone."""
         self._reading = threading.Lock()
+        self._earlier: TaskIndex | None = None
 
     def allow_rereading(self) -> None:
-        self._may_reread = True
+        self._may_reread, self._earlier = True, None
 
     def choose(
         self,
@@ -48,6 +51,19 @@ class TaskIndex:
                 self._remember(example)
         return [planned for example in chosen for planned, _ in example]
 
+    def choose_earlier(self, count: int, shuffle_seed: int | None, selection: Selection | None) -> list[PlannedTask]:
+        """After `choose`: what it gave before a correction to the taskset, or nothing if that changed no task."""
+        with contextlib.suppress(ConfigError):  # this data could not be run then
+            if earlier := self._before_correction():
+                return earlier.choose(count, shuffle_seed, selection)
+        return []
+
+    def _before_correction(self) -> "TaskIndex | None":
+        for method in marked_methods(self._taskset, before_correction):
+            if self._earlier is None and (taskset := method()):
+                self._earlier = TaskIndex(taskset)
+        return self._earlier
+
     def has(self, key: str, task_digest: str) -> bool:
         return (key, task_digest) in self._known
 
@@ -56,7 +72,10 @@ class TaskIndex:
             with self._reading:
                 if not self._read_until(key, task_digest) and self._may_reread:
                     self._unread, self._may_reread = self._examples(), False
-                if not self._read_until(key, task_digest):
+                if not self._read_until(key, task_digest) and (earlier := self._before_correction()):
+                    with contextlib.suppress(ConfigError):
+                        self._known[key, task_digest] = earlier.find(key, task_digest)
+                if not self.has(key, task_digest):
                     raise UnknownTask(
                         f"tasks() no longer yields task {key} as it was planned. Either its data changed "
                         "during the run, or it does not yield the same tasks in every process."

@@ -11,6 +11,7 @@ from env_server.episode.runner import TaskRunner, read_rules
 from env_server.episode.seat_setup import check_tasks, set_up_seats
 from env_server.ipc.pipe import Pipe
 from env_server.ipc.worker_status import SharedStatus
+from env_server.worker.load_warnings import collecting_warnings
 from env_server.worker.loop_accounting import LoopAccounting
 from env_server.worker.task_index import TaskIndex
 from evalstream.errors import ConfigError
@@ -99,11 +100,12 @@ class Worker:
         def choose() -> wire.Tasks | wire.Refusal:
             try:
                 seat_setup = self._set_up_seats(survey.rules)
-                warnings: list[str] = []
-                chosen = self._task_index.choose(survey.count, survey.shuffle_seed, survey.selection, warnings.append)
+                choice = survey.count, survey.shuffle_seed, survey.selection
+                with collecting_warnings() as warnings:
+                    chosen = self._task_index.choose(*choice, warnings.append)
                 tasks = ((task.key, self._task_index.find(task.key, task.digest)) for task in chosen)
                 check_tasks(self._taskset, tasks, seat_setup)
-                return wire.Tasks(survey.id, chosen, warnings)
+                return wire.Tasks(survey.id, chosen, warnings, self._task_index.choose_earlier(*choice))
             except BaseException as error:
                 return refusal(survey.id, error, "while loading its tasks")
 

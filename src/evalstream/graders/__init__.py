@@ -15,10 +15,21 @@ from evalstream.graders.answers import GoldError
 from evalstream.graders.choices import multiple_choice, select_all
 from evalstream.graders.numbers import numeric
 from evalstream.graders.rubrics import JudgeError, judge
-from evalstream.graders.text import contains, exact, regex
+from evalstream.graders.text import contains, exact, f1, regex
 
 # Without `maths`, so that `import *` needs no extra.
-__all__ = ["GoldError", "JudgeError", "contains", "exact", "judge", "multiple_choice", "numeric", "regex", "select_all"]
+__all__ = [
+    "GoldError",
+    "JudgeError",
+    "contains",
+    "exact",
+    "f1",
+    "judge",
+    "multiple_choice",
+    "numeric",
+    "regex",
+    "select_all",
+]
 
 if TYPE_CHECKING:
     from evalstream.graders.symbolic import maths as maths

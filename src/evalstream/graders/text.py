@@ -1,6 +1,8 @@
 """Grading an answer that is a word or a phrase."""
 
 import re
+import string
+from collections import Counter
 
 from evalstream.graders.answers import Gold, accepted, boxes, label_after_box, labelled, last, spoken, verdict
 from evalstream.graders.languages import UNSPACED, any_of
@@ -61,6 +63,29 @@ def regex(reply: str, gold: Gold, pattern: str | re.Pattern[str], *, case_sensit
     answer = _bare(next((group for group in found.groups() if group is not None), found[0]))
     right = _folded(answer, case_sensitive) in {_folded(_bare(one), case_sensitive) for one in golds}
     return verdict(answer or None, right, golds)
+
+
+def f1(reply: str, gold: Gold) -> Score:
+    """The F1 of the words that the marked answer, or the whole reply, shares with the best gold answer.
+
+    As in SQuAD, letter case, ASCII punctuation and the articles a, an and the do not count.
+    """
+    golds, text = accepted(gold), spoken(reply)
+    answer = _bare(_marked(text) or text)
+    if not answer:
+        return verdict(None, False, golds)
+    words, best = _words(answer), 0.0
+    for wanted in map(_words, golds):
+        shared, total = (Counter(words) & Counter(wanted)).total(), len(words) + len(wanted)
+        best = max(best, 2 * shared / total if total else 1.0)
+    metrics = {"exact_match": float(words in map(_words, golds))}
+    reason = f"its words overlap with the gold answer's by an F1 of {best:.2f}"
+    return Score(best, metrics=metrics, answer=answer[:200], gold=" or ".join(golds), reason=reason)
+
+
+def _words(text: str) -> list[str]:
+    bare = plain_forms(text).lower().translate(str.maketrans("", "", string.punctuation))
+    return re.sub(r"\b(?:a|an|the)\b", " ", bare).split()
 
 
 def _marked(text: str) -> str | None:

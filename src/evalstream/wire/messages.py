@@ -103,6 +103,8 @@ class Survey(Envelope):
 class Tasks(Envelope):
     tasks: list[PlannedTask]
     warnings: list[str] = []
+    earlier: list[PlannedTask] = []
+    """Those that would have been chosen before a correction to the taskset, if they differ."""
 
 
 class Verdict(Struct, array_like=True):

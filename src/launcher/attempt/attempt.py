@@ -20,6 +20,7 @@ from evalstream.store.plan import Plan
 from evalstream.system.files import write_json
 from evalstream.system.json_values import plain
 from launcher.attempt.concurrency import open_admission
+from launcher.attempt.earlier_tasks import keep_earlier_tasks
 from launcher.attempt.log_file import log_to
 from launcher.attempt.model_names import name_models
 from launcher.attempt.older_grading import track_grading
@@ -55,7 +56,7 @@ async def open_eval(
     """Begin an attempt of a standalone eval. Raises ConfigError or Unavailable, and then changes no run."""
     check_named_folder(launch.config)
     async with prepare(launch, notify, monitors, shared) as prepared:
-        prepared = await name_models(prepared, check=launch.config.clean)
+        prepared = keep_earlier_tasks(await name_models(prepared, check=launch.config.clean))
         run = await open_run_folder(prepared)
         tallies = run.tally.at_step(None)
         owing = [source for source in prepared.sources if tallies[source.name].owed]

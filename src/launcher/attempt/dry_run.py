@@ -13,6 +13,7 @@ from evalstream.store.lock import is_held
 from evalstream.store.plan import PlannedTask
 from evalstream.system.json_values import loads
 from evalstream.wire import messages as wire
+from launcher.attempt.earlier_tasks import keep_earlier_tasks
 from launcher.attempt.estimate import describe_estimate, estimate
 from launcher.attempt.model_names import name_models, recorded_models, with_models
 from launcher.attempt.prepare import Prepared, prepare
@@ -77,6 +78,7 @@ async def _read_run_to_resume(prepared: Prepared) -> tuple[Prepared, dict[str, S
         if not all(seat.model for seat in prepared.seats):
             say("Which run would be resumed depends on the model, and its server does not say; name it with -m")
             return prepared, {}
+    prepared = keep_earlier_tasks(prepared)
     folder = choose_folder(config, prepared.sources)
     if not folder.is_run():
         say("There is no run to resume, so a new one would start")

@@ -173,7 +173,9 @@ class Sources:
             raise ConfigError("; ".join([f"{own.name}: {cause}", *group.warnings]))
         warnings = (*name_warnings(own), *(f"{own.name}: {warning}" for warning in group.warnings))
         description = served.as_configured(group.description)
-        return Source(own, group, description, seats, group.tasks, config.of(own, "group_size"), warnings)
+        return Source(
+            own, group, description, seats, group.tasks, config.of(own, "group_size"), warnings, group.earlier_tasks
+        )
 
     def _explain(self, index: int, error: EnvServerError) -> Exception:
         name, refusal = self._launch.config.source[index].name, error.refusal

@@ -18,6 +18,7 @@ from evalstream.store.records import AnyRecord, EpisodeKey, Error, Outcome
 from evalstream.store.stream import StreamReader
 from evalstream.system.files import open_atomic
 from launcher.attempt.attempt import Attempt
+from launcher.attempt.earlier_tasks import keep_earlier_tasks
 from launcher.attempt.model_names import name_models
 from launcher.attempt.prepare import prepare
 from launcher.attempt.run_folder import LockedRun, check_identity, check_named_folder, lock_folder, writing_to
@@ -42,7 +43,7 @@ async def open_rescore(old: RunIndex, launch: Launch, notify: Callable[[str], No
     config = launch.config
     check_named_folder(config)
     async with prepare(launch, notify) as prepared:
-        prepared = await name_models(prepared, check=config.clean)
+        prepared = keep_earlier_tasks(await name_models(prepared, check=config.clean), old.folder)
         roots = _check_players(prepared.sources, config.seed, old)
         folder, lock = await lock_folder(prepared)
         with writing_to(folder):

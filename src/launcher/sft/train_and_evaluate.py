@@ -14,6 +14,7 @@ from evalstream.store.folder import RunFolder
 from evalstream.store.plan import Plan
 from evalstream.system.json_values import digest, loads
 from launcher.attempt.attempt import Attempt, announce_run, open_run_folder
+from launcher.attempt.earlier_tasks import keep_earlier_tasks
 from launcher.attempt.model_names import name_models
 from launcher.attempt.prepare import Prepared, open_models, prepare
 from launcher.attempt.run_folder import LockedRun, check_named_folder, find_matching_run, named_folder, writing_to
@@ -105,7 +106,7 @@ async def open_session(job: Job) -> AsyncIterator[Session]:
         listed = not (config.inference.command or _is_unlisted(job))
         if evals.clean and not listed:
             divide_seats(prepared.sources, config.inference)
-        prepared = await name_models(prepared, check=evals.clean and listed)
+        prepared = keep_earlier_tasks(await name_models(prepared, check=evals.clean and listed))
         run = await open_run_folder(prepared, online=True)
         changes = _check_trainer(job, run)
         announce_run(prepared, run, {})

@@ -46,8 +46,9 @@ class EnvServerGroup:
 
     description: wire.Description
     tasks: list[PlannedTask]
+    earlier_tasks: list[PlannedTask]
     warnings: list[str]
-    """What the server had to say of the selection."""
+    """What the server had to say of the data and the selection."""
 
     def __init__(
         self,
@@ -206,8 +207,8 @@ class EnvServerGroup:
                 raise EnvServerError(refusal.message, refusal)
             case wire.Lost(cause=cause):
                 raise Died(f"its process {cause} while loading the tasks")
-            case wire.Tasks(tasks=tasks, warnings=warnings) if not self._first:
-                self.warnings = warnings
+            case wire.Tasks(tasks=tasks, warnings=warnings, earlier=earlier) if not self._first:
+                self.warnings, self.earlier_tasks = warnings, earlier
                 self._first, self.description, self.tasks = connection.address, description, tasks
             case wire.Tasks(tasks=tasks) if tasks != self.tasks:
                 raise _mismatch(f"the env-server at {connection.address} has other tasks", self._first)

@@ -70,6 +70,7 @@ _GRADERS: dict[str, Callable[[Answered], Score | Awaitable[Score]]] = {
     "exact": _exact,
     "contains": lambda one: graders.contains(one.reply, one.golds, case_sensitive=one.options.case_sensitive),
     "regex": _regex,
+    "f1": lambda one: graders.f1(one.reply, one.golds),
     "multiple_choice": lambda one: graders.multiple_choice(one.reply, one.golds, one.task.get("choices")),
     "select_all": lambda one: graders.select_all(one.reply, one.golds, one.task["choices"]),
     "maths": _maths,

@@ -9,7 +9,18 @@ from evalstream.tasksets.dataset.cells import AnswerFormat
 from evalstream.tasksets.dataset.template import columns_of, names_column
 
 Grader = Literal[
-    "auto", "numeric", "exact", "contains", "regex", "multiple_choice", "maths", "math", "judge", "likelihood", "none"
+    "auto",
+    "numeric",
+    "exact",
+    "contains",
+    "regex",
+    "f1",
+    "multiple_choice",
+    "maths",
+    "math",
+    "judge",
+    "likelihood",
+    "none",
 ]
 
 _OPTIONS_OF_GRADERS = {
@@ -37,6 +48,8 @@ _NEEDS = {
     "shuffle_choices": "choices_field",
     "select_all": "choices_field",
     "chain_memory": "chain_field",
+    "chain_keep": "chain_field",
+    "few_shot_by": "few_shot",
 }
 
 
@@ -72,6 +85,8 @@ class DatasetOptions(Taskset):
     """Shows the choices in an order drawn from the run's seed and the row."""
     select_all: bool = False
     """The gold answer lists every right choice, and a reply must give them all and no other."""
+    image_field: str | list[str] | None = None
+    """The columns that hold images for the prompt: paths from the file's folder, URLs, or the hub's images."""
     system_prompt: str | None = None
     """The system message."""
     answer_field: str = "answer"
@@ -88,6 +103,8 @@ class DatasetOptions(Taskset):
     """Rows with the same value in this column are played in order, as one conversation."""
     chain_memory: int | None = None
     """How many of its chain's earlier exchanges a task sees. Default: all."""
+    chain_keep: Literal["all", "passed"] = "all"
+    """With `passed`, a task sees only those earlier exchanges of its chain that were right."""
 
     few_shot: int = 0
     """How many solved examples precede each prompt. By default they are the first rows, which are not scored."""
@@ -95,6 +112,8 @@ class DatasetOptions(Taskset):
     """A file to take the examples from."""
     few_shot_split: Operational[str | None] = None
     """A split of the hub data set to take the examples from."""
+    few_shot_by: str | None = None
+    """A task's examples are the first rows that share its value in this column."""
     few_shot_answer_field: str | None = None
     """The column that holds an example's reply, such as a worked solution. Default: the gold answer."""
 
@@ -144,6 +163,8 @@ class DatasetOptions(Taskset):
             self._check_pattern()
         if self.grader == "likelihood" and not self.choices_field:
             raise _option_error("choices_field", "the likelihood grader needs this option")
+        if self.grader == "likelihood" and self.image_field:
+            raise _option_error("image_field", "the likelihood grader scores plain text, which holds no image")
         if self.grader == "likelihood" and self.chain_field:
             raise _option_error("chain_field", "a chain shows earlier replies, and the likelihood grader gets none")
 

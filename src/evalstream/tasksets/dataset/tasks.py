@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from pathlib import Path
 from typing import Any
 
 from evalstream import Reply, graders
@@ -17,6 +18,7 @@ from evalstream.tasksets.dataset.choices import (
     read_selection,
     without_letters,
 )
+from evalstream.tasksets.dataset.images import read_images, with_images
 from evalstream.tasksets.dataset.options import DatasetOptions
 from evalstream.tasksets.dataset.shuffling import shuffled
 from evalstream.tasksets.dataset.template import columns_of, fill, names_column
@@ -52,6 +54,7 @@ def wanted_columns(options: DatasetOptions) -> list[str]:
         *choices,
         options.id_field,
         options.chain_field,
+        options.few_shot_by,
         *options.tag_fields,
         *options.where,
         *columns_of(options.rubric),
@@ -59,8 +62,11 @@ def wanted_columns(options: DatasetOptions) -> list[str]:
     return list(dict.fromkeys(filter(None, named)))
 
 
-def build_task(options: DatasetOptions, row: Row, as_written: bool = False) -> Task:
-    """With `as_written`, choices keep their own letters, and objects show as JSON, as they did in older runs."""
+def build_task(options: DatasetOptions, row: Row, path: Path | None, as_written: bool = False) -> Task:
+    """The task of a row of the file at `path`, or of the hub.
+
+    With `as_written`, choices keep their own letters, and objects show as JSON, as they did in older runs.
+    """
     example = _hash_of_row(row)
     choices = _choices(options, row, as_written)
     messages = _prompt(options, row, choices)
@@ -69,10 +75,12 @@ def build_task(options: DatasetOptions, row: Row, as_written: bool = False) -> T
     if not messages or messages[-1]["role"] != "user":
         raise row.error(f"the last message in {options.messages_field!r} must be the user's, for the model to answer")
     task = Task(messages=messages, **_grading(options, row, choices))
+    if options.image_field and (images := read_images(row, options.image_field, path.parent if path else Path())):
+        task["images"] = images
     if options.id_field:
         task.key = _column(row, options.id_field, "id_field").strip()
     else:
-        asked = [messages, task["continuations"]] if "continuations" in task else messages
+        asked = [messages, task["continuations"]] if "continuations" in task else with_images(task)["messages"]
         task.key = hashlib.sha256(_sorted_json(asked).encode()).hexdigest()[:16]
     task.example = example
     task.tags = [f"{name}={value}" for name in options.tag_fields for value in values_of(row, name)]
@@ -91,7 +99,12 @@ def build_example(options: DatasetOptions, row: Row, task: Task) -> list[dict[st
         reply = task["continuations"][cells.LETTERS.index(task["answers"][0])]
     else:
         reply = f"Answer: {right_answer(task)}" if "choices" in task else right_answer(task)
-    return [*without_system(task["messages"]), {"role": "assistant", "content": reply}]
+    return [*asked_in(task), {"role": "assistant", "content": reply}]
+
+
+def asked_in(task: Task) -> list[dict[str, Any]]:
+    """Its messages with their images, and without the system's."""
+    return without_system(with_images(task)["messages"])
 
 
 def right_answer(task: Task) -> str:
@@ -168,14 +181,18 @@ def _grading(options: DatasetOptions, row: Row, choices: Choices | None) -> dict
         if not rubric.strip():
             raise row.error("the rubric is empty")
         return {"grader": grader, "answers": golds, "rubric": rubric}
-    if grader in ("auto", "contains") and golds[0][0] == "[" and cells.list_in_cell(row, row[options.answer_field]):
+    if (
+        grader in ("auto", "contains", "f1")
+        and golds[0][0] == "["
+        and cells.list_in_cell(row, row[options.answer_field])
+    ):
         raise row.error(
             f"the answer {golds[0]!r:.80} could be one text or a list of accepted answers. For the text, set "
             "env.taskset.grader to exact; for a list, save the rows as JSONL."
         )
     if grader == "auto":
         grader = _auto_grader(row, golds)
-    if grader in ("exact", "contains", "regex"):
+    if grader in ("exact", "contains", "regex", "f1"):
         golds = [solved[1] if (solved := _SOLVED.search(gold)) else gold for gold in golds]
     if grader == "numeric" or (grader == "maths" and options.decimal):
         golds = [cells.with_decimal_point(row, gold, options.decimal) for gold in golds]
