@@ -1,13 +1,14 @@
 """An Inspect task whose samples each try one thing, named by their input."""
 
+import asyncio
 import contextlib
 import random
 
 from inspect_ai import Task, task
 from inspect_ai.agent import as_solver, react
 from inspect_ai.dataset import MemoryDataset, Sample
-from inspect_ai.model import GenerateConfig, get_model
-from inspect_ai.scorer import Score, accuracy, model_graded_qa, scorer
+from inspect_ai.model import GenerateConfig, ModelOutput, get_model
+from inspect_ai.scorer import Score, accuracy, includes, model_graded_qa, scorer
 from inspect_ai.solver import multiple_choice, solver
 from inspect_ai.tool import bash
 from inspect_ai.util import sandbox
@@ -71,3 +72,16 @@ def trials():
 @task
 def costly():
     return Task([Sample("x")], config=GenerateConfig(num_choices=3), cost_limit=1.0)
+
+
+@task
+def timed(answer="no"):
+    @solver
+    def stall():
+        async def solve(state, generate):
+            state.output = ModelOutput.from_content("", answer)
+            await asyncio.Event().wait()
+
+        return solve
+
+    return Task([Sample("x", target="yes")], solver=stall(), scorer=includes(), time_limit=10)

@@ -59,3 +59,9 @@ def test_settings_that_cannot_be_honoured_are_refused_together(ws, offline):
     refused = ws.eval("inspect", "--env.taskset.task", f"{FILE}@costly", status=2)
     assert "Task.cost_limit" in refused.err and "GenerateConfig.num_choices" in refused.err
     assert not ws.model.requests
+
+
+def test_at_the_time_limit_the_sample_is_scored_as_it_stands_and_no_judge_is_needed(ws, offline):
+    ws.eval("inspect", "--env.taskset.task", f"{FILE}@timed", "--env.taskset.args.answer", "yes sir")
+    [episode] = ws.episodes()
+    assert (episode["reward"], episode["stop"]) == (1, "timeout")

@@ -20,6 +20,7 @@ from inspect_ai._eval.task.util import sample_messages, task_run_dir
 from inspect_ai._util import registry
 from inspect_ai._util.exception import TerminateSampleError
 from inspect_ai._util.registry import registry_unqualified_name
+from inspect_ai.hooks import _startup
 from inspect_ai.log._samples import active_sample
 from inspect_ai.log._transcript import Transcript, init_transcript
 from inspect_ai.model import _model
@@ -61,7 +62,7 @@ def install(named_model: Callable[..., Any]) -> None:
     _model.Model._resolve_config = lambda self, config: resolve(self, config).model_copy(update=_TRANSPORT)
     # Looking for hooks would import every installed extension, and so all of inspect_evals.
     load = registry.ensure_entry_points
-    registry.ensure_entry_points = lambda package=None: package and load(package)
+    _startup.ensure_entry_points = registry.ensure_entry_points = lambda package=None: package and load(package)
     # Only its tool server needs to know of root, and asking fails in an image that has no user of that name.
     tool_server.resolve_root_access = lambda environment: anyio.sleep(0)
     model_graded.secrets = types.SimpleNamespace(token_hex=lambda size: current.get().nonces.randbytes(size).hex())
