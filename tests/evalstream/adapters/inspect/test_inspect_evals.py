@@ -77,7 +77,7 @@ def script(request):
         steps = [call("memory_write", key="note", value="seen"), call("memory_read", key="note"), "30 days"]
         return steps[min(request.turn, 2)]
     if "def scale" in request.last:
-        return "```python\n    return x * 2\n```"
+        return "```python\ndef scale(x):\n    return x * 2\n```"
     return "ANSWER: B" if "Colour" in request.last else "ANSWER: 4"
 
 
