@@ -48,6 +48,8 @@ def headers(key: str) -> dict[str, str]:
 
 def sampling_fields(sampling: "Sampling") -> dict[str, Any]:
     fields = sampling.model_dump(exclude_none=True, exclude={"max_completion_tokens", "seed", "extra_body"})
+    if sampling.stop == []:  # how a config drops a task's stops. Some models refuse the field, even empty.
+        del fields["stop"]
     return fields | sampling.extra_body
 
 

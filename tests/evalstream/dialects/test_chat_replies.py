@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from evalstream.config.client import Sampling
 from evalstream.dialects import chat
 from evalstream.messages import Usage
 from rig.model import completion
@@ -86,3 +87,7 @@ UPSTREAM = {"cost_details": {"upstream_inference_cost": 2}}
 )
 def test_all_that_is_billed_is_counted_once(given, usage):
     assert chat.read_reply(completion("4") | {"usage": given}).usage == usage
+
+
+def test_an_empty_list_of_stops_is_not_sent():
+    assert chat.sampling_fields(Sampling(stop=[], temperature=0)) == {"temperature": 0}
