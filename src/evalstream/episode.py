@@ -1,5 +1,6 @@
 """What a taskset's `run` can do. The env-server supplies the implementation."""
 
+import functools
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -87,10 +88,10 @@ class Episode(ABC):
     def rng(self) -> random.Random:
         """Seeded from the run's seed, the task and the rollout, so that two models get the same random draws."""
 
-    @property
-    @abstractmethod
+    @functools.cached_property
     def seed(self) -> int:
         """The run's seed, for a draw that must be the same in every rollout."""
+        raise NotImplementedError  # not abstract, and settable, so that a user's stand-in for an episode still works
 
     @abstractmethod
     def chat(self, seat: str = "agent", system: str | None = None, tools: Sequence[Tool] = ()) -> Chat:

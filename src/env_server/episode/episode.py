@@ -53,7 +53,7 @@ class LiveEpisode(Episode):
     def rng(self) -> random.Random:
         return random.Random(self.context.dispatch.seed)
 
-    @property
+    @functools.cached_property
     def seed(self) -> int:
         return int(self.context.dispatch.seed.partition("/")[0])  # it is "seed/task/rollout"
 

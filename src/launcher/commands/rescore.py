@@ -78,5 +78,4 @@ def _again(launch: Launch) -> str:
     words = [word for word in launch.command[2:] if word not in ("--clean", "--resume")]
     named = any(word.startswith("--run.name") for word in words)
     words += [*([] if named else ["--run.name", launch.config.run.name or ""]), "--resume"]
-    runner = "uv run " * command_line("eval").startswith("uv ")  # `rescore` is no script of its own
-    return f"{runner}evalstream rescore {without_secrets(launch, words)}"
+    return f"{command_line('rescore')} {without_secrets(launch, words)}"

@@ -24,9 +24,9 @@ def say(text: str) -> None:
 
 def command_line(script: str, *arguments: str) -> str:
     """Spell a command for the user to copy, with `uv run` if this one was started that way."""
-    if "UV_RUN_RECURSION_DEPTH" in os.environ:
-        return shlex.join(["uv", "run", script, *arguments])
-    return shlex.join(["evalstream", script, *arguments])
+    runner = ["uv", "run"] if "UV_RUN_RECURSION_DEPTH" in os.environ else []
+    is_own_script = runner and script in ("eval", "sft")  # `rescore`, `show` and others exist only as subcommands
+    return shlex.join([*runner, *([] if is_own_script else ["evalstream"]), script, *arguments])
 
 
 def short_path(path: Path) -> str:
