@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, dataclass_transform
 
 from evalstream.episode import Episode
+from evalstream.messages import Reply
 from evalstream.sandbox import SandboxSpec
 from evalstream.score import Score
 
@@ -71,8 +72,11 @@ class Taskset(ABC):
         """What the task needs of each seat's sandbox. A run that cannot give it is refused before any model call."""
         return {}
 
-    async def solve(self, task: Any, episode: Episode) -> str | None:
-        """The reference solution, which the `oracle` harness plays in place of each `say`. Returns its answer."""
+    async def solve(self, task: Any, episode: Episode) -> str | Reply | None:
+        """The reference solution, which the `oracle` harness plays in place of each `say`. Returns its answer.
+
+        A whole `Reply`, which may hold tool calls, answers `Episode.complete` too.
+        """
         raise NotImplementedError
 
     def active_seats(self) -> Mapping[str, Role]:

@@ -15,6 +15,8 @@ class Oracle(Harness):
             answer = await episode.taskset.solve(episode.task, episode)
         if content is not None:
             chat.messages.append({"role": "user", "content": content})
-        chat.reply = Reply({"role": "assistant", "content": "" if answer is None else str(answer)}, "stop")
+        if not isinstance(answer, Reply):
+            answer = Reply({"role": "assistant", "content": "" if answer is None else str(answer)}, "stop")
+        chat.reply = answer
         chat.messages.append(chat.reply.as_message())
         return chat.reply.text
