@@ -56,4 +56,4 @@ class BFCL(Benchmark):
         return figures
 
     def _rows(self, name: str) -> Iterator[Row]:
-        return read_file(base.published_file("bfcl", name, self.path))
+        return read_file(base.published_file("bfcl", name, self.path), ["id"])

@@ -41,7 +41,7 @@ class HumanEval(Programming):
     version = 1
 
     def read(self) -> Iterator[Task]:
-        for row in read_file(base.published_file("humaneval", "HumanEval.jsonl.gz", self.path)):
+        for row in read_file(base.published_file("humaneval", "HumanEval.jsonl.gz", self.path), ["task_id"]):
             start = row.text("prompt")
             yield {
                 "id": row.text("task_id").removeprefix("HumanEval/"),
