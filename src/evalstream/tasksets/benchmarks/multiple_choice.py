@@ -123,18 +123,26 @@ class GPQA(MultipleChoice):
     """A commit of the hub data set."""
     subset: Operational[Literal["diamond", "main", "extended"]] = "diamond"
     """Which questions to download: 198, 448 or 546."""
-    seed: int = 0
-    """The order of a question's choices is drawn from this and the question."""
 
     def read(self) -> Iterator[Task]:
         for row in self._permitted_rows():
             texts = [row.text(f"Incorrect Answer {number}").strip() for number in (1, 2, 3)]
             texts.insert(0, row.text("Correct Answer").strip())
-            order = random.Random(f"{self.seed}/{row.text('Question').strip()}").sample(range(4), 4)
-            task = _lettered(row, [texts[index] for index in order], LETTERS[order.index(0)])
+            task = {"question": row.text("Question").strip(), "choices": texts}
             columns = {"domain": "High-level domain", "subdomain": "Subdomain"}
             tags = {name: row.text(column) for name, column in columns.items() if column in row}
-            yield task | {"id": short_hash(row.text("Question").strip()), "tags": tags}
+            yield task | {"id": short_hash(task["question"]), "tags": tags}
+
+    async def run(self, task: Task, episode: Episode) -> Score:
+        return await super().run(self._shuffled(task, episode.seed), episode)
+
+    async def solve(self, task: Task, episode: Episode) -> str:
+        return await super().solve(self._shuffled(task, episode.seed), episode)
+
+    def _shuffled(self, task: Task, seed: int) -> Task:
+        """The right choice is published first. Every rollout gets the same order, so that their answers can vote."""
+        order = random.Random(f"{seed}/{task['id']}").sample(range(4), 4)
+        return _shown(task["question"], [task["choices"][index] for index in order], LETTERS[order.index(0)])
 
     def _permitted_rows(self) -> list[Row]:
         try:
@@ -158,5 +166,9 @@ def _listed(row: Row, column: str) -> list[str]:
 def _lettered(row: Row, choices: list[str], answer: str) -> Task:
     if answer not in list(LETTERS[: len(choices)]):
         raise row.error(f"the answer {answer!r:.40} names none of the {len(choices)} choices")
+    return _shown(row.text("question").strip(), choices, answer)
+
+
+def _shown(question: str, choices: list[str], answer: str) -> Task:
     lines = "\n".join(map("{}. {}".format, LETTERS, choices))
-    return {"question": f"{row.text('question').strip()}\n\n{lines}", "choices": choices, "answer": answer}
+    return {"question": f"{question}\n\n{lines}", "choices": choices, "answer": answer}

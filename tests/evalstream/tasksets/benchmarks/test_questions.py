@@ -25,15 +25,16 @@ def write(tmp_path):
     return write
 
 
-def play(taskset, task, reply=None):
+def play(taskset, task, reply=None, seed=0):
     """The reward for this reply, or for the reference solution, and the texts that the model was shown."""
 
     async def say(content):
         chat.messages.append({"content": content})
-        return await taskset.solve(task, None) if reply is None else reply
+        return await taskset.solve(task, episode) if reply is None else reply
 
     chat = SimpleNamespace(messages=[], say=say)
-    score = asyncio.run(taskset.run(task, SimpleNamespace(chat=lambda: chat)))
+    episode = SimpleNamespace(chat=lambda: chat, seed=seed)
+    score = asyncio.run(taskset.run(task, episode))
     return score.reward, [message["content"] for message in chat.messages]
 
 
@@ -72,10 +73,12 @@ def test_mmlu_pro_drops_padding_and_refuses_an_answer_that_is_no_choice(write):
 def test_gpqa_draws_each_order_from_the_seed_and_the_question(write):
     header = "Question,Correct Answer,Incorrect Answer 1,Incorrect Answer 2,Incorrect Answer 3,High-level domain\n"
     path = write("gpqa_diamond.csv", header + "".join(f"q{n},right,x,y,z,Physics\n" for n in range(40)))
-    tasks = list(GPQA(path=path).tasks())
-    assert all(f"{task['answer']}. right" in task["question"] for task in tasks)
-    assert {task["answer"] for task in tasks} == set("ABCD") and tasks[0]["tags"] == {"domain": "Physics"}
-    assert tasks == list(GPQA(path=path).tasks()) != list(GPQA(path=path, seed=1).tasks())
+    taskset = GPQA(path=path)
+    first, again, other = ([play(taskset, task, seed=seed) for task in taskset.tasks()] for seed in (0, 0, 1))
+    assert first == again != other and all(reward for reward, _ in first)
+    assert {prompt.partition(". right")[0][-1] for _, [prompt] in first} == set("ABCD")
+    picked = [play(taskset, task, "Answer: A") for task in taskset.tasks()]
+    assert all(reward == ("A. right" in prompt) for reward, [prompt] in picked)
 
 
 def test_gpqa_asks_the_hub_for_a_pinned_commit_and_says_how_to_get_access(monkeypatch):
