@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from evalstream import ConfigError, Reply
+from evalstream import ConfigError, Reply, open_run
 from evalstream.data import Row
 from evalstream.tasksets.graders.tool_calls import read_calls, read_tools, reference_reply, score_calls
 from rig.model import tool_call
@@ -94,5 +94,5 @@ def test_bfcl_offers_its_functions_as_json_schema(ws, bfcl):
     offered = ws.model.requests[-1].body["tools"][0]["function"]
     assert offered["name"] == "sky_forecast" and offered["parameters"]["type"] == "object"
     assert offered["parameters"]["properties"]["at"] == {"type": "array", "items": {"type": "number"}}
-    means = {tag: figure["mean"] for tag, figure in ws.source()["tags"].items()}
+    means = {episode.tags[0]: episode.reward for episode in open_run(ws.folder()).episodes()}
     assert means == {"category=simple_python": 1, "category=irrelevance": 0}
