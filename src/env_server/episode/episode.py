@@ -79,8 +79,16 @@ class LiveEpisode(Episode):
             self._prepare_for_tools()
         schemas = dumps([tool if isinstance(tool, Mapping) else signature_of(tool).schema for tool in tools])
         options = encode_options(check_options(sampling, tool_choice, response_format), schemas)
+        if self.context.requests.is_oracle(seat) and isinstance(solved := await self.reference_solution(), Reply):
+            return solved
         reply, _ = await self.context.requests.complete(seat, messages, schemas, options)
         return reply
+
+    async def reference_solution(self) -> str | Reply | None:
+        """What the oracle answers in place of a model."""
+        self.context.requests.policy_has_acted = True
+        async with self.context.interruptible():
+            return await self.taskset.solve(self.task, self)
 
     async def likelihood(self, context: str, continuations: Sequence[str], *, seat: str = "agent") -> list[Likelihood]:
         requests, message = self.context.requests, likelihood.write_request(context, continuations)

@@ -91,6 +91,9 @@ class ModelRequests:
         if seat not in self._rules:
             raise ValueError(f"the taskset declares no seat {seat!r}; {nearest(seat, self._rules)}")
 
+    def is_oracle(self, seat: str) -> bool:
+        return seat in self._rules and self._rules[seat].harness.get("id") == "oracle"
+
     def new_trace(self, seat: str, by_policy: bool = False) -> Trace:
         self.check_seat(seat)
         return Trace(next(self._traces), seat, by_policy=by_policy)
@@ -148,8 +151,8 @@ class ModelRequests:
         self._on_out_of_time = lambda: None
 
     async def _ask(self, trace: Trace, prompt: list[bytes], tools: bytes, options: bytes) -> Reply:
-        seat, rules = trace.seat, self._rules[trace.seat]
-        if rules.harness.get("id") == "oracle":
+        seat = trace.seat
+        if self.is_oracle(seat):
             raise EpisodeError(f"seat {seat} has no model under the oracle harness, which answers only say()")
         keep, request = trace.shared(prompt), next(self._numbers)
         changed_tools = None if tools == trace.tools else tools

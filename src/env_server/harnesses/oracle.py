@@ -10,9 +10,7 @@ class Oracle(Harness):
     async def say(self, chat: Chat, content: Content | None) -> str:
         episode = self.episode
         assert isinstance(episode, LiveEpisode)
-        episode.context.requests.policy_has_acted = True
-        async with episode.context.interruptible():
-            answer = await episode.taskset.solve(episode.task, episode)
+        answer = await episode.reference_solution()
         if content is not None:
             chat.messages.append({"role": "user", "content": content})
         if not isinstance(answer, Reply):

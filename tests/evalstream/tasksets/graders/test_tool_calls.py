@@ -96,3 +96,8 @@ def test_bfcl_offers_its_functions_as_json_schema(ws, bfcl):
     assert offered["parameters"]["properties"]["at"] == {"type": "array", "items": {"type": "number"}}
     means = {episode.tags[0]: episode.reward for episode in open_run(ws.folder()).episodes()}
     assert means == {"category=simple_python": 1, "category=irrelevance": 0}
+
+
+def test_the_oracle_makes_the_accepted_calls(ws, bfcl):
+    ws.eval(*bfcl, "--env.agent.harness.id=oracle")
+    assert ws.source()["reward"]["mean"] == 1
