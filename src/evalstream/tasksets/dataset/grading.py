@@ -10,6 +10,7 @@ from evalstream.tasksets.dataset.cells import text_in
 from evalstream.tasksets.dataset.options import DatasetOptions
 from evalstream.tasksets.dataset.tasks import Task
 from evalstream.tasksets.dataset.units import bracketed_numbers, exact_with_or_without_unit
+from evalstream.tasksets.graders.code import grade_code
 
 
 @dataclass(slots=True)
@@ -75,4 +76,5 @@ _GRADERS: dict[str, Callable[[Answered], Score | Awaitable[Score]]] = {
     "select_all": lambda one: graders.select_all(one.reply, one.golds, one.task["choices"]),
     "maths": _maths,
     "judge": _judge,
+    "code": lambda one: grade_code(one.episode, one.reply, one.task["tests"], one.options.cpu_seconds),
 }

@@ -21,6 +21,8 @@ Grader = Literal[
     "judge",
     "likelihood",
     "none",
+    "code",
+    "tool_call",
 ]
 
 _OPTIONS_OF_GRADERS = {
@@ -34,6 +36,9 @@ _OPTIONS_OF_GRADERS = {
     "shuffle_choices": ("auto", "multiple_choice", "likelihood"),
     "select_all": ("auto", "multiple_choice"),
     "by_length": ("likelihood",),
+    "tests_field": ("code",),
+    "cpu_seconds": ("code",),
+    "tools_field": ("tool_call",),
 }
 _NEEDS = {
     "subset": "hub",
@@ -128,6 +133,12 @@ class DatasetOptions(Taskset):
     """For regex: the answer is this pattern's last match, or that match's first group."""
     by_length: bool = False
     """For likelihood: the reward goes by each choice's log-probability per character, and not in all."""
+    tests_field: str = "tests"
+    """For code: the column of assertions, or of inputs and outputs. The answer, if any, is a reference solution."""
+    cpu_seconds: int = 10
+    """For code: the CPU time that it may use, for all assertions or for each input."""
+    tools_field: str = "tools"
+    """For tool_call: the column of tools to offer. The answer lists the calls to make."""
     rubric: str | None = None
     """What the judge looks for; {column} stands for a column. Default: agreement with the gold answer."""
     judge_scale: int | None = None
@@ -153,7 +164,13 @@ class DatasetOptions(Taskset):
                 raise _option_error(
                     name, f"this is for the grader {' or '.join(graders)}, and the grader is {self.grader}"
                 )
-        for name, least in (("few_shot", 0), ("chain_memory", 0), ("tolerance", 0), ("judge_scale", 1)):
+        for name, least in (
+            ("few_shot", 0),
+            ("chain_memory", 0),
+            ("tolerance", 0),
+            ("judge_scale", 1),
+            ("cpu_seconds", 1),
+        ):
             if self._is_set(name) and not least <= getattr(self, name) < float("inf"):
                 raise _option_error(name, f"should be at least {least}, not {getattr(self, name)}")
         if self.rubric is not None and not self.rubric.strip():
@@ -165,6 +182,8 @@ class DatasetOptions(Taskset):
             raise _option_error("choices_field", "the likelihood grader needs this option")
         if self.grader == "likelihood" and self.image_field:
             raise _option_error("image_field", "the likelihood grader scores plain text, which holds no image")
+        if self.grader == "tool_call" and (self.chain_field or self.few_shot):
+            raise _option_error("grader", "tool_call takes no chain_field or few_shot, as their calls have no results")
         if self.grader == "likelihood" and self.chain_field:
             raise _option_error("chain_field", "a chain shows earlier replies, and the likelihood grader gets none")
 

@@ -22,6 +22,8 @@ from evalstream.tasksets.dataset.images import read_images, with_images
 from evalstream.tasksets.dataset.options import DatasetOptions
 from evalstream.tasksets.dataset.shuffling import shuffled
 from evalstream.tasksets.dataset.template import columns_of, fill, names_column
+from evalstream.tasksets.graders.code import read_tests
+from evalstream.tasksets.graders.tool_calls import read_calls, read_tools
 
 _PICK_A_LETTER = 'End your reply with "Answer:" and the letter of your choice.'
 _PICK_LETTERS = 'One or more choices may be right. End your reply with "Answer:" and the letters of all that are.'
@@ -50,7 +52,7 @@ def wanted_columns(options: DatasetOptions) -> list[str]:
     templated = [name for name in columns_of(options.prompt_template) if not (choices and name == "choices")]
     named = [
         *(templated or [options.messages_field or options.prompt_field]),
-        None if options.grader == "none" else options.answer_field,
+        {"none": None, "code": options.tests_field}.get(options.grader, options.answer_field),
         *choices,
         options.id_field,
         options.chain_field,
@@ -164,6 +166,16 @@ def _prompt(options: DatasetOptions, row: Row, choices: Choices | None) -> list[
 
 def _grading(options: DatasetOptions, row: Row, choices: Choices | None) -> dict[str, Any]:
     grader: str = "maths" if options.grader == "math" else options.grader
+    if grader == "code":
+        _require(row, options.tests_field, "tests_field")
+        solution = as_text(row[options.answer_field]) if options.answer_field in row else ""
+        tests = read_tests(row, row[options.tests_field])
+        return {"grader": grader, "answers": [solution] if solution.strip() else [], "tests": tests}
+    if grader == "tool_call":
+        _require(row, options.tools_field, "tools_field")
+        _require(row, options.answer_field, "answer_field")
+        tools = read_tools(row, options.tools_field)
+        return {"grader": grader, "answers": [], "tools": tools, "calls": read_calls(row, options.answer_field, tools)}
     if grader == "none":  # an answer is still read where there is one, for few-shot examples
         return {
             "grader": grader,

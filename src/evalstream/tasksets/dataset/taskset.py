@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from evalstream import Chain, ConfigError, Episode, Score, before_correction, example_key
+from evalstream import Chain, ConfigError, Episode, Reply, SandboxSpec, Score, before_correction, example_key
 from evalstream.data import Row, as_text, read_file, read_hub
 from evalstream.tasksets.dataset.cells import text_in
 from evalstream.tasksets.dataset.choices import read_choices_as_written
@@ -29,6 +29,8 @@ from evalstream.tasksets.dataset.tasks import (
     wanted_columns,
     without_system,
 )
+from evalstream.tasksets.graders.code import SANDBOXES
+from evalstream.tasksets.graders.tool_calls import grade_tool_calls, reference_reply
 
 _Example = tuple[list[dict[str, Any]], list[dict[str, Any]]]
 """What an example asks, and the exchange that is shown."""
@@ -89,6 +91,9 @@ class Dataset(DatasetOptions):
     def tags(self, task: Task) -> list[str]:
         return task.tags
 
+    def sandboxes(self, task: Task) -> Mapping[str, SandboxSpec]:
+        return SANDBOXES if self.grader == "code" else {}
+
     async def run(self, task: Task, episode: Episode) -> Score:
         task = self._as_shown(task, episode)
         if task["grader"] == "likelihood":
@@ -96,13 +101,19 @@ class Dataset(DatasetOptions):
         *opening, question = without_system(task["messages"])
         own = [text_in(message) for message in task["messages"][:1] if message["role"] == "system"]
         history: list[Any] = [*self._earlier(episode), *opening]
-        chat = episode.chat(system="\n\n".join(filter(None, [self.system_prompt, *own])) or None)
+        system = "\n\n".join(filter(None, [self.system_prompt, *own])) or None
+        if task["grader"] == "tool_call":
+            messages = [*([{"role": "system", "content": system}] if system else []), *history, question]
+            return await grade_tool_calls(episode, messages, task["tools"], task["calls"])
+        chat = episode.chat(system=system)
         chat.messages += [*task.get("examples", ()), *history]
         reply = await chat.say(question["content"])
         score = await grade(Answered(self, task, reply, [*history, question], episode))
         return dataclasses.replace(score, info={**score.info, "reply": reply}) if self.chain_field else score
 
-    async def solve(self, task: Task, episode: Episode) -> str:
+    async def solve(self, task: Task, episode: Episode) -> str | Reply:
+        if task["grader"] == "tool_call":
+            return reference_reply(task["tools"], task["calls"])
         gold = right_answer(self._as_shown(task, episode))
         if self.decimal == "," and task["grader"] in ("numeric", "maths") and "," not in gold:
             gold = gold.replace(".", ",")

@@ -19,7 +19,7 @@ Tests = str | list[dict[str, str]]
 SANDBOXES = {"agent": SandboxSpec(memory_mb=2048, env={"PYTHONHASHSEED": "0"})}
 
 # The limit is on CPU time, so that a busy host changes no score. Code that only waits is ended after this many limits.
-_WALL_CLOCK_FACTOR = 6
+_WALL_CLOCK_FACTOR = 30
 _LARGEST_OUTPUT = 16 << 20
 _BLOCK = re.compile(r"^([ \t]*)```[ \t]*([\w+-]*)[^\n`]*\n(.*?)(?:```[ \t\r]*$|\Z)", re.MULTILINE | re.DOTALL)
 _DEFINED = re.compile(r"^(?:async def|def|class) (\w+)", re.MULTILINE)

@@ -77,3 +77,15 @@ def test_mbpp_runs_its_test_split_with_the_setup_after_the_code(ws, sandbox_host
     ws.write("mbpp.jsonl", "\n".join(map(json.dumps, rows)))
     ws.eval("mbpp", "--env.taskset.path=mbpp.jsonl", "--env.taskset.few_shot=1", "--env.agent.harness.id=oracle")
     assert [(episode.task, episode.reward) for episode in open_run(ws.folder()).episodes()] == [("11", 1)]
+
+
+@needs_bubblewrap
+def test_a_dataset_grades_code_by_inputs_and_outputs(ws, sandbox_host):
+    cases = [{"input": "1", "output": "2"}, {"input": "4", "output": "8\n"}]
+    solutions = {"right": "print(2 * int(input()))", "wrong": "print(2)"}
+    rows = [{"question": name, "tests": cases, "answer": code} for name, code in solutions.items()]
+    ws.write("rows.jsonl", "\n".join(map(json.dumps, rows)))
+    ws.model.script = lambda request: solutions[request.last]
+    ws.eval("dataset", "--env.taskset.path=rows.jsonl", "--env.taskset.grader=code", "--env.taskset.id_field=question")
+    episodes = {episode.task: episode for episode in open_run(ws.folder()).episodes()}
+    assert (episodes["right"].reward, episodes["wrong"].reward) == (1, 0) and "case 2" in episodes["wrong"].reason

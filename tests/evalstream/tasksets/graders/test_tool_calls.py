@@ -101,3 +101,12 @@ def test_bfcl_offers_its_functions_as_json_schema(ws, bfcl):
 def test_the_oracle_makes_the_accepted_calls(ws, bfcl):
     ws.eval(*bfcl, "--env.agent.harness.id=oracle")
     assert ws.source()["reward"]["mean"] == 1
+
+
+def test_a_dataset_offers_each_rows_tools(ws):
+    calls = ({"name": "sky.forecast", "arguments": {"city": city}} for city in ("Oslo", "Rome"))
+    rows = ({"question": str(number), "tools": [FUNCTION], "answer": [call]} for number, call in enumerate(calls))
+    ws.write("rows.jsonl", "\n".join(map(json.dumps, rows)))
+    ws.model.script = lambda request: tool_call(request.body["tools"][0]["function"]["name"], '{"city": "Oslo"}')
+    ws.eval("dataset", "--env.taskset.path=rows.jsonl", "--env.taskset.grader=tool_call")
+    assert ws.source()["reward"]["mean"] == 0.5
