@@ -151,7 +151,7 @@ class ModelRequests:
         self._on_out_of_time = lambda: None
 
     async def _ask(self, trace: Trace, prompt: list[bytes], tools: bytes, options: bytes) -> Reply:
-        seat = trace.seat
+        seat, rules = trace.seat, self._rules[trace.seat]
         if self.is_oracle(seat):
             raise EpisodeError(f"seat {seat} has no model under the oracle harness, which answers only say()")
         keep, request = trace.shared(prompt), next(self._numbers)
