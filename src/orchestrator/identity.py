@@ -7,6 +7,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from evalstream.config.agent import AGENT_VERSIONS
 from evalstream.results.tally import Tally
 from evalstream.system.json_values import plain
 from orchestrator.models.seats import Seat
@@ -33,7 +34,7 @@ def identify(source: Source, seed: int, roots: Roots, before: Identity | None = 
             "model": seat.model,
             "client.api": None if seat.client.api == "chat" else seat.client.api,
             **{f"sampling.{key}": value for key, value in seat.sampling.model_dump().items() if value != {}},
-            **{f"harness.{key}": value for key, value in seat.config.harness.model_dump().items()},
+            **{f"harness.{key}": value for key, value in seat.config.harness.identity().items()},
             **{f"runtime.{key}": value for key, value in seat.config.runtime.identity().items()},
             "system_prompt": seat.system_prompt,
             "max_turns": seat.config.max_turns,
@@ -43,6 +44,11 @@ def identify(source: Source, seed: int, roots: Roots, before: Identity | None = 
             "timeout.rollout": seat.config.timeout.rollout if seat.role == "policy" else None,
         }
         identity |= {f"env.{name}.{key}": plain(value) for key, value in values.items() if value is not None}
+        harness, version = f"env.{name}.harness.id", f"env.{name}.harness.version"
+        # A run that has this harness and no version is from before the presets, so the harness is the user's own.
+        is_own = before and before.get(harness) == identity[harness] and version not in before
+        if (pinned := AGENT_VERSIONS.get(identity[harness])) and not is_own:
+            identity.setdefault(version, pinned)
         if root := roots.get(seat) or recorded_root(before or {}, seat):
             identity[f"env.{name}{_ROOT}"] = root
     return identity

@@ -7,6 +7,7 @@ import socket
 from collections.abc import AsyncIterator
 
 from env_server.endpoint import listener
+from env_server.endpoint.recorded_requests import RecordedRequests
 from env_server.endpoint.replay_stable_messages import History
 from env_server.endpoint.session import EndpointSession
 from env_server.episode.abandoned_calls import GaveUp
@@ -17,20 +18,25 @@ from evalstream.errors import EpisodeError, LimitReached
 
 @contextlib.asynccontextmanager
 async def open_endpoint(
-    context: DispatchContext, seat: str, name: str, inside: socket.socket | None = None
+    context: DispatchContext,
+    seat: str,
+    name: str,
+    inside: socket.socket | None = None,
+    whole: RecordedRequests | None = None,
 ) -> AsyncIterator[Endpoint]:
     """Serve a seat inside the block, on this host's loopback address or on a socket that listens `inside` a sandbox.
 
-    `name` is the same on a replay, and names the tool results that it records.
+    `name` is the same on a replay, and names the tool results that it records. With `whole`, whole requests are
+    recorded instead.
     """
-    history = History(name, context.dispatch.results, context.requests.record_result)
+    history = History(name, context.dispatch.results, None if whole else context.requests.record_result)
     with context.account.clock.paused():
         url = "" if inside else await listener.base_url()
     key, role = f"evalstream-{secrets.token_urlsafe(24)}", context.rules[seat].role
     # A judge is still needed once the rollout's time is up.
     deadline = context.interruptible() if role == "policy" else contextlib.nullcontext()
     block = asyncio.timeout(None)
-    session = EndpointSession(context, seat, history, block)
+    session = EndpointSession(context, seat, history, block, whole)
     raised: Exception | None = None
     try:
         try:

@@ -13,7 +13,8 @@ _ADDED_BY_CLIENTS = ("index", "parsed_arguments")
 
 
 class History:
-    def __init__(self, name: str, recorded: Mapping[str, bytes], record: Callable[[str, bytes], None]) -> None:
+    def __init__(self, name: str, recorded: Mapping[str, bytes], record: Callable[[str, bytes], None] | None) -> None:
+        """Without `record`, tool results are left as they come."""
         self._name = name
         self._recorded = recorded
         self._record = record
@@ -52,6 +53,8 @@ class History:
         return steadied
 
     def _first_result(self, place: str, content: Any) -> Any:
+        if self._record is None:
+            return content
         # One place can hold several texts, as when an agent shortens old results: they match up in order.
         seen, text = self._results.setdefault(place, {}), digest(content)
         if text not in seen:

@@ -11,6 +11,7 @@ from aiohttp import web
 
 from env_server.endpoint import listener
 from env_server.endpoint.deadlock import EndpointBlocked
+from env_server.endpoint.recorded_requests import RecordedRequests
 from env_server.endpoint.replay_stable_messages import History
 from env_server.endpoint.request import ROUTES, read_request
 from env_server.episode.abandoned_calls import GaveUp, ReplyWait, check_abandoned
@@ -42,12 +43,20 @@ class _Request:
 
 
 class EndpointSession:
-    def __init__(self, context: DispatchContext, seat: str, history: History, block: asyncio.Timeout) -> None:
+    def __init__(
+        self,
+        context: DispatchContext,
+        seat: str,
+        history: History,
+        block: asyncio.Timeout,
+        recorded: RecordedRequests | None = None,
+    ) -> None:
         """`block` encloses the taskset's `async with` block, which the session ends by making it expire."""
         self._context = context
         self._seat = seat
         self._history = history
         self._block = block
+        self._recorded = recorded
         self._by_body: dict[bytes, list[_Request]] = {}
         self._requests: list[_Request] = []
         self._answered: list[int | None] = []
@@ -155,10 +164,13 @@ class EndpointSession:
             pending.stream = request.stream
             _warn_of_ignored(ignored, self._seat)
             messages = self._history.steady(request.messages, translated=dialect is not DEFAULT_DIALECT)
-            reply, trace = await self._context.requests.complete(self._seat, messages, tools, options)
+            sent, tools = self._recorded.settle(messages, tools, options) if self._recorded else (messages, tools)
+            reply, trace = await self._context.requests.complete(self._seat, sent, tools, options)
             self._answered.append(trace.request)
             model_seconds = trace.seconds
             self._history.note(reply, messages)
+            if self._recorded:
+                self._recorded.note(reply.as_message())
             # Nothing in it differs on a replay, so a client may copy any of it into a prompt.
             pending.reply = dialect.reply_writer(request, self._seat, str(number)).whole(reply)
         except Exception as error:

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from env_server import harnesses, runtimes
@@ -12,13 +13,26 @@ from evalstream.errors import ConfigError, nearest
 from evalstream.harness import Harness
 from evalstream.loading.options import check_options
 from evalstream.loading.plugins import find_plugin
-from evalstream.loading.tasksets import ID_KEY
+from evalstream.loading.tasksets import ID_KEY, load_from_file
 from evalstream.sandbox import Runtime, SandboxSpec
 from evalstream.taskset import Taskset
 from evalstream.wire.messages import SeatRules
 
 if TYPE_CHECKING:
     from evalstream.config.agent import RuntimeConfig
+
+_ONLY_IF_ALLOWED = "which the env-server allows only if started with --allow_subprocess"
+
+
+class RunsInSandbox(Harness):
+    """A harness whose agent is a program in the sandbox, which takes a `Reachable` runtime."""
+
+    needs_sandbox = True
+
+    @classmethod
+    def prepare(cls, options: Mapping[str, object], table: str) -> Mapping[str, Path]:
+        """Fetch the agent, and return what to mount, by path in the sandbox. It may block, or raise ConfigError."""
+        return {}
 
 
 @dataclass(frozen=True)
@@ -55,12 +69,22 @@ class SeatSetup:
             except ConfigError as error:
                 reasons.append(f"{name}: {error}")
             else:
-                return runtime
+                return self._with_agent(runtime, name)
         if self.runtime is not None:
             raise ConfigError(reasons[0], f"{key}.type")
         advice = f"--{key}.type subprocess would run the model's code here with no confinement."
         lines = [*reasons] if spec.image or spec.build else [*reasons, advice]
         raise ConfigError("no sandbox is available:\n  " + "\n  ".join(lines), f"{key}.type")
+
+    def _with_agent(self, runtime: Runtime, name: str) -> Runtime:
+        if issubclass(self.harness, RunsInSandbox):
+            from env_server.runtimes.reachable import Reachable
+
+            if not isinstance(runtime, Reachable):
+                reason = f"the {self.harness_id} harness cannot open its endpoint inside the {name} runtime"
+                raise ConfigError(reason, f"env.{self.seat}.runtime.type")
+            runtime.mount(self.harness.prepare(self.harness_options, f"env.{self.seat}.harness"))
+        return runtime
 
     def _fit(self, spec: SandboxSpec, name: str, kind: type[Runtime]) -> SandboxSpec:
         config = self.config
@@ -127,10 +151,12 @@ def _set_up_seat(taskset: Taskset, seat: str, rules: SeatRules, unconfined: bool
     if "id" in given and taskset.refuses_harness:
         raise ConfigError(taskset.refuses_harness, f"{table}.id")
     name = given.pop("id", "null")
-    harness = find_plugin(name, Harness, harnesses.BUILT_IN, harnesses.ENTRY_POINTS, f"{table}.id")
+    harness = _find_harness(name, f"{table}.id", unconfined)
     if name == "oracle" and type(taskset).solve is Taskset.solve:
         raise ConfigError(f"{title} has no reference solutions for the oracle: it defines no solve()", f"{table}.id")
     harness_options = check_options(harness, given, f"the {name} harness", table, ["id"])
+    if issubclass(harness, RunsInSandbox) and harness_options.get("files") and not unconfined:
+        raise ConfigError(f"this would read the env-server's files, {_ONLY_IF_ALLOWED}", f"{table}.files")
 
     if not rules.runtime:
         return SeatSetup(seat, name, harness, harness_options, {}, {}, None)
@@ -141,10 +167,7 @@ def _set_up_seat(taskset: Taskset, seat: str, rules: SeatRules, unconfined: bool
     # With run_args, a client could mount the whole host.
     loose = "type" if runtime and not runtime.confined else "run_args" if runtime_options.get("run_args") else None
     if loose and not unconfined:
-        raise ConfigError(
-            "this would run code unconfined, which the env-server allows only if started with --allow_subprocess",
-            f"{table}.{loose}",
-        )
+        raise ConfigError(f"this would run code unconfined, {_ONLY_IF_ALLOWED}", f"{table}.{loose}")
     return SeatSetup(seat, name, harness, harness_options, rules.runtime, runtime_options, runtime)
 
 
@@ -152,6 +175,19 @@ def _read_config(keys: dict[str, Any]) -> "RuntimeConfig":
     from evalstream.config.agent import RuntimeConfig  # pydantic, which a worker without sandboxes never loads
 
     return RuntimeConfig.model_validate(keys)
+
+
+def _find_harness(name: str, key: str, unconfined: bool) -> type[Harness]:
+    if not (name.endswith(".py") or ".py:" in name):
+        return find_plugin(name, Harness, harnesses.BUILT_IN, harnesses.ENTRY_POINTS, key)
+    if not unconfined:
+        raise ConfigError(f"this would run a file of the client's choice, {_ONLY_IF_ALLOWED}", key)
+    try:
+        return load_from_file(name, Harness, key)
+    except ConfigError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"{name} failed on import: {type(error).__name__}: {error}", key) from None
 
 
 def _find_runtime(name: str, seat: str) -> type[Runtime]:

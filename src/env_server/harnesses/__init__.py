@@ -4,7 +4,10 @@ ENTRY_POINTS = "evalstream.harnesses"
 
 BUILT_IN = {
     "bash": "env_server.harnesses.bash:Bash",
+    "codex": "env_server.harnesses.presets:Codex",
+    "mini-swe-agent": "env_server.harnesses.presets:MiniSweAgent",
     "null": "evalstream.harness:Harness",
     "oracle": "env_server.harnesses.oracle:Oracle",
+    "program": "env_server.harnesses.program:Program",
     "rlm": "env_server.harnesses.rlm:RLM",
 }

@@ -1,10 +1,15 @@
 """What a seat works with: its harness and its runtime."""
 
+import os
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import ConfigDict, Field
 
 from evalstream.config.table import Table
+
+AGENT_VERSIONS = {"codex": "0.177.3", "mini-swe-agent": "2.4.6"}
+"""The version of each preset agent, unless `harness.version` names another."""
 
 
 class HarnessConfig(Table):
@@ -13,7 +18,27 @@ class HarnessConfig(Table):
     model_config = ConfigDict(extra="allow")
 
     id: str = Field(default="null", min_length=1)
-    """null, bash, rlm, oracle or an installed harness: it adds its own tools and instructions to the seat's chats."""
+    """null, bash, rlm, oracle, program, codex, mini-swe-agent, an installed harness or a file.py."""
+
+    def identity(self) -> dict[str, Any]:
+        """The keys that may not change on a resume. Of a file only the name counts, so that a run can move."""
+        keys = self.model_dump() | {"id": os.path.basename(self.id) if ".py" in self.id else self.id}
+        return keys | ({"files": self.map_files(os.path.basename)} if self.has_files else {})
+
+    @property
+    def has_files(self) -> bool:
+        return self.id in ("program", *AGENT_VERSIONS) and "files" in (self.model_extra or {})
+
+    def map_files(self, change: Callable[[str], str]) -> Any:
+        """The option `files`, with each of its paths on this host changed. What is no path is left to be refused."""
+
+        def one(path: Any) -> Any:
+            return change(path) if isinstance(path, str) else path
+
+        files = (self.model_extra or {})["files"]
+        if isinstance(files, dict):
+            return {inside: one(path) for inside, path in files.items()}
+        return [one(path) for path in (files if isinstance(files, list) else [files])]
 
 
 class RuntimeConfig(Table):

@@ -8,12 +8,15 @@ import pkgutil
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any, TypeVar
 
 from evalstream.adapters import RESOLVERS
 from evalstream.errors import ConfigError, nearest
 from evalstream.loading.plugins import RELEASED, installed, may_yield, replacement
 from evalstream.taskset import Taskset
 from evalstream.tasksets import BUILT_IN
+
+T = TypeVar("T")
 
 ENTRY_POINTS = "evalstream.tasksets"
 ID_KEY = "env.taskset.id"
@@ -52,26 +55,39 @@ def load_taskset(taskset_id: str) -> type[Taskset]:
         adapted: type[Taskset] | None = pkgutil.resolve_name(resolver)(target)
         if adapted:
             return adapted
+    location, name = _split(target)
+    base: Any = Taskset
+    module = (
+        _import_file(Path(location), base, ID_KEY) if location.endswith(".py") else _import_module(location, taskset_id)
+    )
+    chosen: type[Taskset] = _pick_class(module, name, taskset_id, base, ID_KEY)
+    return chosen
+
+
+def load_from_file(target: str, base: type[T], key: str) -> type[T]:
+    """The subclass of `base` that `file.py` or `file.py:Class` names. Errors name the config key `key`."""
+    location, name = _split(target)
+    return _pick_class(_import_file(Path(location), base, key), name, target, base, key)
+
+
+def _split(target: str) -> tuple[str, str]:
     location, _, name = target.rpartition(":")
-    if not location or target.endswith(".py"):
-        location, name = target, ""
-    module = _import_file(Path(location)) if location.endswith(".py") else _import_module(location, taskset_id)
-    return _pick_class(module, name, taskset_id)
+    return (target, "") if not location or target.endswith(".py") else (location, name)
 
 
 def _is_bare_name(target: str) -> bool:
     return ":" not in target and not target.endswith(".py")
 
 
-def _import_file(path: Path) -> ModuleType:
+def _import_file(path: Path, base: type, key: str) -> ModuleType:
     path = path.expanduser().absolute()
     if not path.is_file():
         beside = [found.name for found in path.parent.glob("*.py")]
         hint = f"; {nearest(path.name, beside)}" if beside else ""
-        raise ConfigError(f"there is no taskset file {path}{hint}", ID_KEY)
+        raise ConfigError(f"there is no {base.__name__.lower()} file {path}{hint}", key)
     _append_to_sys_path(str(path.parent))
     # The prefix keeps a file called random.py or launcher.py from replacing the module of that name.
-    name = f"_taskset_{path.stem.replace('.', '_')}"
+    name = f"_{base.__name__.lower()}_{path.stem.replace('.', '_')}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -103,30 +119,30 @@ def _append_to_sys_path(directory: str) -> None:
         sys.path.append(directory)
 
 
-def _pick_class(module: ModuleType, name: str, taskset_id: str) -> type[Taskset]:
-    """The taskset called `name` in the module or, without a name, the only one that it defines."""
-    classes: dict[str, type[Taskset]] = {
-        key: value
-        for key, value in vars(module).items()
-        if inspect.isclass(value) and issubclass(value, Taskset) and value is not Taskset
+def _pick_class(module: ModuleType, name: str, target: str, base: type[T], key: str) -> type[T]:
+    """The subclass of `base` called `name` in the module or, without a name, the only one that it defines."""
+    classes: dict[str, type[T]] = {
+        label: value
+        for label, value in vars(module).items()
+        if inspect.isclass(value) and issubclass(value, base) and value is not base
     }
     if name:
         if name not in classes:
-            raise ConfigError(f"{taskset_id}: no Taskset is called {name!r}; {nearest(name, classes)}", ID_KEY)
+            raise ConfigError(f"{target}: no {base.__name__} is called {name!r}; {nearest(name, classes)}", key)
         candidates = [name]
     else:
-        own = [key for key, value in classes.items() if value.__module__ == module.__name__] or list(classes)
-        candidates = [key for key in own if not inspect.isabstract(classes[key])] or own
+        own = [label for label, value in classes.items() if value.__module__ == module.__name__] or list(classes)
+        candidates = [label for label in own if not inspect.isabstract(classes[label])] or own
     if not candidates:
-        if not taskset_id.endswith(".py"):
-            raise _unknown(taskset_id)
-        raise ConfigError(f"{taskset_id} defines no subclass of evalstream.Taskset", ID_KEY)
+        if not target.endswith(".py"):
+            raise _unknown(target)
+        raise ConfigError(f"{target} defines no subclass of evalstream.{base.__name__}", key)
     if len(candidates) > 1:
         raise ConfigError(
-            f"{taskset_id} defines {', '.join(candidates)}; choose one, as in {taskset_id}:{candidates[0]}",
-            ID_KEY,
+            f"{target} defines {', '.join(candidates)}; choose one, as in {target}:{candidates[0]}",
+            key,
         )
-    chosen = classes[candidates[0]]
+    chosen: Any = classes[candidates[0]]
     if inspect.isabstract(chosen):
-        raise ConfigError(f"{chosen.__name__} must define {' and '.join(sorted(chosen.__abstractmethods__))}", ID_KEY)
-    return chosen
+        raise ConfigError(f"{chosen.__name__} must define {' and '.join(sorted(chosen.__abstractmethods__))}", key)
+    return classes[candidates[0]]

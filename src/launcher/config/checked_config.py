@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from evalstream.config.agent import HarnessConfig
 from evalstream.config.eval import EvalConfig, TasksetConfig
 from evalstream.errors import ConfigError
 from evalstream.system.json_values import plain
@@ -39,6 +40,7 @@ class Launch:
             for name, seat in source.env.seats.items():
                 if seat.model:
                     seat.model = self._anchor_model(seat.model, (*at, name, "model"))
+                self._anchor_harness(seat.harness, (*self.prefix, *at, name, "harness"))
 
     def spec(self, index: int) -> TasksetSpec:
         at = (*self.prefix, "source", index, "env", "taskset")
@@ -48,6 +50,15 @@ class Launch:
         if not key:
             return ConfigError(f"{self.config.source[index].name}: {message}")
         return self.layers.error((*self.prefix, "source", index, *key.split(".")), message)
+
+    def _anchor_harness(self, harness: HarnessConfig, at: KeyPath) -> None:
+        if file_of(harness.id):
+            harness.id = anchor_id(harness.id, self.layers.base((*at, "id")))
+        if harness.has_files and harness.model_extra:
+            base = self.layers.base((*at, "files"))
+            harness.model_extra["files"] = harness.map_files(
+                lambda path: os.path.abspath(base / os.path.expanduser(path))
+            )
 
     def _anchor_model(self, model: str | None, path: KeyPath) -> str | None:
         if model and model.startswith(LOCAL):

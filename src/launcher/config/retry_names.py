@@ -11,6 +11,7 @@ from evalstream.results.tally import SourceTally
 from orchestrator.source import Source
 
 _OURS = (
+    "AgentDidNotStart",
     "CheckerError", "ContentFiltered", "EndpointBlocked", "EpisodeError", "GaveUp", "GoldError", "JudgeError",
     "PhaseTimeout", "PromptChanged", "ProviderError", "SandboxError", "ScoreError", "SeatLimit", "TasksetError",
     "TooLarge", "UnknownTask", "UnsupportedRequest", "VerifierError", "VerifiersError", "WorkerCrash",
