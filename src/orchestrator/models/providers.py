@@ -57,6 +57,12 @@ def _fill_from_row(name: str, client: ClientConfig, environ: Mapping[str, str]) 
         raise ConfigError(
             f"where is {name}? Set ${row.url_var or 'OPENAI_BASE_URL'} to an http or https URL, or give client.base_url"
         ) from None
+    others = {other.key_var for other in PROVIDERS.values()} - {row.key_var, None}
+    if row.key_var and client.api_key_var in others and not client.urls:  # as when -m overrides a file's model
+        raise ConfigError(
+            f"client.api_key_var names ${client.api_key_var}, another provider's key, which is not sent to {name}; "
+            "leave that setting out, or give client.base_url too"
+        )
     if all(_is_at(row, url, environ) for url in defaults.urls):
         defaults.api_key_var = row.key_var
     return defaults.under(client).model_copy(update={"base_url": defaults.base_url})

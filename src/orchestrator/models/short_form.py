@@ -12,11 +12,11 @@ from orchestrator.models.provider_table import PROVIDERS
 def expand_short_forms(config: EvalConfig, environ: Mapping[str, str]) -> None:
     """Move each provider's name from `model` to `client.provider`, in place, so that it is saved that way too."""
     has_address = bool(config.client.urls or environ.get("OPENAI_BASE_URL"))
+    seats = [seat for source in config.source for seat in source.env.seats.values()]
     if not has_address or config.client.provider:
-        _expand(config, has_server=False)
-    for source in config.source:
-        for seat in source.env.seats.values():
-            _expand(seat, has_server=has_address or bool(config.client.provider))
+        _expand(config, has_server=any(seat.client.urls and not seat.model for seat in seats))
+    for seat in seats:
+        _expand(seat, has_server=has_address or bool(config.client.provider))
 
 
 def provider_in(model: str | None, *, has_server: bool) -> str | None:

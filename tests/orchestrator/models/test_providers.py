@@ -77,8 +77,10 @@ def test_a_key_goes_to_its_own_address_alone(name):
 
 def test_client_keys_override_the_row_and_an_address_alone_changes_no_dialect():
     url = PROVIDERS["anthropic"].url
-    own = {"api": "chat", "api_key_var": "GROQ_API_KEY"}
-    assert reach(model="anthropic:m", client=own) == ("m", url, "chat", ["groq"])
+    own = {"api": "chat", "api_key_var": "TEAM_KEY"}
+    assert reach({**KEYS, "TEAM_KEY": "key-of-groq"}, model="anthropic:m", client=own) == ("m", url, "chat", ["groq"])
+    with pytest.raises(ConfigError, match=r"OPENAI_API_KEY, another provider's key, which is not sent to anthropic"):
+        seat_of(model="anthropic:m", client={"api_key_var": "OPENAI_API_KEY"})
     assert reach(model="m", client={"base_url": url}) == ("m", url, "chat", ["anthropic"])
     assert reach(model="m", client={"base_url": url.replace("https", "http")})[3] == []
     assert reach({"OPENAI_API_KEY": "key-of-openai"}, model="gpt-5-mini")[2:] == ("chat", ["openai"])
@@ -91,6 +93,9 @@ def test_client_keys_override_the_row_and_an_address_alone_changes_no_dialect():
 def test_a_name_with_a_colon_stays_whole_where_there_is_a_server_for_it():
     assert reach(model="anthropic:m", client={"base_url": GATEWAY})[:2] == ("anthropic:m", GATEWAY)
     assert reach({"OPENAI_BASE_URL": GATEWAY}, model="mistral:7b")[:2] == ("mistral:7b", GATEWAY)
+    own_server = {"taskset": {"id": "t"}, "agent": {"client": {"base_url": GATEWAY}}}
+    expand_short_forms(config := EvalConfig(model="mistral:7b", source=[{"env": own_server}]), ENVIRON)
+    assert (config.model, config.client.provider) == ("mistral:7b", None)
     on_ollama = "mistral:7b", PROVIDERS["ollama"].url
     assert reach(model="mistral:7b", client={"provider": "ollama"})[:2] == on_ollama
     assert reach(model="ollama:mistral:7b")[:2] == on_ollama
