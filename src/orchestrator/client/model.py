@@ -44,6 +44,7 @@ from orchestrator.client.uncarried import warn_of_uncarried
 log = logging.getLogger("evalstream")
 
 _CHECK_SECONDS = 60.0  # for the reply to a harmless prompt
+_LEAST_RESPONSES_CAP = 16  # OpenAI's Responses API, and gateways to it, refuse less without asking the model
 _MAX_CAP_LOWERINGS = 16
 _QUOTED_CHARACTERS = 1000  # of a server's error message
 
@@ -214,7 +215,9 @@ class ModelClient:
         """Whether this replica, or any, answers a request for one token, if only to refuse it."""
         hello = [b'{"role":"user","content":"Hello"}']
         call = CompletionRequest(hello, b"[]", None, math.inf, None, lambda fault: None, lambda: None, {})
-        return await self._fault_for(call, 1, replica) not in RETRYABLE
+        if (cause := await self._fault_for(call, 1, replica)) == "request":
+            cause = await self._fault_for(call, _LEAST_RESPONSES_CAP, replica)
+        return cause not in RETRYABLE
 
     async def _refuses_any_prompt(self, call: CompletionRequest, cap: int | None) -> bool:
         """Whether the endpoint refuses this same request with a harmless prompt."""

@@ -56,6 +56,16 @@ def test_an_outage_that_outlasts_the_timeout_stops_the_run(model):
     assert (fault.cause, "client.outage_timeout" in fault.message, "down" in fault.message) == ("fatal", True, True)
 
 
+def test_a_refusal_of_the_probes_cap_does_not_hide_an_outage(model):
+    def script(request):
+        if request.body.get("max_tokens", 16) < 16:
+            return failure(400, "Invalid 'max_output_tokens': integer below minimum value. Expected a value >= 16")
+        return failure(503, "down") if request.number < 40 else "ok"
+
+    [found], _ = after_one_reply(model, script, max_retries=1, outage_timeout=600)
+    assert found.reply.text == "ok"
+
+
 def test_a_prompt_that_always_fails_is_not_taken_for_an_outage(model):
     [fault], _ = after_one_reply(model, lambda request: failure(500, "crash") if request.last == "x" else "ok")
     assert fault.cause == "server"
