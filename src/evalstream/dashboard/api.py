@@ -3,18 +3,19 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import parse_qsl
 
 import msgspec
 from msgspec import Struct
 
 from evalstream.dashboard.state.open_runs import NotReady, OpenRuns
 from evalstream.dashboard.state.run_directory import RunDirectory
-from evalstream.dashboard.views.compare import compare
+from evalstream.dashboard.views.compare import FlipPages, compare
 from evalstream.dashboard.views.configs_and_logs import Kind, documents
 from evalstream.dashboard.views.episode import episode
-from evalstream.dashboard.views.listing import Listing
+from evalstream.dashboard.views.listing import Listing, RunFilters
 from evalstream.dashboard.views.overview import heading, overview
-from evalstream.dashboard.views.table import Filters, table
+from evalstream.dashboard.views.table import Filters, place_in_table, table
 from evalstream.errors import ConfigError
 
 T = TypeVar("T")
@@ -31,6 +32,9 @@ class EpisodeQuery(RunQuery, kw_only=True):
     source: str
     task: str
     rollout: int = 0
+    markdown: bool = False
+    list: str | None = None
+    """The query of the episode table that it was opened from."""
 
 
 class FileQuery(RunQuery, kw_only=True):
@@ -60,7 +64,8 @@ class Api:
         }
 
     def _runs(self, query: Query) -> Any:
-        return {"runs": self._listing.runs(), "directories": list(map(str, self._open_runs.run_directory.directories))}
+        directories = list(map(str, self._open_runs.run_directory.directories))
+        return self._listing.runs(_parse(query, RunFilters)) | {"directories": directories}
 
     def _overview(self, query: Query) -> Any:
         asked = _parse(query, RunQuery)
@@ -75,7 +80,9 @@ class Api:
     def _episode(self, query: Query) -> Any:
         asked = _parse(query, EpisodeQuery)
         with self._open_runs.open(asked.run) as [run]:
-            return episode(run, (asked.source, asked.step, asked.task, asked.rollout))
+            key = asked.source, asked.step, asked.task, asked.rollout
+            filters = None if asked.list is None else _parse(dict(parse_qsl(asked.list)), Filters)
+            return episode(run, key, asked.markdown) | {"listed": filters and place_in_table(run, filters, key)}
 
     def _files(self, query: Query) -> Any:
         asked = _parse(query, FileQuery)
@@ -88,11 +95,12 @@ class Api:
 
     def _compare(self, query: Query) -> Any:
         asked = _parse(query, CompareQuery)
-        choices = {"runs": list(self._open_runs.run_directory.scan())}
+        names = self._listing.names()
+        choices = {"runs": [run["id"] for run in names], "choices": names}
         if asked.a is None or asked.b is None:
             return choices
         with self._open_runs.open(asked.a, asked.b) as [a, b]:
-            return choices | compare(a, asked.a_step, b, asked.b_step)
+            return choices | compare(a, asked.a_step, b, asked.b_step, _parse(query, FlipPages))
 
 
 def _parse(query: Query, shape: type[T]) -> T:

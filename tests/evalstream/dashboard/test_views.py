@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from evalstream.dashboard.state import open_runs
+from evalstream.dashboard.state import open_runs, standings
 from evalstream.dashboard.state.open_runs import NotReady
 from evalstream.dashboard.state.run_directory import NotFound, RunDirectory
 from evalstream.dashboard.views import table
@@ -22,8 +22,9 @@ def tasks(answer):
     return [row["task"] for row in answer["rows"]]
 
 
-def test_the_list_gives_each_status_without_the_streams(tmp_path, ask):
-    done, erred, killed, live = (Stream(tmp_path / name, tasks=1) for name in ("done", "erred", "killed", "live"))
+def test_the_list_gives_each_status_and_reads_only_the_streams_without_a_summary(tmp_path, ask):
+    done, erred, live = (Stream(tmp_path / name, tasks=1) for name in ("done", "erred", "live"))
+    killed = Stream(tmp_path / "killed", tasks=2)
     for stream, reward in ((done, 1.0), (erred, None)):
         stream.play(0, reward=reward)
         stream.finish()
@@ -37,15 +38,24 @@ def test_the_list_gives_each_status_without_the_streams(tmp_path, ask):
         assert runs == {
             "done": ("complete", 1),
             "erred": ("incomplete", 0),
-            "killed": ("interrupted", None),
-            "live": ("running", None),
-            "trained": ("complete", None),
-            "preempted": ("interrupted", None),
-            "broke": ("incomplete", None),
+            "killed": ("interrupted", 1),
+            "live": ("running", 1),
+            "trained": ("complete", 0),
+            "preempted": ("interrupted", 0),
+            "broke": ("incomplete", 0),
         }
-        ask("overview", run="live")
-        first = ask("runs")["runs"][0]
-        assert (first["id"], first["sources"][0]["scored"]) == ("live", 1)
+
+
+def test_a_killed_resume_is_read_from_its_stream_over_several_polls(tmp_path, ask, monkeypatch):
+    monkeypatch.setattr(standings, "POLL_BYTES", 4000)
+    stream = Stream(tmp_path / "run", tasks=30)
+    stream.play(0)
+    stream.finish()
+    for task in range(1, 20):
+        stream.play(task)
+    polls = [ask("runs")["runs"][0] for _ in range(10)]
+    seen = [(run["reading"], run["sources"][0]["scored"]) for run in polls]
+    assert seen == sorted(seen, key=lambda poll: poll[1]) and set(seen) == {(True, 0), (False, 20)}
 
 
 @pytest.mark.parametrize(
@@ -67,10 +77,7 @@ def test_a_run_without_a_plan_or_with_a_broken_summary_spoils_nothing(tmp_path, 
     broken.folder.summary().write_text('{"sources": {"quiz": 3}}')
     broken.add(b"not a record\n")
     with starting.running():
-        assert [(run["id"], run.get("note")) for run in ask("runs")["runs"]] == [
-            ("starting", "starting"),
-            ("broken", None),
-        ]
+        assert {run["id"]: run.get("note") for run in ask("runs")["runs"]} == {"starting": "starting", "broken": None}
         with pytest.raises(NotReady, match="starting"):
             ask("overview", run="starting")
         plan.rename(starting.folder.plan)

@@ -57,7 +57,7 @@ class OpenRun:
             self.index = RunIndex(self.folder, limit=SLICE_BYTES)
         if self._generation != self.index.generation:
             self._generation = self.index.generation
-            self.figures, self.tables, self._rows, self.episodes = Cache(10_000), Cache(8), Cache(2000), Cache(4)
+            self.figures, self.tables, self._rows, self.episodes = Cache(10_000), Cache(8), Cache(2000), Cache(8)
             self.series = Series(self.folder.metrics)
         if behind := self.index.behind:
             raise NotReady("Reading the run", 1 - behind / (behind + self.index.reader.offset))
@@ -90,13 +90,6 @@ class OpenRuns:
         self.run_directory = run_directory
         self._open: dict[str, OpenRun] = {}
         self._lock = threading.Lock()
-
-    def has(self, id: str) -> bool:
-        return id in self._open
-
-    @property
-    def has_room(self) -> bool:
-        return len(self._open) < _MOST_OPEN // 2
 
     @contextlib.contextmanager
     def open(self, *ids: str) -> Iterator[list[OpenRun]]:

@@ -1,55 +1,84 @@
-"""Finding text in every transcript of a run, without regard to case. A search goes on from where it left off."""
+"""Finding text in every transcript of a run, whatever its case and spacing. A search goes on from where it left off."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from evalstream.messages import text_of
 from evalstream.results.transcript import read_messages, read_reply
-from evalstream.store.records import AnyRecord, EpisodeKey, Failure, OfEpisode, Outcome, Pending, Turn
-from evalstream.store.stream import parse_line
+from evalstream.store.records import EpisodeKey, Failure, OfEpisode, Outcome, Pending, Result, Turn
+from evalstream.store.stream import parse_line, read_at
+from evalstream.system.json_values import loads
 
-_VERBATIM = re.compile(r"[ !#-\[\]-~]+")  # what JSON holds as it is, and `bytes.lower` can fold
+_VERBATIM = re.compile(r"[a-z0-9_.,:-]+")  # what no writer of JSON escapes, and `bytes.lower` can fold
+_BEFORE, _AFTER = 40, 160  # characters of a snippet, around the match
 
 
 class Search:
     def __init__(self, stream: Path, text: str) -> None:
-        self.found: set[EpisodeKey] = set()
+        self.found: dict[EpisodeKey, int] = {}
+        """The offset of each episode's first record that matches."""
         self.offset = 0
         self._stream = stream
-        self._text = text.lower()
-        self._prefilter = max(_VERBATIM.findall(self._text), key=len, default="").encode()
-        """The longest part of the text that a matching line holds verbatim. Lines without it are not decoded."""
+        self._text = " ".join(text.lower().split())
+        self._prefilter = [part.encode() for part in _VERBATIM.findall(self._text)]
+        """The parts of the text that a matching line holds verbatim. Lines without them are not decoded."""
 
     def advance(self, until: int) -> None:
         with self._stream.open("rb", buffering=1 << 18) as file:
             file.seek(self.offset)
             while self.offset < until and (line := file.readline()):
-                self.offset += len(line)
-                if self._prefilter in line.lower():
+                if all(map(line.lower().__contains__, self._prefilter)):
                     self._examine(line)
+                self.offset += len(line)
+
+    def snippet(self, key: EpisodeKey) -> tuple[str, str, str] | None:
+        """The episode's first match, between the text before it and the text after it."""
+        return self._match(next(read_at(self._stream, [self.found[key]]))) if key in self.found else None
 
     def _examine(self, line: bytes) -> None:
-        try:
+        with contextlib.suppress(ValueError):  # the run's heading reports damaged lines
             record = parse_line(line)
-            if not isinstance(record, OfEpisode) or record.key in self.found:
-                return
-            if any(self._text in text.lower() for text in _texts(record)):
-                self.found.add(record.key)
-        except ValueError:
-            pass  # the run's heading reports damaged lines
+            if isinstance(record, OfEpisode) and record.key not in self.found and self._match(record):
+                self.found[record.key] = self.offset
+
+    def _match(self, record: OfEpisode) -> tuple[str, str, str] | None:
+        for text in (" ".join(text.split()) for text in _texts(record)):
+            if (start := text.lower().find(self._text)) >= 0:
+                end = start + len(self._text)
+                before = "…" * (start > _BEFORE) + text[max(0, start - _BEFORE) : start]
+                return before, text[start:end], text[end : end + _AFTER]
+        return None
 
 
-def _texts(record: AnyRecord) -> Iterator[str]:
+def _texts(record: OfEpisode) -> Iterator[str]:
     if isinstance(record, Turn):
         reply = read_reply(record)
         yield text_of(reply.message.get("content"))
         yield reply.reasoning
-        yield from (f"{call.name} {call.arguments}" for call in reply.tool_calls)
+        for call in reply.tool_calls:
+            with contextlib.suppress(ValueError):
+                yield from _values(loads(call.arguments))
+            yield f"{call.name} {call.arguments}"
     if isinstance(record, Turn | Pending):
         yield from (text_of(message.get("content")) for message in read_messages(record))
+    elif isinstance(record, Result) and record.name.startswith("tool:"):
+        yield from _values(result.get("content") if isinstance(result := loads(bytes(record.value)), dict) else None)
     elif isinstance(record, Failure):
         yield record.message
     elif isinstance(record, Outcome):
-        yield record.answer or ""
+        yield from _values([record.answer, record.gold, record.reason, loads(bytes(record.info) or b"null")])
         yield f"{record.error.type}: {record.error.message}" if record.error else ""
+
+
+def _values(value: Any) -> Iterator[str]:
+    """Every key, string and number within a JSON value."""
+    if isinstance(value, dict):
+        yield from _values([*value.values(), *value])
+    elif isinstance(value, list):
+        for item in value:
+            yield from _values(item)
+    elif value is not None:
+        yield str(value)

@@ -1,5 +1,6 @@
 """A run's saved configs and logs. Only a file in the listing can be read, and the listing never leaves the run."""
 
+import difflib
 import functools
 import os
 import re
@@ -26,8 +27,26 @@ def documents(folder: RunFolder, kind: Kind, name: str | None, end: int | None) 
     name = next(iter(files), None) if name is None else name
     if name is None:
         return {"files": [], "file": None}
-    found = files[name].stat()
-    return {"files": list(files), "file": name, **_window(files[name], end, found.st_size, found.st_mtime_ns)}
+    changes = _changes(files, name) if kind == "configs" else None
+    return {"files": list(files), "file": name, "changes": changes, **_read(files[name], end)}
+
+
+def _changes(files: dict[str, Path], name: str) -> dict[str, Any] | None:
+    """How a file differs from its copy in the nearest earlier attempt that has one."""
+    names, within = list(files), name.partition("/")[2]
+    earlier = next((other for other in names[names.index(name) + 1 :] if other.partition("/")[2] == within), None)
+    if earlier is None or not within:
+        return None
+    before, after = (_read(files[one], None)["text"].splitlines() for one in (earlier, name))
+    return {
+        "since": earlier.partition("/")[0],
+        "lines": list(difflib.unified_diff(before, after, n=2, lineterm=""))[3:],
+    }
+
+
+def _read(path: Path, end: int | None) -> dict[str, Any]:
+    found = path.stat()
+    return _window(path, end, found.st_size, found.st_mtime_ns)
 
 
 def _listing(folder: RunFolder, kind: Kind) -> dict[str, Path]:

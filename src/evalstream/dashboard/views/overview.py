@@ -28,7 +28,8 @@ def heading(run: OpenRun) -> dict[str, Any]:
         "started": tally.attempts[0].at if tally.attempts else None,
         "attempts": len(tally.attempts),
         "stopped": tally.end.reason if tally.end and falls_short else None,
-        "resume": _resume_command(run) if falls_short and not tally.plan.online else None,
+        "resume": _resume_command(run) if falls_short else None,
+        "outages": list(tally.outages.values()) if status == "running" else [],
         "changes": tally.changes,
         "damaged": {"count": len(index.reader.damaged), "lines": index.reader.damaged[:20]},
         "links": run.series.links(),
@@ -36,7 +37,8 @@ def heading(run: OpenRun) -> dict[str, Any]:
 
 
 def _resume_command(run: OpenRun) -> str:
-    return shlex.join(["evalstream", "eval", "--resume", str(run.folder.path)])
+    command = "sft" if run.index.tally.plan.online else "eval"
+    return shlex.join(["evalstream", command, "--resume", str(run.folder.path)])
 
 
 def overview(run: OpenRun, step: int | None) -> dict[str, Any]:
@@ -49,6 +51,7 @@ def overview(run: OpenRun, step: int | None) -> dict[str, Any]:
             "name": name,
             "live": live[name, step],
             "range": source.plan.reward_range,
+            "graded": source.plan.is_graded,
             "last_error": source.last_error[:1000] if source.errors and source.last_error else None,
             "summary": run.summary(name, step),
             "plots": run.figures.get(("plots", name, step), tally_stamp(source), partial(_plots, run.index, source)),
@@ -61,9 +64,9 @@ def overview(run: OpenRun, step: int | None) -> dict[str, Any]:
         "sources": sources,
         "epochs": [_epoch(run, at, head["status"] == "running") for at in sorted(tally.epochs)],
         "loss": run.series.loss(),
+        "nonfinite_losses": run.series.nonfinite_losses(),
         "concurrency": run.series.concurrency(),
         "until": tally.updated,
-        "outages": list(tally.outages.values()) if head["status"] == "running" else [],
     }
 
 

@@ -16,6 +16,7 @@ class Series:
         self._path = path
         self._offset = 0
         self._loss: dict[float, float | None] = {}
+        self._last_step = -math.inf
         self._caps: dict[str, list[tuple[float, float, str]]] = {}
         self._links: dict[str, str] = {}
 
@@ -24,7 +25,9 @@ class Series:
         for row in rows:
             kind = row.get("kind")
             if kind == "train" and _is_number(step := row.get("step")) and "loss" in row:
-                self._loss[step] = row["loss"] if _is_number(row["loss"]) else None  # a later row replaces it
+                if step < self._last_step:  # a resumed trainer went back to its last save, and lost what came after
+                    self._loss = {earlier: loss for earlier, loss in self._loss.items() if earlier < step}
+                self._loss[step], self._last_step = row["loss"] if _is_number(row["loss"]) else None, step
             elif kind == "concurrency" and _is_number(row.get("cap")) and _is_number(row.get("at")):
                 changes = self._caps.setdefault(str(row.get("endpoint") or ""), [])
                 changes.append((row["at"], row["cap"], str(row.get("reason") or "")))
@@ -43,6 +46,11 @@ class Series:
         stretches = (points[start : start + size] for start in range(0, len(points), size))
         extremes = {pick(stretch, key=lambda point: point[1]) for stretch in stretches for pick in (min, max)}
         return sorted(extremes | {points[0], points[-1]})
+
+    def nonfinite_losses(self) -> dict[str, Any]:
+        """How many steps had a loss that is NaN or infinite, and an even sample of them."""
+        steps = [step for step, loss in self._loss.items() if loss is None]
+        return {"total": len(steps), "steps": steps[:: 1 + len(steps) // _MOST_POINTS]}
 
     def concurrency(self) -> list[dict[str, Any]]:
         return [

@@ -1,7 +1,7 @@
 """The episode table. The server filters, searches, sorts and pages it, so the browser never gets all of a large run."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from operator import attrgetter
 from typing import Any
 
@@ -18,7 +18,7 @@ from evalstream.store.records import EpisodeKey
 
 PAGE = 50
 
-_STATES = ("live", "unfinished", "error", "passed", "failed")
+_STATES = ("live", "unfinished", "error", "passed", "failed", "ungraded")
 _MEASURES = ("reward", "tokens", "turns", "seconds")
 _SORTS = ("at", "source", "step", "task", "rollout", "state", *_MEASURES)
 
@@ -44,8 +44,8 @@ class Row(Struct, gc=False):
 
 _SHOWS: dict[str, Callable[..., object]] = {
     **{state: lambda row, state=state: row.state == state for state in _STATES},
-    "scored": lambda row: row.reward is not None,
-    "truncated": lambda row: row.ended and row.reward is not None and row.ended.stop != "done",
+    "scored": lambda row: row.state in ("passed", "failed", "ungraded"),
+    "truncated": lambda row: row.ended and row.state != "error" and row.ended.stop != "done",
     "unparsed": lambda row: row.ended and row.ended.unparsed,
     "diverged": lambda row: row.ended and row.ended.diverged,
 }
@@ -68,27 +68,47 @@ class Filters(Struct, frozen=True):
 
 
 def table(run: OpenRun, filters: Filters, page: int) -> dict[str, Any]:
-    index = run.index
-    playing = index.playing()
-    found = _search(run, filters.q) if filters.q else set()
-    stamp = index.reader.offset, bool(playing)
-    rows = run.tables.get(filters, stamp, lambda: _sorted(_select(run, filters, playing, found), filters.sort))
+    playing, search = run.index.playing(), _search(run, filters.q)
+    rows = _matching(run, filters, playing, search)
     pages = max(1, math.ceil(len(rows) / PAGE))
     page = min(max(1, page), pages)
-    shown = [_describe(run, row, playing) for row in rows[(page - 1) * PAGE : page * PAGE]]
+    shown = [_describe(run, row, playing, search) for row in rows[(page - 1) * PAGE : page * PAGE]]
     return {"run": heading(run), "total": len(rows), "page": page, "pages": pages, "size": PAGE, "rows": shown}
 
 
-def _search(run: OpenRun, text: str) -> set[EpisodeKey]:
+def place_in_table(run: OpenRun, filters: Filters, key: EpisodeKey) -> dict[str, Any]:
+    """An episode's place and neighbours in the table. One that is not in it stands where its task is, or at the top."""
+    rows = _matching(run, filters, run.index.playing(), _search(run, filters.q))
+    of_task = [at for at, row in enumerate(rows) if row.task == key[2] and row.key[:2] == key[:2]]
+    position = next((at for at in of_task if rows[at].key == key), None)
+    at = next(iter(of_task), -1) if position is None else position
+
+    def address(at: int) -> dict[str, Any] | None:
+        return (
+            dict(zip(("source", "step", "task", "rollout"), rows[at].key, strict=True)) if 0 <= at < len(rows) else None
+        )
+
+    place = {"position": position, "total": len(rows), "page": max(0, at) // PAGE + 1}
+    return place | {"previous": address(at - 1), "next": address(at + 1)}
+
+
+def _matching(run: OpenRun, filters: Filters, playing: dict[EpisodeKey, str], search: Search | None) -> list[Row]:
+    stamp, found = (run.index.reader.offset, bool(playing)), search.found if search else {}
+    return run.tables.get(filters, stamp, lambda: _sorted(_select(run, filters, playing, found), filters.sort))
+
+
+def _search(run: OpenRun, text: str) -> Search | None:
+    if not text.strip():
+        return None
     search = run.tables.get(("search", text), None, lambda: Search(run.folder.traces, text))
     end = run.index.reader.offset
     search.advance(min(end, search.offset + SLICE_BYTES))
     if search.offset < end:
         raise NotReady("Searching", search.offset / end)
-    return search.found
+    return search
 
 
-def _select(run: OpenRun, filters: Filters, playing: dict[EpisodeKey, str], found: set[EpisodeKey]) -> list[Row]:
+def _select(run: OpenRun, filters: Filters, playing: dict[EpisodeKey, str], found: Container[EpisodeKey]) -> list[Row]:
     rows = [
         row
         for source, step in run.index.tally.source_tallies
@@ -99,7 +119,7 @@ def _select(run: OpenRun, filters: Filters, playing: dict[EpisodeKey, str], foun
         if filters.show not in _SHOWS:
             raise ConfigError(f"cannot show {filters.show!r}; {nearest(filters.show, _SHOWS)}")
         rows = list(filter(_SHOWS[filters.show], rows))
-    if text := filters.q.lower():
+    if text := filters.q.strip().lower():
         rows = [row for row in rows if row.key in found or text in row.task.lower()]
     for name in _MEASURES:
         if (span := getattr(filters, name)) is not None:
@@ -121,8 +141,9 @@ def _rows(
             if playing and key in playing:
                 yield Row(*key, "live")
             elif ended is not None:
-                size, state = sizes[ended.offset], outcome_state(ended)
-                yield Row(*key, state, ended, ended.reward, size.tokens, size.turns, ended.seconds, size.at)
+                size, state = sizes[ended.offset], outcome_state(ended, tally.plan)
+                reward = ended.reward if tally.plan.is_graded else None
+                yield Row(*key, state, ended, reward, size.tokens, size.turns, ended.seconds, size.at)
             elif key in offsets:
                 yield Row(*key, "unfinished")
 
@@ -148,10 +169,12 @@ def _sorted(rows: list[Row], sort: str) -> list[Row]:
     return [*sorted(unknown, key=attrgetter("state")), *known] if sort == "-at" else [*known, *unknown]
 
 
-def _describe(run: OpenRun, row: Row, playing: dict[EpisodeKey, str]) -> dict[str, Any]:
+def _describe(run: OpenRun, row: Row, playing: dict[EpisodeKey, str], search: Search | None) -> dict[str, Any]:
     line = run.row(row.key)
     shown = msgspec.structs.asdict(row) | {"prompt": line.prompt, "reply": line.reply}
+    shown["snippet"] = search and search.snippet(row.key)
     del shown["ended"]
     if ended := row.ended:
+        shown |= line.grading
         return shown | {"stop": ended.stop, "unparsed": ended.unparsed, "diverged": ended.diverged, "error": line.error}
     return shown | {"turns": line.turns, "tokens": line.tokens, "phase": playing.get(row.key), "since": line.since}

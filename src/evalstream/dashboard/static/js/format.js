@@ -6,9 +6,13 @@ const known = (format) => (value) => (value == null ? "–" : format(value));
 const minus = (text) => text.replace(/^-/, "−");
 
 export const whole = known((value) => value.toLocaleString("en-US"));
-export const figure = known((value) => minus(Math.abs(value) < 1e6 ? value.toFixed(3) : value.toPrecision(4)));
+// Only an odd number of sixteenths lies exactly between two thousandths. Python then takes the even one, and so must we.
+const thousandths = (value) => (Math.abs(value * 16) % 2 === 1 ? Math.round(value * 500) / 500 : value).toFixed(3);
+export const figure = known((value) => minus(Math.abs(value) < 1e6 ? thousandths(value) : value.toPrecision(4)));
 export const signed = known((value) => (value > 0 ? "+" : "") + figure(value));
 export const brief = known((value) => minus(String(Number(value.toPrecision(4)))));
+/** A reward is never rounded to a whole number, or 0.99996 would read as a pass. */
+export const rewardText = known((value) => (Number.isInteger(Number(value.toPrecision(4))) ? minus(String(value)) : brief(value)));
 export const interval = known(([low, high]) => `[${figure(low)}, ${figure(high)}]`);
 export const plural = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 

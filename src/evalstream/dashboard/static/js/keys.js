@@ -8,6 +8,7 @@ export function listenForKeys(main) {
     ["[", press("a[rel=prev]")],
     ["]", press("a[rel=next]")],
     ["u", press("a[rel=up]")],
+    ["m", press("a[rel=alternate]")],
     ["/", () => main.querySelector("input[type=search]")?.focus()],
     ["t", () => document.getElementById("theme").click()],
   ]);

@@ -8,8 +8,9 @@ export function link(path, params = {}) {
 export const runLink = (id, view = "", params = {}) =>
   link(`/run/${encodeURIComponent(id)}${view && `/${view}`}`, params);
 
-export const episodeLink = (id, { source, step, task, rollout }) =>
-  runLink(id, "episode", { source, step, task, rollout });
+/** `list` is the query of the episode table that it is opened from. */
+export const episodeLink = (id, { source, step, task, rollout }, list = null) =>
+  runLink(id, "episode", { source, step, task, rollout, list });
 
 export const currentParams = () => Object.fromEntries(new URLSearchParams(location.search));
 

@@ -15,12 +15,13 @@ import { runs } from "./views/runs.js";
 
 // A view has `ask(params)`, which gives the question and its query, `title` and `render(data, params)`.
 // While `follows(data, params)` holds, a reader at the foot of the page stays there as it grows.
+// A `wide` view takes the whole window.
 const VIEWS = new Map(Object.entries({ runs, compare, overview, episodes, episode, config, logs }));
 const TYPING_MS = 250;
 
 const main = document.getElementById("view");
 let polling = new AbortController();
-let typing = null;
+let typing = null; // the timer that will put a search box's text in the URL
 
 function show({ arrived = false, scroll = 0 } = {}) {
   polling.abort();
@@ -36,6 +37,7 @@ function show({ arrived = false, scroll = 0 } = {}) {
 
   let first = true;
   let followed = false;
+  document.body.classList.toggle("wide", Boolean(view.wide));
   const [question, query] = view.ask(params);
   main.setAttribute("aria-busy", "true");
   poll(link(`/api/${question}`, query), polling.signal, {
@@ -64,15 +66,24 @@ function show({ arrived = false, scroll = 0 } = {}) {
         if (!main.contains(document.activeElement)) main.focus({ preventScroll: true });
         scrollTo(0, scroll);
       }
-      if (first ? follows && !scroll : (follows || followed) && atFoot) scrollTo(0, document.body.scrollHeight);
+      const target = first && !scroll && main.querySelector(".target");
+      if (target) target.scrollIntoView();
+      else if (first ? follows && !scroll : (follows || followed) && atFoot) scrollTo(0, document.body.scrollHeight);
       [first, followed] = [false, follows];
-      return [data.run, data.a, data.b, ...(data.runs ?? [])].some((run) => run?.status === "running");
+      return [data.run, data.a, data.b, ...(data.runs ?? [])].some((run) => run?.status === "running" || run?.reading);
     },
   });
 }
 
-function go(url, { replace = false, arrived = false } = {}) {
+function stopTyping() {
   clearTimeout(typing);
+  typing = null;
+}
+
+const search = (box) => go(changed({ [box.name]: box.value }), { replace: true });
+
+function go(url, { replace = false, arrived = false } = {}) {
+  stopTyping();
   history.replaceState({ scroll: scrollY }, "");
   history[replace ? "replaceState" : "pushState"](null, "", url);
   show({ arrived });
@@ -97,11 +108,14 @@ document.addEventListener("change", ({ target }) => {
 document.addEventListener("input", ({ target }) => {
   if (target.type !== "search") return;
   clearTimeout(typing);
-  typing = setTimeout(() => go(changed({ q: target.value }), { replace: true }), TYPING_MS);
+  typing = setTimeout(search, TYPING_MS, target);
 });
 
+// Once a box has lost the focus, the next poll would reset it to what the URL holds.
+document.addEventListener("focusout", ({ target }) => target.type === "search" && typing !== null && search(target));
+
 addEventListener("popstate", ({ state }) => {
-  clearTimeout(typing);
+  stopTyping();
   show({ arrived: true, scroll: state?.scroll ?? 0 });
 });
 

@@ -1,8 +1,9 @@
 // Small pieces that several views share.
 
 import { h, s } from "./dom.js";
+import { whole } from "./format.js";
 
-const STATE_NAMES = { failed: "not passed" };
+const STATE_NAMES = { failed: "not passed", ungraded: "not graded" };
 
 export const stateName = (state) => STATE_NAMES[state] ?? state;
 export const badge = (state, text = stateName(state)) => h("span.badge", { class: state }, text);
@@ -25,15 +26,27 @@ export function meter(parts, total, label) {
 }
 
 /** Sets the URL's parameter `name`. The options are [value, text]. */
-export function select(label, name, options, chosen, clears) {
+export function select(label, name, options, chosen, clears = null) {
   const value = String(chosen ?? "");
   const all = options.some(([option]) => String(option) === value) ? options : [...options, [value, value]];
   const items = all.map(([option, text]) => h("option", { value: option, selected: String(option) === value }, text));
   return h("label.field", { "data-key": name }, h("span", label), h("select", { name, "data-clears": clears }, items));
 }
 
-export const searchBox = (label, value) =>
-  h("input.search", { type: "search", value: value ?? "", placeholder: label, "aria-label": label, spellcheck: "false" });
+/** Sets the URL's parameter `name` while the reader types. */
+export const searchBox = (label, value, name = "q") =>
+  h("input.search", { type: "search", name, value: value ?? "", placeholder: label, "aria-label": label, spellcheck: "false" });
+
+/** `linkTo` gives the address of a page. With `keys`, the buttons answer to [ and ]. */
+export function pager({ page, pages, size, total }, linkTo, { keys = true } = {}) {
+  if (pages === 1) return null;
+  const turn = (to, rel, label) => {
+    const target = keys ? { href: linkTo(to), rel } : { href: linkTo(to), "data-stay": true };
+    return h("a.button", to >= 1 && to <= pages ? target : { "aria-disabled": "true" }, label);
+  };
+  const range = `${whole((page - 1) * size + 1)}–${whole(Math.min(total, page * size))} of ${whole(total)}`;
+  return h("nav.pager", { "aria-label": "Pages" }, turn(page - 1, "prev", "Previous"), range, turn(page + 1, "next", "Next"));
+}
 
 /** A heading that starts with # belongs to a column of figures. */
 export function table(headings, rows, kind) {

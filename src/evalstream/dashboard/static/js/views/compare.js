@@ -2,16 +2,16 @@
 
 import { intervalBar } from "../charts/interval.js";
 import { h } from "../dom.js";
-import { brief, figure, interval, plural, signed, whole } from "../format.js";
-import { changed, runLink } from "../links.js";
-import { badge, empty, models, notice, select, table } from "../parts.js";
+import { date, figure, interval, plural, rewardText, signed, whole } from "../format.js";
+import { changed, episodeLink, runLink } from "../links.js";
+import { badge, empty, models, notice, pager, select, table } from "../parts.js";
 
 const VERDICTS = { better: ["passed", "B is better"], worse: ["error", "B is worse"] };
 
 export const compare = {
   title: "Compare",
   ask: (params) => ["compare", params],
-  render({ runs, a, b, sources }, params) {
+  render({ choices: runs, a, b, sources }, params) {
     const swapped = changed({ a: params.b, a_step: params.b_step, b: params.a, b_step: params.a_step });
     const unpaired = (side, run) =>
       run.unpaired.length > 0 && notice("warn", `Only in ${side}: ${run.unpaired.join(", ")}`);
@@ -30,13 +30,15 @@ export const compare = {
   },
 };
 
+const choice = ({ id, models, started }) => [id, [id, ...models.map(({ name }) => name), date(started)].join(" · ")];
+
 function side(name, label, runs, run, params) {
   const step = `${name}_step`;
   return h(
     "section.card.side",
     h(
       "div.pickers",
-      select(label, name, [["", "choose a run"], ...runs.map((id) => [id, id])], params[name], step),
+      select(label, name, [["", "choose a run"], ...runs.map(choice)], params[name], step),
       run?.steps.length > 0 && select("Step", step, run.steps.map((at) => [at, at]), run.step),
     ),
     run && h("p.meta", badge(run.status), models(run.models), h("a", { href: runLink(run.id, "", { step: run.step }) }, "Open")),
@@ -49,8 +51,9 @@ function comparison(a, b, found) {
   const reach = Math.max(...[difference ?? 0, ...(ci95 ?? [])].map(Math.abs)) * 1.2 || 1;
   const end = Number(reach.toPrecision(2));
   const tile = (label, value, note) => h("div.tile", h("span.label", label), h("strong", value), h("span.quiet", note));
-  const tasksOf = (run, source) => (task) => runLink(run.id, "episode", { source, step: run.step, task, rollout: 0 });
-  const openers = [tasksOf(a, names[0]), tasksOf(b, names[1])];
+  const opener = (run, side) => (task, rollouts) =>
+    episodeLink(run.id, { source: names[side], step: run.step, task, rollout: rollouts[side] });
+  const list = (direction) => flipped(names[0], direction, flips[direction], opener(a, 0), opener(b, 1));
   const configRow = ([key, ...values]) => h("tr", h("td", h("code", key)), values.map((value) => h("td.prose", value ?? "unset")));
   return h(
     "section.card.source",
@@ -74,24 +77,25 @@ function comparison(a, b, found) {
     ),
     found.notes.map((note) => notice("warn", note)),
     config.length > 0 && h("div.block", table(["Config that differs", "A", "B"], config.map(configRow))),
-    h("div.flips", flipped("worse", flips.worse, openers), flipped("better", flips.better, openers)),
+    h("div.flips", list("worse"), list("better")),
   );
 }
 
-function flipped(direction, { total, tasks }, [inA, inB]) {
-  const row = ({ task, prompt, a, b }) =>
+function flipped(source, direction, flips, inA, inB) {
+  const { total, tasks } = flips;
+  const row = ({ task, task_b, rollouts, prompt, a, b }) =>
     h(
       "tr",
       { "data-key": task },
       h("td.glance", h("div", { title: task }, prompt || task)),
-      h("td.number", h("a", { href: inA(task), "aria-label": `${task} in A: ${brief(a)}` }, brief(a))),
-      h("td.number", h("a.row", { href: inB(task), "aria-label": `${task} in B: ${brief(b)}` }, brief(b))),
+      h("td.number", h("a", { href: inA(task, rollouts), "aria-label": `${task} in A: ${rewardText(a)}` }, rewardText(a))),
+      h("td.number", h("a.row", { href: inB(task_b, rollouts), "aria-label": `${task_b} in B: ${rewardText(b)}` }, rewardText(b))),
     );
-  const cut = total > tasks.length ? `; the ${tasks.length} that moved most` : "";
   return h(
     "div",
     { class: direction },
-    h("h3", `${plural(total, "task")} ${direction} in B${cut}`),
+    h("h3", `${plural(total, "task")} ${direction} in B`),
     total > 0 && table(["Task", "#A", "#B"], tasks.map(row)),
+    pager(flips, (page) => changed({ source, [direction]: page }), { keys: false }),
   );
 }

@@ -2,22 +2,24 @@
 
 import { extent, frame, ticks } from "../charts/frame.js";
 import { h, s } from "../dom.js";
-import { brief, figure, interval, whole } from "../format.js";
+import { brief, figure, interval, plural, whole } from "../format.js";
 import { changed, link, runLink } from "../links.js";
 import { badge, chip, fold, table } from "../parts.js";
 
 const COLOURS = 6;
+const LABEL_SHARE = 0.08; // of a chart's width, which the label of a gap needs
 
-export function curves({ run, epochs, loss, step }) {
-  if (!epochs.length && !loss.length) return null;
-  const across = extent([...epochs.map((epoch) => epoch.step), ...loss.map(([at]) => at)], 0.02);
+export function curves({ run, epochs, loss, nonfinite_losses: nonfinite, step }) {
+  if (!epochs.length && !loss.length && !nonfinite.total) return null;
+  const across = extent([...epochs.map((epoch) => epoch.step), ...loss.map(([at]) => at), ...nonfinite.steps], 0.02);
   const labels = ticks(...across, 10, 1).map((at) => [at, whole(at + 0)]);
   const lacking = epochs.filter((epoch) => epoch.status !== "complete").length;
   return h(
     "section.card.curves",
     h("header", h("h2", "By step")),
     scores(run, epochs, step, across, labels),
-    loss.length > 0 && losses(loss, across, labels),
+    gapList(epochs),
+    loss.length + nonfinite.total > 0 && losses(loss, nonfinite, across, labels),
     epochs.length > 0 &&
       h(
         "div.details",
@@ -50,7 +52,13 @@ function scores(run, epochs, current, across, labels) {
     ),
   ];
   const upright = (at) => ({ x1: chart.x(at), x2: chart.x(at), y1: 0, y2: 210 });
-  const gaps = epochs.filter((epoch) => !["complete", "running"].includes(epoch.status));
+  const gaps = epochs.filter(isGap);
+  let labelledAt = -Infinity;
+  const labelled = gaps.filter(({ step }) => {
+    if (step - labelledAt < LABEL_SHARE * (across[1] - across[0])) return false;
+    labelledAt = step;
+    return true;
+  });
   const marks = [
     current != null && s("line.current", upright(current)),
     gaps.map(({ step, status, reason }) =>
@@ -58,13 +66,22 @@ function scores(run, epochs, current, across, labels) {
         "g.gap",
         s("title", `Step ${step}: ${status}${reason ? `, ${reason}` : ""}`),
         s("line", upright(step)),
-        gaps.length <= 6 && s("text", { x: chart.x(step), y: -4, "text-anchor": "middle" }, status),
+        labelled.some((gap) => gap.step === step) && s("text", { x: chart.x(step), y: -4, "text-anchor": "middle" }, status),
       ),
     ),
     lines.map((points, index) => s("g.band", { class: colour(index) }, band(chart, points))),
     lines.map((points, index) => s("g.series", { class: colour(index) }, points.map((point) => dot(chart, run, point)))),
   ];
   return chart.draw(caption, marks, labels);
+}
+
+const isGap = ({ status }) => !["complete", "running"].includes(status);
+
+/** Names every gap, as the chart has room to label only some. */
+function gapList(epochs) {
+  const groups = [...Map.groupBy(epochs.filter(isGap), ({ status }) => status)];
+  const line = ([status, gaps]) => h("span", h("b", status), ` at ${gaps.map(({ step }) => step).join(", ")}`);
+  return groups.length > 0 && h("p.legend.gaps", groups.map(line));
 }
 
 const isPartial = ({ scored, planned }) => scored < planned;
@@ -92,12 +109,21 @@ function dot(chart, run, point) {
   );
 }
 
-function losses(loss, across, labels) {
-  const chart = frame({ across, up: extent(loss.map(([, value]) => value), 0.08), height: 110 });
-  const [step, value] = loss.at(-1);
-  const last = s("circle", { cx: chart.x(step), cy: chart.y(value), r: 3 });
-  const caption = ["Training loss", h("span", `${brief(value)} at step ${whole(step)}`)];
-  return chart.draw(caption, s("g.loss", chart.shape("polyline", loss), last), labels);
+function losses(loss, nonfinite, across, labels) {
+  const chart = frame({ across, up: loss.length ? extent(loss.map(([, value]) => value), 0.08) : [0, 1], height: 110 });
+  const [step, value] = loss.at(-1) ?? [];
+  const last = loss.length > 0 && s("circle", { cx: chart.x(step), cy: chart.y(value), r: 3 });
+  const mark = (at) => s("line.nonfinite", { x1: chart.x(at), x2: chart.x(at), y1: 0, y2: 110 }, s("title", `Step ${at}`));
+  const caption = [
+    "Training loss",
+    h(
+      "span.legend",
+      nonfinite.total > 0 &&
+        h("span.key.bad", `NaN or infinite at ${plural(nonfinite.total, "step")}, from step ${whole(nonfinite.steps[0])}`),
+      loss.length > 0 && h("span", `${brief(value)} at step ${whole(step)}`),
+    ),
+  ];
+  return chart.draw(caption, [nonfinite.steps.map(mark), s("g.loss", chart.shape("polyline", loss), last)], labels);
 }
 
 const epochRow = (run, epochs) => (epoch) => {

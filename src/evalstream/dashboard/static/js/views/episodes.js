@@ -1,9 +1,10 @@
 // The episode table.
 
 import { h } from "../dom.js";
-import { brief, clock, duration, plural, whole } from "../format.js";
+import { clock, duration, plural, rewardText, whole } from "../format.js";
 import { changed, episodeLink, runLink } from "../links.js";
-import { badge, chip, empty, searchBox, select, stateName, table } from "../parts.js";
+import { badge, chip, empty, pager, searchBox, select, stateName, table } from "../parts.js";
+import { sortHeading } from "../sorting.js";
 import { runHeading } from "./run.js";
 
 const SHOWS = ["live", "scored", "passed", "failed", "error", "truncated", "unparsed", "diverged", "unfinished"];
@@ -12,16 +13,22 @@ const choices = (values, name = String) => [["", "all"], ...values.map((value) =
 
 export const episodes = {
   title: "Episodes",
+  wide: true,
   ask: (params) => ["episodes", params],
   render(data, params) {
     const { run, rows, total } = data;
-    const sorter = (name, label, numeric) => sortHeading(params.sort ?? "-at", name, label, numeric);
+    const { run: _run, page: _page, ...filters } = { sort: "-at", ...params };
+    const sorter = (name, label, numeric) => sortHeading(filters.sort, name, label, { numeric });
+    const graded = rows.some((row) => (row.answer ?? row.gold ?? row.reason) != null);
+    const columns = { source: run.sources.length > 1 && !params.source, graded };
+    const list = String(new URLSearchParams(filters));
     const headings = [
       sorter("task", "Task"),
-      run.sources.length > 1 && sorter("source", "Source"),
+      columns.source && sorter("source", "Source"),
       run.online && sorter("step", "Step", true),
       sorter("state", "State"),
-      "First prompt and last reply",
+      "Prompt, and the end of the reply",
+      graded && "Read, and expected",
       sorter("reward", "Reward", true),
       sorter("turns", "Turns", true),
       sorter("tokens", "Tokens", true),
@@ -43,18 +50,11 @@ export const episodes = {
         NARROWERS.filter((name) => params[name]).map((name) => narrower(name, params[name])),
         h("span.count.last", { role: "status" }, plural(total, "episode")),
       ),
-      h("section.card.results", total ? table(headings, rows.map((row) => line(run, row)), "episodes") : none),
-      pager(data),
+      h("section.card.results", total ? table(headings, rows.map((row) => line(run, row, columns, list)), "episodes") : none),
+      pager(data, (page) => changed({ page })),
     ];
   },
 };
-
-function sortHeading(sort, name, label, numeric) {
-  const order = sort === name ? "ascending" : sort === `-${name}` ? "descending" : null;
-  const next = order === "descending" || (!order && !numeric) ? name : `-${name}`;
-  const anchor = h("a", { href: changed({ sort: next }), "data-stay": true }, label);
-  return h("th", { scope: "col", class: numeric && "number", "aria-sort": order }, anchor);
-}
 
 function narrower(name, value) {
   const [low, high] = ["task", "tag"].includes(name) ? [value] : value.split("..");
@@ -62,7 +62,7 @@ function narrower(name, value) {
   return h("a.filter", { href: changed({ [name]: null }), "aria-label": `Remove the filter ${text}` }, text, " ×");
 }
 
-function line(run, row) {
+function line(run, row, columns, list) {
   const live = row.state === "live";
   const flags = [
     live && row.phase !== "rollout" && chip(row.phase),
@@ -74,12 +74,13 @@ function line(run, row) {
   return h(
     "tr",
     { "data-key": episodeLink("", row) },
-    h("td", h("a.row", { href: episodeLink(run.id, row) }, name)),
-    run.sources.length > 1 && h("td", row.source),
+    h("td", h("a.row", { href: episodeLink(run.id, row, list) }, name)),
+    columns.source && h("td", row.source),
     run.online && h("td.number", row.step),
     h("td", badge(row.state), flags),
-    h("td.glance", h("div.quiet", row.prompt || "\u00a0"), h("div", { class: row.error && "bad" }, row.error || row.reply || "\u00a0")),
-    h("td.number.strong", brief(row.reward)),
+    h("td.glance", h("div.quiet", row.prompt || "\u00a0"), gist(row)),
+    columns.graded && grading(row),
+    h("td.number.strong", rewardText(row.reward)),
     h("td.number", whole(row.turns)),
     h("td.number", whole(row.tokens)),
     h("td.number", live ? clock("elapsed", row.since) : duration(row.seconds)),
@@ -87,10 +88,13 @@ function line(run, row) {
   );
 }
 
-function pager({ page, pages, size, total }) {
-  if (pages === 1) return null;
-  const turn = (to, rel, label) =>
-    h("a.button", to >= 1 && to <= pages ? { href: changed({ page: to }), rel } : { "aria-disabled": "true" }, label);
-  const range = `${whole((page - 1) * size + 1)}–${whole(Math.min(total, page * size))} of ${whole(total)}`;
-  return h("nav.pager", { "aria-label": "Pages" }, turn(page - 1, "prev", "Previous"), range, turn(page + 1, "next", "Next"));
+/** What a search found, else the error, else the reply, which is cut at its start so that its end shows. */
+function gist({ snippet, error, reply }) {
+  if (snippet) return h("div.snippet", snippet[0], h("mark", snippet[1]), snippet[2]);
+  return error ? h("div.bad", error) : h("div.ending", h("bdi", reply || "\u00a0"));
+}
+
+function grading({ answer, gold, reason }) {
+  const pair = (name, value) => value != null && h("span", { title: value }, h("span.quiet", `${name} `), h("code", value));
+  return h("td.grading", h("div.pair", pair("read", answer), pair("gold", gold)), h("div.quiet", { title: reason }, reason));
 }

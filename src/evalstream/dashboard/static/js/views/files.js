@@ -13,7 +13,7 @@ const filesView = (view, kind, title, toneOf) => ({
   title,
   ask: ({ run, file, end }) => ["files", { run, kind, file, end }],
   follows: ({ run }, { end }) => kind === "logs" && run?.status === "running" && !end,
-  render({ run, files, file, text, start, end, size }, params) {
+  render({ run, files, file, text, start, end, size, changes }, params) {
     const heading = runHeading(params.run, run, view, { warn: false });
     if (!file) return [heading, empty(`This run has no ${kind}`)];
     const move = (to, rel, label) => h("a", { href: changed({ file, end: to }), rel }, label);
@@ -31,6 +31,7 @@ const filesView = (view, kind, title, toneOf) => ({
             start > 0 && move(start, "prev", "Earlier"),
             end < size && move(null, "next", "Latest"),
           ),
+          changes && differences(changes),
           text ? h("pre.file", lines(text, toneOf)) : empty("This file is empty"),
         ),
       ),
@@ -43,6 +44,18 @@ export const logs = filesView("logs", "logs", "Logs", (line) => LEVEL.exec(line)
 
 const lines = (text, toneOf) =>
   text.split(/(?<=\n)/).map((line) => (toneOf(line.trimEnd()) ? h("span", { class: toneOf(line.trimEnd()) }, line) : line));
+
+const SIGNS = { "+": "added", "-": "removed", "@": "quiet" };
+
+function differences({ since, lines }) {
+  const attempt = since.replace("_", " ");
+  const line = (text) => h("div", { class: SIGNS[text[0]] }, text.startsWith("@@") ? "…" : text);
+  return h(
+    "div.changes",
+    h("h3", lines.length ? `Changes since ${attempt}` : `The same as in ${attempt}`),
+    lines.length > 0 && h("pre", lines.map(line)),
+  );
+}
 
 function listing(files, current) {
   const groupOf = (name) => (name?.includes("/") ? name.split("/")[0] : "");

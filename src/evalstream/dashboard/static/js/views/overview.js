@@ -16,7 +16,7 @@ export const overview = {
       runHeading(run.id, run, ""),
       run.online && curves(data),
       step != null && h("div.toolbar", h("h2", `Step ${step}`), select("Step", "step", steps, params.step)),
-      sources.map((source) => sourceCard(run, step, source)),
+      sources.map((source) => sourceCard(run, step, source, params)),
       !sources.length && empty(step == null ? "No checkpoint has been evaluated yet" : "Nothing was played at this step"),
       data.concurrency.map((endpoint) => concurrency(endpoint, data.until)),
     ];

@@ -1,7 +1,7 @@
 // What every page of a run starts with: its name, status and tabs.
 
 import { h } from "../dom.js";
-import { date, plural } from "../format.js";
+import { clock, date, plural, timeOfDay } from "../format.js";
 import { link, runLink } from "../links.js";
 import { badge, models, notice } from "../parts.js";
 
@@ -31,15 +31,24 @@ export function runHeading(id, run, current, { up = current ? runLink(id) : "/",
         h("a", { href: link("/compare", { b: id }) }, "Compare"),
       ),
     ),
+    run?.outages.map(outage),
     run && warn && warnings(run),
   ];
 }
 
-function warnings({ stopped, resume, changes, damaged }) {
+const outage = ({ endpoint, since, until, reason }) =>
+  notice(
+    "bad",
+    [`Waiting for ${endpoint} since ${timeOfDay(since)} (`, clock("elapsed", since), ")"],
+    until && `, and until ${timeOfDay(until)} at most`,
+    `: ${reason}`,
+  );
+
+function warnings({ online, stopped, resume, changes, damaged }) {
   const lines = damaged.lines.join(", ") + (damaged.count > damaged.lines.length ? ", …" : "");
   return [
     (stopped || resume) &&
-      notice("warn", stopped && [`Stopped: ${stopped}`, h("br")], resume && ["Episodes are owed. To resume: ", h("code", resume)]),
+      notice("warn", stopped && [`Stopped: ${stopped}`, h("br")], resume && [online ? "To resume: " : "Episodes are owed. To resume: ", h("code", resume)]),
     changes.length > 0 && notice("warn", `This run mixes results from before and after a change. ${changes.join("; ")}`),
     damaged.count > 0 &&
       notice("bad", `Skipped ${plural(damaged.count, "damaged line")} of traces.jsonl (${lines}). The rest counts.`),

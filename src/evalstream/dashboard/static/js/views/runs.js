@@ -1,54 +1,129 @@
-// The list of runs.
+// The front page: runs by sources.
 
 import { h } from "../dom.js";
-import { clock, figure, interval, plural, whole } from "../format.js";
-import { runLink } from "../links.js";
-import { badge, chip, empty, meter, models, searchBox, table } from "../parts.js";
+import { clock, plural, whole } from "../format.js";
+import { changed, runLink } from "../links.js";
+import { badge, chip, empty, meter, models, searchBox, select } from "../parts.js";
+import { sorted, sortHeading } from "../sorting.js";
+import { columnsOf, legend, scoreCell } from "./score-cells.js";
 
-const MOST_SOURCES = 4;
+/**
+ * @typedef {import("./score-cells.js").Run} Run
+ * @typedef {import("./score-cells.js").Table} Table
+ * @typedef {import("./score-cells.js").Column} Column
+ * @typedef {Record<string, string | undefined>} Params
+ * @typedef {{runs: Run[], total: number, table: Table, choices: Record<string, string[]>, directories: string[]}} Answer
+ */
+
+const FILTERS = { folder: "Folder", model: "Model", group: "Group", source: "Source", status: "Status" };
 
 export const runs = {
   title: "Runs",
-  ask: () => ["runs", {}],
-  render({ runs, directories }, { q = "" }) {
-    if (!runs.length) {
+  wide: true,
+  ask: (/** @type {Params} */ params) => ["runs", { ...params, sort: null }],
+  /**
+   * @param {Answer} answer
+   * @param {Params} params
+   */
+  render(answer, params) {
+    if (!answer.total) {
       const hint = ["Start one with ", h("code", "evalstream eval arithmetic"), ", and it will appear here."];
-      return empty("No runs yet", `Nothing in ${directories.join(" or ")} is a run.`, hint);
+      return empty("No runs yet", `Nothing in ${answer.directories.join(" or ")} is a run.`, hint);
     }
-    const shown = runs.filter((run) => wordsOf(run).includes(q.toLowerCase()));
-    const headings = ["Run", "Status", "Source", "#Score", "95% interval", "Scored", "#Last write"];
+    const none = empty("No run matches", h("a", { href: "/" }, "Clear the filters"));
     return [
-      h("div.toolbar", h("h1", "Runs"), h("span.count", plural(shown.length, "run")), searchBox("Filter runs", q)),
-      h("section.card", shown.length ? table(headings, shown.map(row), "runs") : empty("No run matches")),
+      toolbar(answer, params),
+      h("section.card.results", answer.runs.length ? scoreTable(answer, params.sort ?? "-started") : none),
+      answer.runs.length > 0 && legend(answer.table),
     ];
   },
 };
 
-const wordsOf = (run) =>
-  [run.id, run.status, ...[...run.models, ...run.sources].map(({ name }) => name)].join(" ").toLowerCase();
-
-function row(run) {
-  const sources = run.sources.slice(0, MOST_SOURCES);
-  const more = run.sources.length - sources.length;
-  const each = (render) => sources.map((source) => h("div.line", render(source)));
-  const step = run.online && chip(run.step == null ? "online" : `step ${run.step}`);
+/**
+ * @param {Answer} answer
+ * @param {Params} params
+ */
+function toolbar({ runs, total, choices }, params) {
+  const options = (/** @type {string} */ none, /** @type {string[]} */ values) => [
+    ["", none],
+    ...sorted(values, "", String).map((value) => [value, value]),
+  ];
+  const filters = Object.entries(FILTERS).filter(([name]) => choices[name].length || params[name]);
+  const ids = runs.map((run) => run.id);
   return h(
-    "tr",
-    { "data-key": run.id },
-    h("td.name", h("a.row", { href: runLink(run.id) }, run.id), h("div.quiet", models(run.models))),
-    h("td", badge(run.status), h("div", step)),
-    h("td", each(({ name }) => name), h("div.quiet", run.note, more > 0 && `and ${more} more`)),
-    h("td.number.strong", each(({ reward }) => figure(reward?.mean))),
-    h("td.quiet", each(({ reward }) => interval(reward?.ci95))),
-    h("td", each((source) => progress(source, run.online))),
-    h("td.number.quiet", clock("ago", run.updated)),
+    "div.toolbar",
+    h("h1", "Runs"),
+    h("span.count", { role: "status" }, runs.length < total && `${whole(runs.length)} of `, plural(total, "run")),
+    searchBox("Filter runs", params.q),
+    filters.map(([name, label]) => select(label, name, options("all", choices[name]), params[name])),
+    select("Baseline", "baseline", options("none", ids), params.baseline),
   );
 }
 
-function progress({ scored, errors, planned }, online) {
-  if (scored == null && online) return h("span.quiet", "not played at this step");
-  if (scored == null) return h("span.quiet", `${whole(planned)} planned; open it to count`);
-  const text = `${whole(scored)} / ${whole(planned)}`;
-  const bar = meter([["scored", scored], ["error", errors]], planned, text);
-  return [bar, text, errors > 0 && chip(plural(errors, "error"), "bad")];
+/**
+ * @param {Answer} answer
+ * @param {string} order
+ */
+function scoreTable({ runs, table }, order) {
+  const columns = columnsOf(table);
+  const shown = sorted(runs, order, (run, name) => {
+    if (name === "run") return run.id;
+    if (name === "started") return run.started;
+    return columns.find((column) => column.key === name)?.cells[run.id]?.mean;
+  });
+  const groups = [...new Set(columns.map((column) => column.band))];
+  const band = (/** @type {string} */ name) => {
+    const members = columns.filter((column) => column.band === name);
+    return h("th.band", { colspan: members.length, scope: "colgroup" }, members[0].group);
+  };
+  const headings = columns.map(({ key, title, kind }) => sortHeading(order, key, title, { numeric: true, kind }));
+  const head = h(
+    "thead",
+    columns.some((column) => column.group) && h("tr.bands", h("td"), h("td"), groups.map(band)),
+    h("tr", sortHeading(order, "run", "Run"), sortHeading(order, "started", "Started", { numeric: true }), headings),
+  );
+  const rows = shown.map((run) => row(run, table, columns));
+  return h("div.scroller", h("table.runs", head, h("tbody", rows)));
+}
+
+/**
+ * @param {Run} run
+ * @param {Table} table
+ * @param {Column[]} columns
+ */
+function row(run, table, columns) {
+  const split = run.id.lastIndexOf("/") + 1;
+  const folder = split > 0 && run.id.slice(0, split - 1);
+  const flags = [
+    run.id === table.baseline && chip("baseline", "accent"),
+    run.online && chip(run.step == null ? "online" : `step ${run.step}`),
+    table.runs[run.id].mixed && chip("mixed", "warn"),
+    run.waiting && chip("outage", "bad"),
+  ];
+  return h(
+    "tr",
+    { "data-key": run.id },
+    h(
+      "td.name",
+      h(
+        "div",
+        folder && h("a.folder", { href: changed({ folder: folder.split("/")[0] }) }, `${folder}/`),
+        h("a.row", { href: runLink(run.id), title: run.id }, run.id.slice(split)),
+        flags,
+      ),
+      h("div.quiet", models(run.models), run.note, run.reading && " reading…"),
+    ),
+    h("td.when", h("div", clock("ago", run.started)), h("div", badge(run.status)), progress(run)),
+    columns.map((column) => scoreCell(run, column, table.baseline)),
+  );
+}
+
+/** @param {Run} run */
+function progress({ status, sources }) {
+  const sum = (/** @type {"scored" | "errors" | "planned"} */ key) => sources.reduce((all, one) => all + one[key], 0);
+  const parts = [
+    ["scored", sum("scored")],
+    ["error", sum("errors")],
+  ];
+  return status === "running" && meter(parts, sum("planned"), `${whole(sum("scored"))} / ${whole(sum("planned"))}`);
 }

@@ -6,10 +6,9 @@ import { h } from "../dom.js";
 import { brief, compact, duration, figure, interval, plural, rate, whole } from "../format.js";
 import { runLink } from "../links.js";
 import { chip, facts, fold, meter, notice, table } from "../parts.js";
+import { tagTable } from "./tags.js";
 
-const MOST_TAGS = 300;
-
-export function sourceCard(run, step, { name, summary, plots, live, range, last_error }) {
+export function sourceCard(run, step, { name, summary, plots, live, range, graded, last_error }, params) {
   const episodes = (params) => runLink(run.id, "episodes", { source: name, step, ...params });
   const plot = (title, measure, format) =>
     histogram(title, plots[measure], format, (span) => episodes({ show: "scored", [measure]: span }));
@@ -22,19 +21,21 @@ export function sourceCard(run, step, { name, summary, plots, live, range, last_
       h("span.quiet", `${plural(summary.tasks, "task")} × ${plural(summary.group_size, "rollout")}`),
       progress(summary, live, episodes),
     ),
-    h("div.figures", score(summary, range), h("div.tiles", passes(summary), rates(summary, episodes))),
+    h("div.figures", graded ? score(summary, range) : noScore(), h("div.tiles", graded && passes(summary), rates(summary, episodes))),
+    summary.redrawn > 0 &&
+      notice("warn", `${plural(summary.redrawn, "episode")} drawn again by --redo error. A second draw flatters the model.`),
     last_error && notice("bad", "Last error: ", h("a", { href: episodes({ show: "error" }) }, last_error)),
     summary.scored > 0 && [
       h(
         "div.plots",
-        plot("Reward", "reward", brief),
+        graded && plot("Reward", "reward", brief),
         plot("Output tokens", "tokens", compact),
         plot("Turns", "turns", compact),
         plot("Seconds", "seconds", brief),
       ),
-      h("p.legend", h("span.key.passed", "passed"), h("span.key.others", "not passed"), "A bar opens its episodes."),
+      h("p.legend", graded && [h("span.key.passed", "passed"), h("span.key.others", "not passed")], "A bar opens its episodes."),
     ],
-    h("div.details", spending(summary), breakdowns(summary, range, episodes)),
+    h("div.details", spending(summary), graded && tagTable(summary.tags, range, episodes, params), breakdowns(summary, graded)),
   );
 }
 
@@ -61,6 +62,9 @@ function score({ reward, owed, scored, seats }, range) {
   );
 }
 
+const noScore = () =>
+  h("div.score", h("div.label", "Score"), h("div.headline", h("strong.quiet", "not graded")), h("p.quiet", "Replies are only collected."));
+
 const tile = (label, value, note, { href, tone } = {}) =>
   h(href ? "a.tile" : "div.tile", { href, class: tone }, h("span.label", label), h("strong", value), h("span.quiet", note));
 
@@ -70,6 +74,7 @@ function passes(summary) {
     tile("pass@1", figure(summary["pass@k"][1]), "one try"),
     k > 1 && tile(`pass@${k}`, figure(summary["pass@k"][k]), `any of ${k}`),
     k > 1 && tile(`pass^${k}`, figure(summary["pass^k"][k]), `all of ${k}`),
+    k > 2 && summary["maj@k"] && tile(`maj@${k}`, figure(summary["maj@k"][k]), `vote of ${k}`),
   ];
 }
 
@@ -87,7 +92,7 @@ function rates({ scored, errors, truncated, unparsed, diverged }, episodes) {
 function spending({ usage, timing, reward, metrics }) {
   const atLeast = usage.calls_without_usage && usage.completion_tokens != null ? "at least " : "";
   return facts([
-    ["stderr", figure(reward.stderr)],
+    reward.stderr != null && ["stderr", figure(reward.stderr)],
     ["calls", whole(usage.calls) + (usage.failed_calls ? ` (and ${whole(usage.failed_calls)} failed)` : "")],
     ["tokens", `${atLeast}${compact(usage.prompt_tokens)} in, ${compact(usage.completion_tokens)} out`],
     usage.cost != null && ["cost", brief(usage.cost)],
@@ -101,37 +106,24 @@ function spending({ usage, timing, reward, metrics }) {
   ]);
 }
 
-function breakdowns(summary, range, episodes) {
-  const [tags, seats, ks] = ["tags", "seats", "pass@k"].map((key) => Object.entries(summary[key]));
+function breakdowns(summary, graded) {
+  const [seats, ks] = ["seats", "pass@k"].map((key) => Object.entries(summary[key]));
   const numbers = (...values) => values.map((value) => h("td.number", value));
-  const tagRow = ([tag, { reward, scored, planned, errors }]) =>
-    h(
-      "tr",
-      h("td", h("a.row", { href: episodes({ tag }) }, tag)),
-      numbers(figure(reward.mean)),
-      h("td.quiet", interval(reward.ci95)),
-      h("td.wide", intervalBar(reward.mean, reward.ci95, range)),
-      numbers(`${whole(scored)} / ${whole(planned)}`, whole(errors)),
-    );
   const seatRow = ([name, { role, model, reward, usage }]) =>
     h(
       "tr",
       [name, role, model].map((text) => h("td", text)),
       numbers(figure(reward?.mean), interval(reward?.ci95), whole(usage.calls), compact(usage.completion_tokens)),
     );
-  const kRow = ([k, value]) => h("tr", numbers(k, figure(value), figure(summary["pass^k"][k])));
+  const measures = ["pass@k", "pass^k", "maj@k"].filter((name) => summary[name]);
+  const kRow = ([k]) => h("tr", numbers(k, ...measures.map((name) => figure(summary[name][k]))));
   return [
-    tags.length > 0 &&
-      fold("tags", `By tag (${whole(tags.length)})`, [
-        table(["Tag", "#Score", "95% interval", " ", "#Scored", "#Errors"], tags.slice(0, MOST_TAGS).map(tagRow)),
-        tags.length > MOST_TAGS && h("p.quiet", "The rest are in summary.json."),
-      ]),
     seats.length > 1 &&
       fold(
         "seats",
         `By seat (${seats.length})`,
         table(["Seat", "Role", "Model", "#Reward", "#95% interval", "#Calls", "#Output tokens"], seats.map(seatRow)),
       ),
-    ks.length > 2 && fold("ks", "By k", table(["#k", "#pass@k", "#pass^k"], ks.map(kRow), "narrow")),
+    graded && ks.length > 2 && fold("ks", "By k", table(["k", ...measures].map((name) => `#${name}`), ks.map(kRow), "narrow")),
   ];
 }

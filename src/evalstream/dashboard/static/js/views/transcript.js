@@ -1,10 +1,11 @@
 // An episode's calls in order: what was new in each request, and the reply with its reasoning and tool calls.
 
 import { h } from "../dom.js";
-import { clock, duration, plural, whole } from "../format.js";
-import { chip, fold } from "../parts.js";
+import { brief, clock, duration, plural, whole } from "../format.js";
+import { changed } from "../links.js";
+import { chip, fold, table } from "../parts.js";
+import { text } from "../text.js";
 
-const LONG = 6000; // characters; a browser lays out nothing of a closed fold
 const COLOURS = 6;
 // A remote image would tell its host who is looking, so only one that the record holds is drawn.
 const INLINE_IMAGE = /^data:image\/(png|jpeg|gif|webp);base64,/;
@@ -12,27 +13,20 @@ const USUAL_ENDINGS = ["stop", "tool_calls", "end_turn"];
 
 export const conversationOf = ({ seat, trace }) => `${seat} ${trace}`;
 
-export function text(content, kind) {
-  const block = (part) => h("div.text", { class: kind, dir: "auto" }, part);
-  if (content.length < LONG * 1.5) return block(content);
-  const cut = LONG + /[\udc00-\udfff]/.test(content[LONG]); // never between the halves of a character
-  const rest = content.slice(cut);
-  return [block(content.slice(0, cut)), fold("rest", `${whole(rest.length)} more characters`, block(rest))];
-}
-
-export function transcript(calls, seats, live) {
+/** `target` is the id of the turn that the URL names. */
+export function transcript(calls, seats, live, target) {
   const names = Object.keys(seats);
   return calls.map((call, index) => {
     const seat = seats[call.seat];
     const opens = index === 0 || conversationOf(calls[index - 1]) !== conversationOf(call);
     return h(
       "article.call",
-      { "data-key": call.id, tabindex: -1, class: `series-${Math.max(0, names.indexOf(call.seat)) % COLOURS}` },
+      { "data-key": call.id, tabindex: -1, class: `series-${Math.max(0, names.indexOf(call.seat)) % COLOURS}${call.id === target ? " target" : ""}` },
       opens && h("h3.seat", call.seat, seat && h("span.quiet", seat.role === call.seat ? seat.model : `${seat.role}, ${seat.model}`)),
       call.kept != null && h("p.aside", `This request keeps ${plural(call.kept, "earlier message")}, and drops the rest.`),
       call.tools && fold("tools", "Tools offered", text(call.tools, "code")),
       call.messages.map(message),
-      call.reply ? reply(call) : pending(call, live),
+      call.reply ? reply(call, index + 1) : pending(call, live),
     );
   });
 }
@@ -46,28 +40,42 @@ function message({ role, content, tool_calls }) {
 }
 
 function part(one, kind) {
-  if (typeof one === "string") return text(one, kind);
+  if (typeof one === "string" || one?.blocks) return text(one, kind);
   if (typeof one?.text === "string") return text(one.text, kind);
   const url = one?.image_url?.url;
   if (typeof url === "string" && INLINE_IMAGE.test(url)) return h("img", { src: url, alt: "An image in the prompt" });
   return text(JSON.stringify(one, null, 2), "code");
 }
 
-function reply({ seat, reply: { text: said, reasoning, finish, tool_uses }, usage, seconds, rejected }) {
+function reply({ id, seat, reply: { text: said, reasoning, finish, tool_uses, likelihoods }, usage, seconds, rejected }, number) {
   const tokens = `${whole(usage.prompt_tokens)} in, ${whole(usage.completion_tokens)} out`;
   return entry(
     rejected ? "reply rejected" : "reply",
     seat,
-    reasoning && h("div.reasoning", fold("reasoning", "Reasoning", text(reasoning), reasoning.length < 600 || !said)),
-    said ? text(said) : !tool_uses.length && h("p.aside", "The reply has no text."),
+    reasoning && h("div.reasoning", fold("reasoning", "Reasoning", text(reasoning), JSON.stringify(reasoning).length < 600 || !said)),
+    likelihoods ? likelihoodTable(likelihoods) : said ? text(said) : !tool_uses.length && h("p.aside", "The reply has no text."),
     tool_uses.map(toolUse),
     h(
       "div.cost",
       rejected && chip("rejected", "warn"),
       finish && !USUAL_ENDINGS.includes(finish) && chip(`ended by ${finish}`, "warn"),
-      `${duration(seconds)} · ${tokens}`,
+      h("a", { href: changed({ turn: id }), "data-stay": true }, `turn ${number}`),
+      ` · ${duration(seconds)} · ${tokens}`,
     ),
   );
+}
+
+function likelihoodTable(likelihoods) {
+  const highest = Math.max(...likelihoods.map(({ logprob }) => logprob));
+  const row = ({ continuation, logprob, tokens, greedy }) =>
+    h(
+      "tr",
+      h("td.prose", text(continuation)),
+      h("td", logprob === highest && chip("likeliest", "accent"), greedy && chip("greedy")),
+      h("td.number", brief(logprob)),
+      h("td.number", whole(tokens)),
+    );
+  return table(["Continuation", " ", "#Log-probability", "#Tokens"], likelihoods.map(row), "likelihoods");
 }
 
 function toolUse({ name, arguments: given, result }) {
