@@ -7,6 +7,7 @@ BUILT_IN = {
     "codex": "env_server.harnesses.presets:Codex",
     "mini-swe-agent": "env_server.harnesses.presets:MiniSweAgent",
     "null": "evalstream.harness:Harness",
+    "opencode": "env_server.harnesses.presets:OpenCode",
     "oracle": "env_server.harnesses.oracle:Oracle",
     "program": "env_server.harnesses.program:Program",
     "rlm": "env_server.harnesses.rlm:RLM",

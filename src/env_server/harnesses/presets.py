@@ -17,6 +17,7 @@ from evalstream.errors import ConfigError
 _MOUNT = "/.evalstream-agent"
 _WRITABLE_HOME = '[ -w "$HOME" ] || export HOME=$(mktemp -d)'
 _PATIENCE_SECONDS = 7 * 86400  # the run's own deadlines decide how long a reply may take
+_RIPGREP_VERSION = "1.18.0"
 
 
 class Preset(Agent):
@@ -83,6 +84,38 @@ class Codex(Preset):
         # Codex's own sandbox cannot start inside ours.
         unconfined = "--skip-git-repo-check --dangerously-bypass-approvals-and-sandbox"
         return f"{folder}/package/vendor/*/bin/codex exec {unconfined} {flags}"
+
+
+class OpenCode(Preset):
+    name = "opencode"
+    version: str = AGENT_VERSIONS[name]
+
+    @classmethod
+    def fetch(cls, version: str, folder: Path) -> None:
+        unpack_from_npm(f"opencode-linux-{ARCHITECTURE}", version, folder)
+        # Its search tools would otherwise download ripgrep.
+        unpack_from_npm(f"@vscode/ripgrep-linux-{ARCHITECTURE}", _RIPGREP_VERSION, folder / "package")
+
+    def launch(self, endpoint: Endpoint, folder: str) -> str:
+        provider = {
+            "npm": "@ai-sdk/openai-compatible",
+            "options": {"baseURL": endpoint.base_url, "apiKey": "{env:OPENAI_API_KEY}", "timeout": False},
+            "models": {endpoint.model: {}},
+        }
+        settings = {
+            "provider": {"evalstream": provider},
+            "enabled_providers": ["evalstream"],
+            "model": f"evalstream/{endpoint.model}",
+            "permission": {"*": "allow", "websearch": "deny", "codesearch": "deny", "question": "deny"},
+            "share": "disabled",
+            "snapshot": False,
+        }
+        off = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE", "EXTERNAL_SKILLS")
+        variables = " ".join(["OPENCODE_PURE=1", *(f"OPENCODE_DISABLE_{name}=1" for name in off)])
+        variables += f' PATH="$PATH":{folder}/package/package/bin'
+        variables += f" OPENCODE_CONFIG_CONTENT={shlex.quote(json.dumps(settings))}"
+        # Without a title it spends a model call on one.
+        return f"{variables} {folder}/package/bin/opencode run --title task"
 
 
 class MiniSweAgent(Preset):

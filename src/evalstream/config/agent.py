@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field
 
 from evalstream.config.table import Table
 
-AGENT_VERSIONS = {"codex": "0.177.3", "mini-swe-agent": "2.4.6"}
+AGENT_VERSIONS = {"codex": "0.177.3", "mini-swe-agent": "2.4.6", "opencode": "1.19.6"}
 """The version of each preset agent, unless `harness.version` names another."""
 
 
@@ -18,7 +18,7 @@ class HarnessConfig(Table):
     model_config = ConfigDict(extra="allow")
 
     id: str = Field(default="null", min_length=1)
-    """null, bash, rlm, oracle, program, codex, mini-swe-agent, an installed harness or a file.py."""
+    """null, bash, rlm, oracle, program, codex, opencode, mini-swe-agent, an installed harness or a file.py."""
 
     def identity(self) -> dict[str, Any]:
         """The keys that may not change on a resume. Of a file only the name counts, so that a run can move."""

@@ -17,6 +17,7 @@ STEPS = ["date; cat /proc/sys/kernel/random/uuid", "echo hello >/app/greeting.tx
 SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 SHELL_TOOLS = {
     "codex": lambda command: ("exec_command", {"cmd": command}),
+    "opencode": lambda command: ("bash", {"command": command, "description": "a step"}),
     "mini-swe-agent": lambda command: ("bash", {"command": command}),
 }
 # Two time zones that are 26 hours apart never have the same date.
@@ -30,7 +31,11 @@ def agents_cache(pytestconfig):
 
 @pytest.mark.parametrize(
     ("agent", "runtime"),
-    [pytest.param("codex", "bubblewrap", marks=needs_bubblewrap), ("mini-swe-agent", "podman")],
+    [
+        pytest.param("codex", "bubblewrap", marks=needs_bubblewrap),
+        pytest.param("opencode", "bubblewrap", marks=needs_bubblewrap),
+        ("mini-swe-agent", "podman"),
+    ],
 )
 def test_an_agent_solves_a_task_across_a_kill_and_a_change_of_date(ws, request, agents_cache, agent, runtime):
     if runtime != "bubblewrap":
@@ -58,6 +63,8 @@ def test_an_agent_solves_a_task_across_a_kill_and_a_change_of_date(ws, request, 
     """)
     ws.model.script = lambda asked: never() if asked.turn == 2 else solve(asked)
     flags = ["--env.taskset.path", TASKS, "--env.taskset.tasks", "write-greeting", "--env.agent.runtime.type", runtime]
+    if agent == "opencode":  # it crashes within the task's own 512 MB
+        flags += ["--env.agent.runtime.memory_mb", 3072]
     run = ws.start("own.py", *flags, "--env.agent.harness.id", agent, env={"ZONE": ZONES[0]})
     wait_until(lambda: len(ws.model.requests) == 3 or run.process.poll() is not None, 900)
     assert run.process.poll() is None, (run.out, run.err, ws.episodes(), [r.last for r in ws.model.requests])
