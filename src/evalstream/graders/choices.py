@@ -44,6 +44,11 @@ _NAMED = re.compile(
     r"|(?:^|(?<=, )|(?<=[Ss]o )|(?<=\. ))([A-Z])(?= is (?:correct|the (?:correct|right|best) (?:answer|option|choice)))"
 )
 _CONCLUDES = re.compile(r"\b(?:is|are|be|choose|select|pick|corresponds to|matches):? (?:option |choice )?\Z")
+# "X is (B)" concludes only beside one of these. Without, it may be a remark, as in "A common misconception is (B)".
+_SIGN_OF_CONCLUSION = re.compile(
+    r"\b(?:therefore|thus|hence|so|consequently|conclu\w+|based on|answer|correct\w*|right|best|closest|most"
+    r"|choose|select|pick|correspond\w*|match\w*|which)\b"
+)
 _THEREFORE = re.compile(r"(?:therefore|thus|hence|so)[:,]? ")
 _UNSURE = re.compile(
     r"\b(?:not|no|never|neither|cannot|wrong|incorrect|false|except|unlikely|least|worst|if|unless|whether|maybe|might"
@@ -156,7 +161,7 @@ def _after_its_text(line: str, choices: Sequence[str]) -> str | None:
     """The letter in "zinc (C)" or "12 m, which is option D"."""
     sentence = _plain(line).partition(". ")[0]
     named = list(_NAMED.finditer(sentence))
-    return _affirmed(sentence, named[0], choices) if len(named) == 1 else None
+    return _affirmed(sentence, named[0], choices, marked=True) if len(named) == 1 else None
 
 
 def _on_own_line(line: str, text: str, choices: Sequence[str]) -> str | None:
@@ -181,7 +186,7 @@ def _in_closing_sentence(text: str, choices: Sequence[str]) -> str | None:
     named = list(_NAMED.finditer(sentence := _plain(written)))
     if len({_letter_of(one) for one in named}) != 1:
         return None
-    letter, before = _affirmed(sentence, named[-1], choices), closing.removesuffix(written)
+    letter, before = _affirmed(sentence, named[-1], choices, marked=False), closing.removesuffix(written)
     if not letter or not any(word in before for word in (" correct", " right", " best")):
         return letter
     rivals = {_letter_of(one) for one in _NAMED.finditer(before) if _ENDORSED.match(before, one.end())}
@@ -192,7 +197,7 @@ def _letter_of(named: re.Match[str]) -> str:
     return next(filter(None, named.groups()))
 
 
-def _affirmed(sentence: str, named: re.Match[str], choices: Sequence[str]) -> str | None:
+def _affirmed(sentence: str, named: re.Match[str], choices: Sequence[str], marked: bool) -> str | None:
     """The letter that a sentence names, if it asserts that choice without doubt or denial."""
     letter = _letter_of(named)
     before, after = sentence[: named.start()].casefold(), sentence[named.end() :].casefold()
@@ -202,7 +207,8 @@ def _affirmed(sentence: str, named: re.Match[str], choices: Sequence[str]) -> st
     if _UNSURE.search(f"{before} {claim}") or _SECOND_LETTER.match(sentence, named.end()):
         return None
     follows_its_text = named.start() > 0 and not before
-    is_conclusion = _CONCLUDES.search(before) or (_THEREFORE.fullmatch(before) and not after.strip())
+    is_stated = _CONCLUDES.search(before) and (marked or _SIGN_OF_CONCLUSION.search(before))
+    is_conclusion = is_stated or (_THEREFORE.fullmatch(before) and not after.strip())
     asserted = follows_its_text or is_conclusion or _ENDORSED.match(" " + after.lstrip(" ,:"))
     return letter if asserted else None
 

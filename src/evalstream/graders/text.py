@@ -15,6 +15,7 @@ _LETTER = rf"[^\W_{UNSPACED}]"
 _ENDING = re.compile(rf" ?{any_of('ending')}$")
 _OPPOSITES = {"yes": "no", "no": "yes", "true": "false", "false": "true"}
 _YES_OR_NO = re.compile(rf"[*_]*({'|'.join(_OPPOSITES)})[*_]*(?:[,.!;:]\s| ?[–—]| - |\n| (?=because|since))", re.I)
+_COURTESY = re.compile(r"\s*(?:i(?: can| will|'ll|'d| am happy|'m happy)|let me|let's)\b")  # "Yes, I can help."
 _DOUBT = re.compile(
     r"\b(?:maybe|perhaps|possibly|depends|wait|unsure|or not|not sure|not know|but actually|on second thoughts?"
     r"|i was wrong)\b|n't know|\?"
@@ -106,7 +107,7 @@ def _yes_or_no(text: str) -> str | None:
     # Within a phrase, as in "it has no wings", the opposite word is not an answer. In "yes it can", it is.
     both = re.search(rf"\b{opposite}\b(?! (?!if|in|for|when|and|or|(?:it|they|he|she|we|you)\b)\w)", rest)
     denied = re.search(rf"(?:\bnot|n't) {found[1].casefold()}\b(?! \w)", rest)
-    return None if both or denied or _DOUBT.search(rest) else found[1]
+    return None if both or denied or _DOUBT.search(rest) or _COURTESY.match(rest) else found[1]
 
 
 def _bare(text: str) -> str:

@@ -266,3 +266,12 @@ def test_a_reply_stuck_in_a_loop_is_graded(piece):
     """At this length, a pattern that backtracks would run into the suite's timeout."""
     reply = "Answer: " + piece * (200_000 // len(piece)) + "?"
     assert not any(grade(reply, gold).reward for grade, gold in [(numeric, 7), (exact, "x"), (multiple_choice, "D")])
+
+
+@pytest.mark.parametrize("ending", ["A common misconception is (B).", "The remaining candidate to examine is option B"])
+def test_a_closing_remark_on_a_choice_does_not_pick_it(ending):
+    assert multiple_choice(f"Steel rusts. {ending}", "B", ["iron", "zinc", "tin"]).unparsed
+
+
+def test_a_yes_that_only_agrees_to_help_is_no_answer():
+    assert exact("Yes, I can help. Penguins cannot fly.", "yes").reward == 0
