@@ -99,6 +99,8 @@ def test_a_live_multi_turn_run_is_followed_turn_by_turn_and_its_text_stays_text(
     run.wait(1)
     expect(page.locator("header.run .badge")).to_have_text("incomplete")
     page.keyboard.press("u")
+    expect(page.get_by_label("Show")).to_have_value("live")  # the list's filter has stayed, and none is live now
+    page.get_by_role("link", name="Clear the filters").click()
     expect(page.locator("table.episodes tbody tr")).to_have_count(3)
     assert injected.count() == 0
     page.keyboard.press("/")
