@@ -169,7 +169,8 @@ def test_each_way_for_a_task_to_end_is_a_score_or_an_error_as_its_cause_decides(
     assert found["metrics"]["metrics"] == {"style": 2}
     assert found["silent"]["error"]["type"] == "VerifierError" and "no pytest" in found["silent"]["error"]["message"]
     assert found["unhealthy"]["error"]["type"] == "SandboxError"
-    assert {request.first for request in ws.model.requests} == {*scores, "silent"}
+    probe = "Hello"  # sent to tell a model that is still thinking from a server that has stalled
+    assert {request.first for request in ws.model.requests} - {probe} == {*scores, "silent"}
 
 
 @needs_bubblewrap
