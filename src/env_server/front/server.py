@@ -17,8 +17,8 @@ from env_server.front.pool import Pool
 from evalstream.errors import ConfigError
 from evalstream.system.loop import run_loop
 from evalstream.wire import messages as wire
-from evalstream.wire.keys import key_pair
 from evalstream.wire.outbox import Outbox
+from evalstream.wire.shared_secret import key_pair
 from evalstream.wire.sockets import Watched, open_socket
 
 _WATCH_SECONDS = 0.1

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
-from evalstream.config.table import Table
+from evalstream.config.base_model import Table
 
 AGENT_VERSIONS = {"codex": "0.177.3", "mini-swe-agent": "2.4.6", "opencode": "1.19.6"}
 """The version of each preset agent, unless `harness.version` names another."""

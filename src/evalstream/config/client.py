@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, field_validator
 
-from evalstream.config.table import Table
+from evalstream.config.base_model import Table
 
 
 def _check_url(url: str) -> str:

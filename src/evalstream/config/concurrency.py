@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from evalstream.config.table import Table
+from evalstream.config.base_model import Table
 
 DEFAULT_INFLIGHT = 128
 

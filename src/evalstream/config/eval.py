@@ -5,13 +5,13 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
+from evalstream.config.base_model import Table
 from evalstream.config.client import ClientConfig, Sampling
 from evalstream.config.concurrency import Concurrency
 from evalstream.config.monitors import MonitorsConfig
 from evalstream.config.seat import SeatConfig
 from evalstream.config.select import SelectConfig
 from evalstream.config.serve import ServeConfig
-from evalstream.config.table import Table
 from evalstream.system.files import safe_name
 
 

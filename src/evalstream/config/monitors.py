@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, model_validator
 
-from evalstream.config.table import Table
+from evalstream.config.base_model import Table
 
 
 class FileMonitorConfig(Table):

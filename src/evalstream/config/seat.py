@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from evalstream.config.agent import HarnessConfig, RuntimeConfig
+from evalstream.config.base_model import Table
 from evalstream.config.client import ClientConfig, Sampling
-from evalstream.config.table import Table
 
 
 class Timeouts(Table):

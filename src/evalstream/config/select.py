@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from evalstream.config.table import Table
+from evalstream.config.base_model import Table
 
 Outcome = Literal["failed", "passed", "truncated", "unparsed"]
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from evalstream.config.table import Table
+from evalstream.config.base_model import Table
 
 
 def _check_address(address: str) -> str:

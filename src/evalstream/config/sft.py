@@ -6,8 +6,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from evalstream.config.base_model import Table
 from evalstream.config.eval import Count, EvalConfig, SourceConfig
-from evalstream.config.table import Table
 
 Route = Literal["sglang", "vllm", "prime-rl", "lora", "model-path"]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import zmq
 
 from evalstream.limits import WIRE_BYTES
-from evalstream.wire.keys import key_pair
+from evalstream.wire.shared_secret import key_pair
 
 # libzmq's own thread answers heartbeats, so a process that is only busy never misses one.
 _HEARTBEAT_MS = 5_000

@@ -15,9 +15,9 @@ from evalstream.config.serve import usable_cores
 from evalstream.errors import ConfigError, nearest
 from evalstream.store.folder import RunFolder
 from evalstream.system.files import safe_name, write_atomic
-from evalstream.wire.keys import load_secret
 from evalstream.wire.messages import Description, ServerSpec, TasksetSpec
 from evalstream.wire.selection import Selection
+from evalstream.wire.shared_secret import load_secret
 from launcher.attempt.selection import choice_for
 from launcher.config.checked_config import Launch
 from launcher.config.name_warnings import name_warnings

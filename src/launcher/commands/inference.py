@@ -6,7 +6,7 @@ import os
 
 from pydantic import Field
 
-from evalstream.config.table import Table
+from evalstream.config.base_model import Table
 from evalstream.errors import ConfigError
 from launcher.config.arguments import split
 from launcher.config.help import model_rows, section

@@ -10,7 +10,7 @@ from evalstream.config.env_var_names import DELIMITER, PREFIX, is_config_variabl
 from evalstream.config.eval import EvalConfig
 from evalstream.errors import ConfigError, nearest
 from evalstream.training import CHECKPOINTS_VAR, INTERVALS_VAR, METRICS_VAR
-from evalstream.wire.keys import KEY_VAR
+from evalstream.wire.shared_secret import KEY_VAR
 from launcher.config.keys import leaves
 from launcher.config.layers import Layer, Origin
 from launcher.config.syntax import RUN_KEYS, Syntax

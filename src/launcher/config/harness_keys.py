@@ -1,9 +1,9 @@
 """Gives `env.<seat>.harness` the meaning that it has in prime-rl, where that is not simply one of our harnesses."""
 
 from evalstream.config.agent import HarnessConfig
+from evalstream.config.base_model import merge
 from evalstream.config.eval import EnvConfig
 from evalstream.config.seat import SeatConfig
-from evalstream.config.table import merge
 from evalstream.errors import ConfigError
 from evalstream.loading.plugins import installed
 from evalstream.loading.tasksets import ENTRY_POINTS, taskset_replacement

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from evalstream.config.base_model import merge
 from evalstream.config.eval import LAUNCH_KEYS
-from evalstream.config.table import merge
 from evalstream.errors import ConfigError
 from evalstream.store.folder import RunFolder
 from evalstream.system.files import safe_name

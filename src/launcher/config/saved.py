@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import tomli_w
 
+from evalstream.config.base_model import merge
 from evalstream.config.client import ClientConfig
 from evalstream.config.eval import LAUNCH_KEYS
 from evalstream.config.select import SelectConfig
-from evalstream.config.table import merge
 from evalstream.errors import ConfigError
 from evalstream.store.folder import RunFolder
 from evalstream.store.plan import Plan

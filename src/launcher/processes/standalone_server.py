@@ -11,16 +11,16 @@ from pathlib import Path
 from pydantic import Field
 
 from env_server.front.server import Server, run_server
+from evalstream.config.base_model import Table
 from evalstream.config.env_var_names import is_config_variable
 from evalstream.config.eval import TasksetConfig
 from evalstream.config.serve import Address, PoolConfig, usable_cores
-from evalstream.config.table import Table
 from evalstream.errors import ConfigError
 from evalstream.system.files import write_atomic
 from evalstream.system.json_values import dumps
 from evalstream.system.processes import raise_file_limit
 from evalstream.wire import messages as wire
-from evalstream.wire.keys import KEY_VAR, load_secret
+from evalstream.wire.shared_secret import KEY_VAR, load_secret
 from launcher.config.checked_config import anchor_id, taskset_spec
 from launcher.config.layers import Layers
 from launcher.console.text import say

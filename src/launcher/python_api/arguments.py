@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from evalstream.config.table import merge
+from evalstream.config.base_model import merge
 from evalstream.errors import ConfigError
 from evalstream.system.json_values import plain
 from evalstream.taskset import Taskset, option_types

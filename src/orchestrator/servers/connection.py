@@ -12,8 +12,8 @@ import zmq
 
 from evalstream.limits import WIRE_BYTES
 from evalstream.wire import messages as wire
-from evalstream.wire.keys import KEY_VAR, key_path
 from evalstream.wire.outbox import Outbox
+from evalstream.wire.shared_secret import KEY_VAR, key_path
 from evalstream.wire.sockets import Watched, open_socket
 
 # libzmq cannot tell a wrong key from a server that died in mid-handshake, except that the first happens again.

@@ -10,7 +10,7 @@ import pytest
 import zmq
 
 from evalstream.wire import messages as wire
-from evalstream.wire.keys import KEY_VAR
+from evalstream.wire.shared_secret import KEY_VAR
 from evalstream.wire.sockets import open_socket
 from rig.model import tool_call
 from rig.servers import free_address, prompts

@@ -12,7 +12,7 @@ from evalstream.limits import WIRE_BYTES
 from evalstream.system.json_values import dumps
 from evalstream.wire import messages as wire
 from evalstream.wire import sockets
-from evalstream.wire.keys import key_pair
+from evalstream.wire.shared_secret import key_pair
 from launcher.processes.env_servers import EnvServer
 from orchestrator.servers.group import EnvServerGroup
 from rig.model import never

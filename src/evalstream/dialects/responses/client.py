@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from evalstream.config.table import merge
+from evalstream.config.base_model import merge
 from evalstream.dialects import chat
 from evalstream.dialects.base import Completion, NoReply, OutgoingRequest, count
 from evalstream.dialects.responses.items import parts_of, read_assistant, write_assistant, write_content
