@@ -25,6 +25,8 @@ class EpisodeContext:
     """The config has accepted that the model's code runs unconfined."""
     sandbox_due: PhaseName | None = None
     """The phase before which the sandbox must be up."""
+    in_container: bool = False
+    """The task has a container to itself, and its commands start in that container's working folder."""
     judge: Endpoint | None = None
     programs: set[asyncio.Task[Any]] = field(default_factory=set)
     runtimes: int = 0

@@ -32,6 +32,7 @@ JUDGE = "judge"
 # Each agent is given its own endpoint; verifiers wants a default besides, and its own is a hosted service.
 NO_MODEL = ModelContext(model="none", client=EvalClientConfig(base_url="http://127.0.0.1:0/v1", api_key_var="NONE"))
 
+_DEFAULT_IMAGE, _DEFAULT_WORKDIR = "python:3.11-slim", "/app"  # as in verifiers' own runtimes
 _USES_JUDGE = re.compile(rb"\b(?:vf|v1)\.\w*Judge\b|^\s*from verifiers\S* import (?:\([^)]*|.*)Judge\b", re.MULTILINE)
 
 
@@ -68,24 +69,31 @@ class Package:
         data = task.data
         offline = not data.network_allow
         is_filtered = not offline and (data.network_block or "*" not in data.network_allow)
-        if task.NEEDS_CONTAINER or data.image or data.agent_user or is_filtered:
-            raise ConfigError(
-                f"{self.name} needs a container of verifiers' own, which is not supported. "
-                "Tasks in Harbor's format run as the harbor taskset."
-            )
+        unsupported = {
+            "an agent_user": data.agent_user,
+            "a list of allowed or blocked hosts": is_filtered,
+            "a GPU": needs_container(task) and data.resources.gpu,
+            f"a container, but {self.on_host}": needs_container(task) and self.on_host,
+        }
+        for need in (need for need, is_needed in unsupported.items() if is_needed):
+            raise ConfigError(f"{self.name} is not supported: it needs {need}")
         spec = SandboxSpec(network=False if offline else None)
         if self.on_host:
             return {self.policies[0]: dataclasses.replace(spec, on_host=self.on_host)}
         has_shell = any(type(harness) is BashHarness for harness in self.env._harnesses.values())
         if gigabytes := data.resources.memory:
             spec = dataclasses.replace(spec, memory_mb=round(gigabytes * 1024))
+        if needs_container(task):
+            image, workdir = data.image or _DEFAULT_IMAGE, data.workdir or _DEFAULT_WORKDIR
+            spec = dataclasses.replace(spec, image=image, workdir=workdir, cpus=data.resources.cpu, network=not offline)
+            return {self.policies[0]: spec}
         return {self.policies[0]: spec} if has_shell or _is_graded_in_runtime(task) else {}
 
     def sandbox_due(self, task: Any) -> PhaseName | None:
         """The phase before which the sandbox is started, so that the package's timeouts leave out that wait."""
         if not self.sandboxes(task):
             return None
-        if _takes_runtime(task, "setup"):
+        if _takes_runtime(task, "setup") or needs_container(task):
             return "setup"
         return "scoring" if _takes_runtime(task, "finalize") or _is_graded_in_runtime(task) else None
 
@@ -129,6 +137,10 @@ class Package:
             if top not in (*sys.stdlib_module_names, "verifiers", "typing_extensions"):
                 files += source_files(top)
         return files
+
+
+def needs_container(task: Any) -> bool:
+    return bool(task.NEEDS_CONTAINER or task.data.image)
 
 
 def _is_graded_in_runtime(task: Any) -> bool:

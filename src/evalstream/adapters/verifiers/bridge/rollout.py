@@ -13,7 +13,7 @@ from typing import Any
 from verifiers.v1.configs.client import EvalClientConfig
 
 from evalstream import Endpoint, Episode, LimitReached, Score
-from evalstream.adapters.verifiers.bridge.package import JUDGE, NO_MODEL, Package
+from evalstream.adapters.verifiers.bridge.package import JUDGE, NO_MODEL, Package, needs_container
 from evalstream.adapters.verifiers.episode_context import EpisodeContext, current
 from evalstream.adapters.verifiers.network_guard import GuardedExecutor
 from evalstream.adapters.verifiers.scoring import score
@@ -28,6 +28,8 @@ async def play(package: Package, task: Any, episode: Episode) -> Score:
     context = EpisodeContext(episode, package.policies[0], bool(package.on_host), package.sandbox_due(task))
     if not task.data.network_allow:
         task = _without_network_policy(package, task)
+    if needs_container(task):
+        context.in_container, task = True, _without_container(task)
     if context.on_host:
         await episode.sandbox(context.seat)  # refused unless the config and the env-server allow unconfined code
     await asyncio.shield(_start_shared_servers(package))
@@ -65,6 +67,18 @@ async def play(package: Package, task: Any, episode: Episode) -> Score:
         if context.failure is not None:
             raise context.failure
         return score(played, env.complete(played), package.policies)
+
+
+def _without_container(task: Any) -> Any:
+    """Our sandbox is this task's container, but verifiers takes it for a subprocess and would refuse the task."""
+    task = task.with_data(image=None)
+    task.__class__ = _needing_no_container(task.__class__)
+    return task
+
+
+@functools.cache
+def _needing_no_container(kind: type) -> type:
+    return type(kind.__name__, (kind,), {"NEEDS_CONTAINER": False, "__module__": kind.__module__})
 
 
 def _without_network_policy(package: Package, task: Any) -> Any:

@@ -130,7 +130,9 @@ class SandboxedRuntime(_Offline):
         self.info.id = "."
         self._context.runtimes += 1
         # Numbered, since `self.name` is random and replayed commands use the paths that the model first saw.
-        self._folder = f"run-{self._context.runtimes}"
+        self._folder = "." if self._context.in_container else f"run-{self._context.runtimes}"
+        if self._context.in_container and self._context.runtimes > 1:
+            raise self._context.fail(VerifiersError("the environment asks for a second container in one episode"))
         if self._context.sandbox_due == "setup":
             await self._sandbox()
 
