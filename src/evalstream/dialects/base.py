@@ -4,15 +4,24 @@ Messages, tools and replies are always in the Chat Completions shape here, which
 translates between that shape and its own API.
 """
 
+import contextlib
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+import msgspec
+
 from evalstream.errors import EpisodeError
 from evalstream.messages import Reply, Usage, text_of, without_native
+from evalstream.system.json_values import loads
 
 if TYPE_CHECKING:
     from evalstream.config.client import Sampling
+
+_PROMPT_TOKEN_IDS = re.compile(rb'"prompt_token_ids": ?\[ ?\d')
+_LONG_BODY = 4096
+_read_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class UnsupportedRequest(EpisodeError):
@@ -48,7 +57,8 @@ class Completion:
 
     reply: Reply
     usage: Usage
-    prompt_token_ids: list[int] | None = None
+    prompt_token_ids: bytes | None = None
+    """A JSON list."""
     seconds: float = 0.0
     lowered_cap: int | None = None
     is_rebuilt: bool = False
@@ -160,6 +170,18 @@ class Dialect(Protocol):
         self, error: BaseException | str, code: str | None = None, *, status: int = 400, stream: bool = False
     ) -> bytes:
         """An error's body, or with `stream` its event."""
+
+
+def parse_body(data: bytes) -> Any:
+    """As `loads`, but a long list of `prompt_token_ids` stays text, as a `msgspec.Raw`."""
+    if len(data) > _LONG_BODY and _PROMPT_TOKEN_IDS.search(data):
+        with contextlib.suppress(ValueError, RecursionError):  # `loads` is more tolerant
+            fields = _read_fields(data)
+            return {
+                name: raw if name == "prompt_token_ids" and len(raw) > _LONG_BODY else loads(bytes(raw))
+                for name, raw in fields.items()
+            }
+    return loads(data)
 
 
 def figure(table: Any, key: str) -> float | None:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Raw
+
 from evalstream.dialects.base import (
     Completion,
     IncomingRequest,
@@ -98,7 +100,7 @@ def read_reply(body: Any) -> Completion | NoReply | None:
         return NoReply("broken_off", "it is empty, and has no finish reason", usage)
     reply = Reply(message, finish, choice.get("logprobs"), choice.get("token_ids"))
     ids = body.get("prompt_token_ids") or choice.get("prompt_token_ids")
-    return Completion(reply, usage, ids if isinstance(ids, list) else None)
+    return Completion(reply, usage, dumps(ids) if ids and isinstance(ids, (list, Raw)) else None)
 
 
 def _read_usage(given: Any) -> Usage:

@@ -1,5 +1,6 @@
 """One dispatch of an episode to a worker: the model requests that it has made, and what they add up to. No I/O."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
@@ -70,17 +71,12 @@ class ModelRequest:
             request = request.parent
         return messages
 
-    def prompt_token_ids(self) -> list[int]:
-        """Put the prompt's token ids together from the pieces that this turn and its ancestors recorded."""
-        turns = []
-        request: ModelRequest | None = self
-        while request and request.turn and len(request.turn.prompt_token_ids):
-            turns.append(request.turn)
+    def earlier_turns(self) -> Iterator[Turn]:
+        """The parent's turn, then its parent's, and so on."""
+        request = self.parent
+        while request and request.turn:
+            yield request.turn
             request = request.parent
-        ids: list[int] = []
-        for turn in reversed(turns):
-            ids[turn.prompt_tokens_kept :] = msgspec.json.decode(turn.prompt_token_ids)
-        return ids
 
 
 class DispatchState:

@@ -14,6 +14,7 @@ from orchestrator.client.call import CompletionRequest, OutOfTime
 from orchestrator.client.faults import Fault
 from orchestrator.episodes.context import SourceContext
 from orchestrator.episodes.dispatch import ModelRequest
+from orchestrator.episodes.prompt_token_ids import store_prompt_token_ids
 from orchestrator.models.quirks import quirks_of
 from orchestrator.scheduling.stop import Stopped, StopReason
 
@@ -115,11 +116,8 @@ class LiveCall:
             lowered_cap=completion.lowered_cap,
             options=Raw(request.options.encoded) if request.options else ABSENT,
         )
-        if ids := completion.prompt_token_ids:
-            before = request.parent.prompt_token_ids() if request.parent else []
-            differing = (index for index, (old, new) in enumerate(zip(before, ids, strict=False)) if old != new)
-            turn.prompt_tokens_kept = next(differing, min(len(before), len(ids)))
-            turn.prompt_token_ids = Raw(dumps(ids[turn.prompt_tokens_kept :]))
+        if completion.prompt_token_ids:
+            store_prompt_token_ids(turn, completion.prompt_token_ids, request.earlier_turns())
         context.recorder.append(turn)
         if (
             context.needs_cost
