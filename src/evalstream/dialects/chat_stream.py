@@ -1,27 +1,72 @@
 """Puts the chunks of a Chat Completions stream together, into the body that the reply would have had unstreamed."""
 
-from typing import Any
+from typing import Any, Literal
 
+import msgspec
+
+from evalstream.dialects.base import parse_body
 from evalstream.system.json_values import loads
 
 _REPEATED_FIELDS = {"role", "id", "type", "format"}  # whole in each chunk, whereas other strings come in pieces
+_TEXT_FIELDS = {"content", "reasoning", "reasoning_content"}
 _TEXT_PARTS = ("text", "thinking")  # each keeps its text under the name of its type
+_HELD_CHARACTERS = 1000
+
+
+class _Choice(msgspec.Struct, gc=False):
+    delta: dict[str, Any] | None = None
+    text: str | None = None
+    logprobs: Any = None
+    token_ids: Any = None
+    finish_reason: Literal[""] | None = None
+    native_finish_reason: None = None
+    error: None = None
+    prompt_token_ids: None = None
+
+
+class _MiddleChunk(msgspec.Struct, gc=False):
+    """A chunk that only makes the reply longer, as nearly all do. It is several times quicker to read than a dict.
+
+    It names each field that `chat.read_reply` reads. A chunk that sets one whose type is None is not of this kind.
+    """
+
+    choices: tuple[_Choice]
+    usage: Any = None
+    error: None = None
+    prompt_token_ids: None = None
+
+
+_read_middle_chunk = msgspec.json.Decoder(_MiddleChunk).decode
 
 
 class ChatStreamReader:
+    reads_text = False
+    """A choice's `text` is a piece of the content, as in the text completions API."""
+
     def __init__(self) -> None:
         self._body: dict[str, Any] = {}
         self._choice: dict[str, Any] = {}
+        self._message: dict[str, Any] = {}
+        self._held: dict[str, str] = {}
+        """The latest text of each field. Adding each token to the message would copy the whole reply for each."""
         self.ended = False
 
     def add(self, name: bytes, data: bytes) -> bool:
         if name == b"error":
             self._body["error"] = _parse(data) or data.decode(errors="replace") or "an error event"
-        elif data == b"[DONE]":
-            self.ended = True
-        elif data and isinstance(chunk := loads(data), dict):
-            return self._add_chunk({"error": chunk} if chunk.get("object") == "error" else chunk)
-        return False
+            return False
+        if not self._choice:
+            return self._add_any_chunk(data)
+        try:
+            chunk = _read_middle_chunk(data)
+        except (ValueError, RecursionError):
+            return self._add_any_chunk(data)
+        [choice] = chunk.choices
+        if chunk.usage:
+            self._body["usage"] = chunk.usage
+        if choice.logprobs is not None or choice.token_ids is not None:
+            _merge(self._choice, {"logprobs": choice.logprobs, "token_ids": choice.token_ids})
+        return self._add_delta(choice.delta, choice.text)
 
     def body(self) -> dict[str, Any] | None:
         if "error" in self._body:
@@ -30,7 +75,8 @@ class ChatStreamReader:
             return None
         if not self._choice:
             return self._body
-        message = {"role": "assistant", "content": None, **self._choice.pop("delta", {})}
+        self._add_held_text()
+        message = {"role": "assistant", "content": None, **self._message}
         if isinstance(calls := message.get("tool_calls"), list):
             if len(calls) > 1 and _only_repeats_name(calls[-1], calls[-2]):
                 calls.pop()
@@ -38,35 +84,62 @@ class ChatStreamReader:
                 call.pop("index", None)
         return {**self._body, "choices": [{**self._choice, "message": message}]}
 
-    def _add_chunk(self, chunk: dict[str, Any]) -> bool:
-        self._body.update({key: value for key, value in chunk.items() if value and key != "choices"})
-        choices = chunk.get("choices")
-        if isinstance(choices, list) and choices and isinstance(choice := choices[0], dict):
-            for key, value in choice.items():
-                if key == "delta":
-                    _merge_delta(self._choice.setdefault(key, {}), value if isinstance(value, dict) else {})
-                elif key in ("logprobs", "token_ids"):
-                    _merge(self._choice, {key: value})
-                elif value not in (None, ""):
-                    self._choice[key] = value
-            delta = choice.get("delta")
-            return isinstance(delta, dict) and any(value for key, value in delta.items() if key != "role")
-        return False
+    def _add_any_chunk(self, data: bytes) -> bool:
+        if data == b"[DONE]":
+            self.ended = True
+            return False
+        if not data or not isinstance(chunk := parse_body(data), dict):
+            return False
+        if chunk.get("object") == "error":
+            chunk = {"error": chunk}
+        choices = chunk.pop("choices", None)
+        self._body.update({key: value for key, value in chunk.items() if value})
+        if not (isinstance(choices, list) and choices and isinstance(choice := choices[0], dict)):
+            return False
+        self._choice["message"] = self._message
+        delta, text = choice.pop("delta", None), choice.pop("text", None)
+        for key, value in choice.items():
+            if key in ("logprobs", "token_ids"):
+                _merge(self._choice, {key: value})
+            elif value not in (None, ""):
+                self._choice[key] = value
+        return self._add_delta(delta, text)
+
+    def _add_delta(self, delta: Any, text: Any) -> bool:
+        if self.reads_text and isinstance(text, str):
+            delta = {"content": text}
+        grew, held = False, self._held
+        for key, value in delta.items() if type(delta) is dict else ():
+            if type(value) is str and key in _TEXT_FIELDS:
+                held[key] = recent = held.get(key, "") + value
+                if len(recent) > _HELD_CHARACTERS:
+                    self._add_held_text()
+            elif value is not None:
+                if key in held:
+                    self._add_held_text()
+                _merge_field(self._message, key, value)
+            if value and key != "role":
+                grew = True
+        return grew
+
+    def _add_held_text(self) -> None:
+        for key, text in self._held.items():
+            _merge_field(self._message, key, text)
+        self._held.clear()
 
 
-def _merge_delta(message: dict[str, Any], delta: dict[str, Any]) -> None:
-    for key, value in delta.items():
-        if key == "content" and isinstance(value, str | list):
-            message[key] = _joined(message.get(key), value)
-        elif key == "tool_calls" and isinstance(value, list):
-            calls = message.setdefault(key, [])
-            for piece in (piece for piece in value if isinstance(piece, dict)):
-                call = next((call for call in reversed(calls) if _has_index(call, piece.get("index"))), None)
-                if call is None or _starts_another_call(call, piece):
-                    calls.append(call := {})
-                _merge(call, piece)
-        else:
-            _merge(message, {key: value})
+def _merge_field(message: dict[str, Any], key: str, value: Any) -> None:
+    if key == "content" and isinstance(value, (str, list)):
+        message[key] = _joined(message.get(key), value)
+    elif key == "tool_calls" and isinstance(value, list):
+        calls = message.setdefault(key, [])
+        for piece in (piece for piece in value if isinstance(piece, dict)):
+            call = next((call for call in reversed(calls) if _has_index(call, piece.get("index"))), None)
+            if call is None or _starts_another_call(call, piece):
+                calls.append(call := {})
+            _merge(call, piece)
+    else:
+        _merge(message, {key: value})
 
 
 def _joined(old: Any, new: Any) -> Any:

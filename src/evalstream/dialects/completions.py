@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from evalstream.dialects import chat
 from evalstream.dialects.base import Completion, IncomingRequest, NoReply, OutgoingRequest, UnsupportedRequest
+from evalstream.dialects.chat_stream import ChatStreamReader
 from evalstream.dialects.sse import write_event
 from evalstream.messages import CUT_OFF, Reply, Usage, text_of
 from evalstream.system.json_values import dumps, loads
@@ -90,7 +91,7 @@ def _cannot_carry(what: str) -> UnsupportedRequest:
 
 
 def read_reply(body: Any) -> Completion | NoReply | None:
-    return chat.read_reply(_as_chat(body, "message"))
+    return chat.read_reply(_as_chat(body))
 
 
 def amend_reply(completion: Completion, request: OutgoingRequest) -> None:
@@ -101,28 +102,20 @@ def amend_reply(completion: Completion, request: OutgoingRequest) -> None:
         message["content"] = text if role == "assistant" else text.removeprefix(" ")
 
 
-def _as_chat(body: Any, field: str) -> Any:
+def _as_chat(body: Any) -> Any:
     """Put each choice's text where Chat Completions has it. The two APIs' replies are otherwise alike."""
     choices = body.get("choices") if isinstance(body, dict) else None
     for choice in choices if isinstance(choices, list) else ():
         if isinstance(choice, dict) and isinstance(choice.get("text"), str):
-            choice[field] = {"role": "assistant", "content": choice.pop("text")}
+            choice["message"] = {"role": "assistant", "content": choice.pop("text")}
     return body
 
 
-class _StreamReader:
-    def __init__(self) -> None:
-        self._chat = chat.stream_reader()
-        self.ended = False
-
-    def add(self, name: bytes, data: bytes) -> bool:
-        is_chunk = name != b"error" and data.startswith(b"{")
-        grew = self._chat.add(name, dumps(_as_chat(loads(data), "delta")) if is_chunk else data)
-        self.ended = self._chat.ended
-        return grew
+class _StreamReader(ChatStreamReader):
+    reads_text = True
 
     def body(self) -> dict[str, Any] | None:
-        body = self._chat.body()
+        body = super().body()
         for choice in (body or {}).get("choices", ()):
             choice["text"] = choice.pop("message")["content"]
         return body

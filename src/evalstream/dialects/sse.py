@@ -25,10 +25,15 @@ class EventParser:
         """Yield the name and data of each event that `piece` completes. The name is empty if it has none."""
         *lines, self._unfinished_line = (self._unfinished_line + piece).split(b"\n")
         for line in lines:
-            field, _, value = (part.strip() for part in line.partition(b":"))
-            if field in (b"event", b""):  # a blank line ends an event
-                self._name = value
-            elif field == b"data":
-                yield self._name, value
-            elif field == b"error":  # not in the standard, but llama.cpp sends it
-                yield field, value
+            if line.startswith(b"data:"):
+                yield self._name, line[5:].strip()
+            elif not line:  # it ends an event
+                self._name = b""
+            else:
+                field, _, value = line.partition(b":")
+                if (field := field.strip()) in (b"event", b""):
+                    self._name = value.strip()
+                elif field == b"data":
+                    yield self._name, value.strip()
+                elif field == b"error":  # not in the standard, but llama.cpp sends it
+                    yield field, value.strip()

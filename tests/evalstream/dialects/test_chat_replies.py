@@ -91,3 +91,19 @@ def test_all_that_is_billed_is_counted_once(given, usage):
 
 def test_an_empty_list_of_stops_is_not_sent():
     assert chat.sampling_fields(Sampling(stop=[], temperature=0)) == {"temperature": 0}
+
+
+def test_a_long_stream_keeps_what_comes_with_each_token():
+    reader, words = chat.stream_reader(), [f" word{number}" for number in range(600)]
+    for number, word in enumerate(words):
+        delta = {"reasoning" if number < 300 else "content": word}
+        choice = {"delta": delta, "token_ids": [number], "logprobs": {"content": [{"token": word}]}}
+        chunk = {"choices": [choice], "usage": {"completion_tokens": number + 1}}
+        assert reader.add(b"", json.dumps(chunk | {"prompt_token_ids": [7, 8] if number == 1 else None}).encode())
+    assert not reader.add(b"", b'{"choices":[{"delta":{"content":""}}]}')
+    assert reader.body() is None
+    reader.add(b"", b"[DONE]")
+    got = chat.read_reply(reader.body())
+    assert (got.reply.reasoning, got.reply.text) == ("".join(words[:300]), "".join(words[300:]))
+    assert (got.reply.token_ids, got.reply.logprobs) == ([*range(600)], {"content": [{"token": w} for w in words]})
+    assert (got.usage.completion_tokens, got.prompt_token_ids) == (600, b"[7,8]")
