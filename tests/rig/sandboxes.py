@@ -19,7 +19,7 @@ IMAGE = "docker.io/library/python:3.13-slim"
 """What our tasks build on. The tests import a stand-in under this name, into a store of their own."""
 
 _PROGRAMS = "awk base64 bash cat chmod cut date env find grep head hostname id ln ls mkdir mktemp mv pwd rm sed seq sh"
-_PROGRAMS += " sha256sum sleep sort tar timeout touch python3"
+_PROGRAMS += " setsid sha256sum sleep sort tar timeout touch python3"
 
 
 def _starts(*command):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from env_server import harnesses, runtimes
+from env_server.runtimes.images import is_path
 from evalstream.errors import ConfigError, nearest
 from evalstream.harness import Harness
 from evalstream.loading.options import check_options
@@ -87,6 +88,8 @@ class SeatSetup:
         return runtime
 
     def _fit(self, spec: SandboxSpec, name: str, kind: type[Runtime]) -> SandboxSpec:
+        from env_server.runtimes.shell_served import ShellServed
+
         config = self.config
         if config.image or not kind.has_images:
             spec = spec.fallback or spec
@@ -95,9 +98,9 @@ class SeatSetup:
         if not kind.has_images and (spec.image or spec.build):
             wanted = f"the image {spec.image}" if spec.image else "an image built from a Dockerfile"
             raise ConfigError(f"it cannot give {wanted}; that takes docker or podman")
-        if name == "bubblewrap" and spec.network and not config.network:
+        if issubclass(kind, ShellServed) and spec.network and not config.network:
             raise ConfigError(
-                "the task needs a network, and bubblewrap can only share this host's, with its local services; "
+                f"the task needs a network, and {name} can only share this host's, with its local services; "
                 f"--env.{self.seat}.runtime.network accepts that"
             )
         return dataclasses.replace(spec, network=config.network) if spec.network is None else spec
@@ -168,6 +171,8 @@ def _set_up_seat(taskset: Taskset, seat: str, rules: SeatRules, unconfined: bool
     loose = "type" if runtime and not runtime.confined else "run_args" if runtime_options.get("run_args") else None
     if loose and not unconfined:
         raise ConfigError(f"this would run code unconfined, {_ONLY_IF_ALLOWED}", f"{table}.{loose}")
+    if config.image and is_path(config.image) and not unconfined:
+        raise ConfigError(f"this would read the env-server's files, {_ONLY_IF_ALLOWED}", f"{table}.image")
     return SeatSetup(seat, name, harness, harness_options, rules.runtime, runtime_options, runtime)
 
 

@@ -3,6 +3,7 @@
 ENTRY_POINTS = "evalstream.runtimes"
 
 BUILT_IN = {
+    "apptainer": "env_server.runtimes.apptainer:Apptainer",
     "bubblewrap": "env_server.runtimes.bubblewrap:Bubblewrap",
     "docker": "env_server.runtimes.container:Docker",
     "podman": "env_server.runtimes.podman:Podman",

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from env_server.runtimes.host_processes import Program, Sink, Tail, first_of, probe, run_program, split_marks
-from env_server.runtimes.images import in_full
+from env_server.runtimes.images import DEFAULT_IMAGE, in_full
 from env_server.runtimes.reachable import LISTEN_INSIDE, Reachable
 from env_server.sandbox.capacity import Machine, exclusive, this_host
 from env_server.sandbox.shell import without_markers
@@ -20,7 +20,6 @@ from evalstream.system.hash_and_tar import tree_digest
 from evalstream.system.json_values import digest
 from evalstream.system.processes import describe_exit
 
-_DEFAULT_IMAGE = "docker.io/library/python:3.13-slim"
 _READY = b"evalstream is ready"
 # The container's first process. It ends when its stdin closes, which is at the latest when this process dies.
 _WAIT = f"trap '' HUP INT TERM; echo {_READY.decode()}; while read -r _; do :; done"
@@ -65,7 +64,7 @@ class Container(Reachable):
 
     async def start(self, scratch: Path) -> None:
         if not (self.spec.image or self.spec.build):
-            self.spec = dataclasses.replace(self.spec, image=_DEFAULT_IMAGE, workdir=self.spec.workdir or "/app")
+            self.spec = dataclasses.replace(self.spec, image=DEFAULT_IMAGE, workdir=self.spec.workdir or "/app")
         spec = self.spec
         image = await self._pull(spec.image) if spec.image else await self._build(spec.build or Path())
         # In a file, as others can read a command line. These are for the entry point: commands are given them anew.
@@ -135,7 +134,7 @@ class Container(Reachable):
                     yield command
         # Docker's containers belong to root, so other users need a second container to join their network.
         sidecar = [self.program, "run", "--rm", "--label", "evalstream", "--network", f"container:{self.name}"]
-        sidecar += [f"--volume={folder}:/handover", *self._run_flags(), await self._pull(_DEFAULT_IMAGE)]
+        sidecar += [f"--volume={folder}:/handover", *self._run_flags(), await self._pull(DEFAULT_IMAGE)]
         yield [*sidecar, "python3", *LISTEN_INSIDE, "/handover"]
 
     async def is_busy(self) -> bool:

@@ -2,11 +2,18 @@
 
 import re
 
+DEFAULT_IMAGE = "docker.io/library/python:3.13-slim"
+
 _FROM = re.compile(r"FROM\s+(?:--\S+\s+)*(\S+)(?:\s+AS\s+(\S+))?", re.IGNORECASE)
 _COPY_FROM = re.compile(r"COPY\s+(?:--\S+\s+)*--from=(\S+)", re.IGNORECASE)
 _ARG = re.compile(r"ARG\s+(\w+)=(\S+)", re.IGNORECASE)
 _VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
 _HERE_DOCUMENT = re.compile(r"<<-?[\"']?(\w+)[\"']?.*?\n\s*\1\s*$", re.DOTALL | re.MULTILINE)
+
+
+def is_path(image: str) -> bool:
+    """Whether this is the path of a folder or a SIF file, and not a name in a registry."""
+    return image.startswith(("/", "./", "../")) or image.endswith(".sif")
 
 
 def in_full(image: str) -> str:
