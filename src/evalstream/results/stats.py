@@ -19,9 +19,9 @@ def mean_and_stderr(clusters: Sequence[Sequence[float]]) -> tuple[float, float |
     """The mean of all values, and its standard error when only whole clusters are independent."""
     count = sum(map(len, clusters))
     mean = math.fsum(value / count for cluster in clusters for value in cluster)
-    values = {value for cluster in clusters for value in cluster}
-    if len(values) == 1:
-        mean = values.pop()  # exactly, so that rounding never passes for spread
+    first = clusters[0][0]
+    if all(value == first for cluster in clusters for value in cluster):
+        mean = first  # exactly, so that rounding never passes for spread
     if len(clusters) < 2:
         return mean, None
     spread = math.hypot(*(sum(value - mean for value in cluster) for cluster in clusters))

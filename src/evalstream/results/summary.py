@@ -1,16 +1,17 @@
-"""`summary.json`, computed from a tally."""
+"""`summary.json`, computed from a tally. Episodes are read in passes and never listed, as there may be millions."""
 
 import itertools
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 
 from evalstream.results import stats, voting
 from evalstream.results.tally import EpisodeSummary, SeatTally, SourceTally, Spend, Tally
-from evalstream.store.plan import PlannedTask
 from evalstream.store.records import FORMAT_VERSION
+from evalstream.system.compact import CompactList
 
 Summary = dict[str, Any]
 
@@ -35,102 +36,116 @@ def summarize(tally: Tally, step: int | None = None) -> Summary:
 
 def summarize_source(source: SourceTally) -> Summary:
     plan = source.plan
-    ended = [episode for rollouts in source.episodes.values() for episode in rollouts if episode]
-    scored = [episode for episode in ended if episode.reward is not None]
     policy = [source.seats[name] for name in plan.policy_seats]
-    by_tag: dict[str, list[PlannedTask]] = defaultdict(list)
-    for task in plan.tasks:
+    by_tag: dict[str, array[int]] = defaultdict(lambda: array("I"))
+    for position, task in enumerate(plan.tasks):
         for tag in task.tags:
-            by_tag[tag].append(task)
+            by_tag[tag].append(position)
+    endings = Counter((one.error, one.stop, one.diverged) for one in source.episodes.all if one)
+    stops, error_types = Counter[str](), Counter[str]()
+    for (error, stop, _), count in endings.items():
+        (error_types if error else stops)[error or stop] += count
+    rewarded_seats = {name for episode in _scored(source.episodes.all) for name in episode.seats or ()}
     return {
         "taskset": plan.taskset,
         "group_size": plan.group_size,
-        **_scores(source, plan.tasks),
-        "diverged": sum(episode.diverged for episode in scored),
+        **_scores(source, range(len(plan.tasks))),
+        "diverged": sum(count for (error, _, diverged), count in endings.items() if diverged and not error),
         "mended": source.mended,
         "redrawn": len(source.redrawn),
         "recurring_errors": len(source.recurring),
-        "stops": dict(Counter(episode.stop for episode in scored)),
-        "error_types": dict(Counter(episode.error for episode in ended if episode.error)),
-        "metrics": _metrics(source, scored) | (source.corpus_metrics or {}),
+        "stops": dict(stops),
+        "error_types": dict(error_types),
+        "metrics": _metrics(source) | (source.corpus_metrics or {}),
         "usage": _usage(policy),
         "timing": {
             "seconds": round(source.seconds, 3),
-            "episode": stats.percentiles(episode.seconds for episode in scored),
+            "episode": stats.percentiles(episode.seconds for episode in _scored(source.episodes.all)),
             "latency": stats.percentiles(itertools.chain.from_iterable(seat.latencies for seat in policy)),
         },
-        "seats": {name: _seat(source, name, scored) for name in plan.seats},
+        "seats": {name: _seat(source, name, name in rewarded_seats) for name in plan.seats},
         "tags": {tag: _scores(source, by_tag[tag]) for tag in sorted(by_tag)},
     }
 
 
-def _scores(source: SourceTally, tasks: Sequence[PlannedTask]) -> Summary:
+def _scored(episodes: Iterable[EpisodeSummary | None]) -> Iterator[EpisodeSummary]:
+    return (episode for episode in episodes if episode and episode.reward is not None)
+
+
+def _scores(source: SourceTally, tasks: Sequence[int]) -> Summary:
+    """The scores of the tasks at these positions in the plan."""
     size = source.plan.group_size
-    scored: list[EpisodeSummary] = []
-    groups: dict[tuple[int, int], int] = defaultdict(int)  # how many tasks have so many rollouts, and so many passes
-    errors = 0
-    for task in tasks:
-        before, passes = len(scored), 0
-        for episode in source.episodes[task.key]:
+    rewards = array("d")
+    alike: dict[tuple[int, int, voting.Votes], int] = defaultdict(int)  # how many tasks have these results
+    errors = truncated = unparsed = 0
+    for position in tasks:
+        before, passes, answers = len(rewards), 0, []
+        for episode in source.episodes.at(position):
             if episode and episode.reward is not None:
-                scored.append(episode)
+                rewards.append(episode.reward)
                 passes += episode.passed
+                truncated += episode.stop != "done"
+                unparsed += episode.unparsed
+                if episode.answer is not None:
+                    answers.append((episode.answer, episode.passed))
             elif episode:
                 errors += 1
-        groups[len(scored) - before, passes] += 1
-    planned = len(tasks) * size
+        alike[len(rewards) - before, passes, voting.count_votes(answers) if answers else ()] += 1
+    groups, votes = Counter[tuple[int, int]](), Counter[tuple[int, voting.Votes]]()
+    for (rollouts, passes, answered), count in alike.items() if source.plan.is_graded else ():
+        groups[rollouts, passes] += count
+        votes[rollouts, answered] += count
+    planned, scored = len(tasks) * size, len(rewards)
     reward = _estimate(source, tasks, lambda episode: episode.reward, source.plan.reward_range)
-    if len(scored) < planned and source.plan.is_graded:
-        rewards = [episode.reward or 0.0 for episode in scored]
-        possible = [*source.plan.reward_range, *rewards]
+    if scored < planned and source.plan.is_graded:
+        possible = array("d", source.plan.reward_range) + rewards
         extremes = min(possible), max(possible)
-        reward["bounds"] = [(sum(rewards) + (planned - len(scored)) * end) / planned for end in extremes]
+        reward["bounds"] = [(sum(rewards) + (planned - scored) * end) / planned for end in extremes]
     if not source.plan.is_graded:
-        reward, groups = dict.fromkeys(reward), {}
+        reward = dict.fromkeys(reward)
     ks = [k for k in range(1, size + 1) if k <= 16 or k == size or k.bit_count() == 1]
     return {
         "tasks": len(tasks),
         "planned": planned,
-        "scored": len(scored),
+        "scored": scored,
         "errors": errors,
-        "owed": planned - len(scored),
-        "truncated": sum(episode.stop != "done" for episode in scored),
-        "unparsed": sum(episode.unparsed for episode in scored),
+        "owed": planned - scored,
+        "truncated": truncated,
+        "unparsed": unparsed,
         "reward": reward,
         "pass@k": {str(k): _pass_rate(groups, k, stats.pass_at) for k in ks},
         "pass^k": {str(k): _pass_rate(groups, k, stats.pass_all) for k in ks},
-        **({"maj@k": _majority(source, tasks)} if groups and any(one.answer is not None for one in scored) else {}),
+        **({"maj@k": _majority(votes, size)} if any(answered for _, answered in votes) else {}),
     }
 
 
-def _majority(source: SourceTally, tasks: Sequence[PlannedTask]) -> dict[str, float | None]:
+def _majority(alike: Counter[tuple[int, voting.Votes]], size: int) -> dict[str, float | None]:
     """Only for k up to 16 and for all rollouts, since the draws in between take too long to count."""
-    size = source.plan.group_size
-    alike: Counter[tuple[int, voting.Votes]] = Counter()
-    for task in tasks:
-        scored = [one for one in source.episodes[task.key] if one and one.reward is not None]
-        alike[
-            len(scored), voting.count_votes([(one.answer, one.passed) for one in scored if one.answer is not None])
-        ] += 1
     ks = sorted({*range(1, min(size, 16) + 1), size})
     return {str(k): _pass_rate(alike, k, voting.majority_at) for k in ks}
 
 
 def _estimate(
     source: SourceTally,
-    tasks: Iterable[PlannedTask],
+    tasks: Iterable[int],
     value_of: Callable[[EpisodeSummary], float | None],
     declared: tuple[float, float] = (0.0, 1.0),
 ) -> Summary:
-    clusters: dict[str, list[float]] = defaultdict(list)
     episodes, unit = 0, declared[0] >= 0 and declared[1] <= 1
-    for task in tasks:
-        values = [value for one in source.episodes[task.key] if one and (value := value_of(one)) is not None]
-        if values:
-            clusters[task.chain or task.key].append(sum(values) / len(values))
-            episodes += len(values)
-            unit = unit and min(values) >= 0 and max(values) <= 1
-    found = stats.estimate(list(clusters.values()), episodes, unit=unit)
+
+    def task_means(links: Iterable[int]) -> Iterator[float]:
+        nonlocal episodes, unit
+        for position in links:
+            if values := [
+                value for one in source.episodes.at(position) if one and (value := value_of(one)) is not None
+            ]:
+                episodes += len(values)
+                unit = unit and min(values) >= 0 and max(values) <= 1
+                yield sum(values) / len(values)
+
+    chains = itertools.groupby(tasks, lambda position: source.plan.tasks[position].chain or position)
+    clusters = CompactList[list[float]](list[float], filter(None, (list(task_means(links)) for _, links in chains)))
+    found = stats.estimate(clusters, episodes, unit=unit)
     return {"mean": found.mean, "stderr": found.stderr, "ci95": found.ci95 and list(found.ci95)}
 
 
@@ -141,10 +156,10 @@ def _pass_rate(groups: dict[tuple[int, Any], int], k: int, chance: Callable[[int
     return sum(chance(*group, k) * tasks for group, tasks in enough.items()) / sum(enough.values())
 
 
-def _metrics(source: SourceTally, scored: Sequence[EpisodeSummary]) -> dict[str, float]:
-    if not any(episode.metrics for episode in scored):
+def _metrics(source: SourceTally) -> dict[str, float]:
+    if not any(count for _, count in source.metric_sums.values()):
         return {}
-    task_means: dict[str, list[float]] = defaultdict(list)
+    task_means: dict[str, array[float]] = defaultdict(lambda: array("d"))
     for rollouts in source.episodes.values():
         reported = [episode.metrics for episode in rollouts if episode and episode.metrics]
         for name in set().union(*reported):
@@ -153,11 +168,11 @@ def _metrics(source: SourceTally, scored: Sequence[EpisodeSummary]) -> dict[str,
     return {name: sum(means) / len(means) for name, means in sorted(task_means.items())}
 
 
-def _seat(source: SourceTally, name: str, scored: Sequence[EpisodeSummary]) -> Summary:
+def _seat(source: SourceTally, name: str, has_rewards: bool) -> Summary:
     planned, seat = source.plan.seats[name], source.seats[name]
     reward = None
-    if any(episode.seats and name in episode.seats for episode in scored):
-        reward = _estimate(source, source.plan.tasks, lambda episode: (episode.seats or {}).get(name))
+    if has_rewards:
+        reward = _estimate(source, range(len(source.plan.tasks)), lambda episode: (episode.seats or {}).get(name))
     return {
         **msgspec.structs.asdict(planned),
         "reward": reward,

@@ -3,10 +3,12 @@
 It does no I/O. The live run and every reader feed it the same records, so all report the same figures.
 """
 
+import functools
+import itertools
 import math
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -27,12 +29,13 @@ from evalstream.store.records import (
     TaskData,
     Turn,
 )
+from evalstream.system.compact import CompactList, CompactMap
 from evalstream.system.json_values import digest
 
 _OF_TASKSET_CODE = ("TasksetError", "ScoreError")
 
 
-class EpisodeSummary(Struct, gc=False):
+class EpisodeSummary(Struct, gc=False, array_like=True):
     """What is kept in memory of an episode's latest outcome; the rest is in the stream at `offset`."""
 
     offset: int
@@ -46,6 +49,33 @@ class EpisodeSummary(Struct, gc=False):
     seats: dict[str, float] | None
     error: str | None
     answer: str | None
+
+
+class Episodes(Mapping[str, list[EpisodeSummary | None]]):
+    """By a task's key, in the plan's order, the latest outcome of each of its rollouts."""
+
+    def __init__(self, plan: SourcePlan) -> None:
+        self._tasks, self._size = plan.tasks, plan.group_size
+        self.positions = CompactMap()
+        """Of each task in the plan, by its key."""
+        for position, task in enumerate(plan.tasks):
+            self.positions[task.key] = position
+        self.all = CompactList[EpisodeSummary | None](EpisodeSummary | None, itertools.repeat(None, plan.episodes))
+        """The first task's rollouts, then the second's, and so on."""
+
+    def at(self, position: int) -> list[EpisodeSummary | None]:
+        return self.all[position * self._size : (position + 1) * self._size]
+
+    def __getitem__(self, key: str) -> list[EpisodeSummary | None]:
+        if (position := self.positions.get(key)) is None:
+            raise KeyError(key)
+        return self.at(position)
+
+    def __iter__(self) -> Iterator[str]:
+        return (task.key for task in self._tasks)
+
+    def __len__(self) -> int:
+        return len(self._tasks)
 
 
 class Spend:
@@ -104,10 +134,7 @@ class SourceTally:
     def __init__(self, plan: SourcePlan, weights: str | None = None) -> None:
         self.plan = plan
         self.weights = weights
-        self.digests = {task.key: task.digest for task in plan.tasks}
-        self.episodes: dict[str, list[EpisodeSummary | None]] = {
-            task.key: [None] * plan.group_size for task in plan.tasks
-        }
+        self.episodes = Episodes(plan)
         self.seats = {name: SeatTally() for name in plan.seats}
         self.scored = 0
         self.errors = 0
@@ -126,6 +153,10 @@ class SourceTally:
         self.metric_sums: dict[str, tuple[float, int]] = {}
         self.seconds = 0.0
         self.last_seen = math.inf
+
+    @functools.cached_property
+    def digests(self) -> dict[str, str]:
+        return {task.key: task.digest for task in self.plan.tasks}
 
     @property
     def owed(self) -> int:
@@ -152,15 +183,15 @@ class SourceTally:
     def feed(self, offset: int, record: OfEpisode) -> bool:
         """Add a record to the totals, and return whether it counted: one that is outside the plan does not."""
         self.touched = True
-        rollouts = self.episodes.get(record.task)
-        if rollouts is None or not 0 <= record.rollout < len(rollouts):
+        position = self.episodes.positions.get(record.task)
+        if position is None or not 0 <= record.rollout < self.plan.group_size:
             return False
         at, before = record.at, self.last_seen
         self.last_seen = at
         if at > before:
             self.seconds += at - before
         if type(record) is Outcome:
-            self._record_outcome(offset, record, rollouts)
+            self._record_outcome(offset, record, position)
         elif type(record) is Turn:
             if (seat := self.seats.get(record.seat)) is None:
                 return False
@@ -176,20 +207,21 @@ class SourceTally:
             self.redrawn.add((record.task, record.rollout))
         return True
 
-    def _record_outcome(self, offset: int, outcome: Outcome, rollouts: list[EpisodeSummary | None]) -> None:
+    def _record_outcome(self, offset: int, outcome: Outcome, position: int) -> None:
         if outcome.weights != self.weights:
             return
-        if (before := rollouts[outcome.rollout]) is not None:
+        episodes, index = self.episodes.all, position * self.plan.group_size + outcome.rollout
+        if (before := episodes[index]) is not None:
             self._count(before, -1)
             self.recurring.discard((outcome.task, outcome.rollout))
-        if outcome.digest != self.digests[outcome.task]:
-            rollouts[outcome.rollout] = None
+        if outcome.digest != self.plan.tasks[position].digest:
+            episodes[index] = None
             self.stale.add((outcome.task, outcome.rollout))
             return
         if self.stale:
             self.stale.discard((outcome.task, outcome.rollout))
         error = outcome.error
-        episode = rollouts[outcome.rollout] = EpisodeSummary(
+        episode = episodes[index] = EpisodeSummary(
             offset,
             None if error else outcome.reward or 0.0,  # one that is not graded has no reward on record
             bool(outcome.passed),
@@ -235,7 +267,7 @@ class Tally:
         self.end: End | None = None
         """How the latest attempt ended, if it has."""
         self.epochs: dict[int, Epoch] = {}
-        self.task_data: dict[str, int] = {}
+        self.task_data = CompactMap()
         """By a task's digest, the offset of the record of its contents."""
         self.outages: dict[str, Outage] = {}
         """By endpoint, those that the latest attempt is still waiting out."""

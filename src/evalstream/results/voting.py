@@ -4,7 +4,7 @@ import functools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from fractions import Fraction
 
 Votes = tuple[tuple[int, int], ...]
@@ -15,8 +15,10 @@ _LATEX_FRACTION = re.compile(r"\\frac\{(-?\d+)\}\{(\d+)\}")
 _NUMBER = re.compile(r"[+-]?(?:\d{0,50}\.?\d{1,50}|\d{1,50}/0{0,9}[1-9]\d{0,50})")
 
 
-def count_votes(answers: Iterable[tuple[str, bool]]) -> Votes:
+def count_votes(answers: Sequence[tuple[str, bool]]) -> Votes:
     """Group answers, each given with whether it passed. The gold answer plays no part in which are equal."""
+    if len(answers) == 1:
+        return ((1, int(answers[0][1])),)
     given: Counter[str | Fraction] = Counter()
     passes: Counter[str | Fraction] = Counter()
     for answer, passed in answers:

@@ -1,5 +1,6 @@
 """The episodes that one source owes, in the order in which to start them."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -45,17 +46,17 @@ class Backlog:
         failed, tally = [], self._tally
         for links in tally.plan.examples() if tally.owed else ():
             for rollout in range(tally.plan.group_size):
-                if all(self._scored(link, rollout) for link in links):
+                if tally.scored and all(self._scored(link, rollout) for link in links):
                     continue
                 if owed := self._first_owed(OwedEpisode(links, rollout, [])):
-                    if tally.episodes[owed.task.key][rollout] is None:
+                    if not tally.errors or tally.episodes[owed.task.key][rollout] is None:
                         yield owed
                     else:
                         failed.append(owed)
         yield from failed
 
     def _warmups(self, count: int) -> Iterator[OwedEpisode]:
-        examples = self._tally.plan.examples()
+        examples = list(itertools.islice(self._tally.plan.examples(), count))
         for index in range(count):
             lap, position = divmod(index, len(examples))
             yield OwedEpisode(examples[position][:1], -1 - lap, [])

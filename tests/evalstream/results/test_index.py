@@ -68,7 +68,7 @@ def test_a_new_plan_counts_even_if_it_was_missing_for_a_while(tmp_path):
     for _ in range(2):
         with pytest.raises(ConfigError, match=r"plan\.json"):
             index.refresh()
-    del plan.sources["quiz"].tasks[1]
+    plan.sources["quiz"].tasks = [task for at, task in enumerate(plan.sources["quiz"].tasks) if at != 1]
     plan.save(stream.folder.plan)
     assert index.refresh() and index.status == "complete"
 

@@ -1,0 +1,116 @@
+"""A list and a map that stay small with a million entries.
+
+Each holds its first entries as ordinary objects, which is fastest, and packs the rest into bytes.
+"""
+
+import functools
+import itertools
+import struct
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar, overload
+
+import msgspec
+
+T = TypeVar("T")
+
+UNPACKED = 50_000
+"""How many entries are held as ordinary objects."""
+
+_BUCKETS = 1 << 13  # a million entries then make buckets of 2 KB, which `find` searches in well under a microsecond
+_NUMBER = struct.Struct("q")
+_encode = msgspec.msgpack.Encoder().encode
+_decoder = functools.cache(msgspec.msgpack.Decoder)
+
+
+class CompactList(Sequence[T]):
+    """Items of one type that msgspec can encode. Reading one may give a copy, so assign an item to change it."""
+
+    def __init__(self, kind: Any, items: Iterable[T] = ()) -> None:
+        self._decode = _decoder(kind).decode
+        self._first: list[T] = []
+        self._packed = bytearray()
+        self._starts, self._sizes = array("Q"), array("I")
+        self.extend(items)
+
+    def extend(self, items: Iterable[T]) -> None:
+        items, packed = iter(items), self._packed
+        self._first += itertools.islice(items, max(0, UNPACKED - len(self._first)))
+        for encoded in map(_encode, items):
+            self._starts.append(len(packed))
+            self._sizes.append(len(encoded))
+            packed += encoded
+
+    def __len__(self) -> int:
+        return len(self._first) + len(self._starts)
+
+    def __iter__(self) -> Iterator[T]:
+        return itertools.chain(self._first, map(self._unpack, self._starts, self._sizes))
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Sequence)
+            and len(self) == len(other)
+            and all(ours == theirs for ours, theirs in zip(self, other, strict=True))
+        )
+
+    @overload
+    def __getitem__(self, index: int) -> T: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[T]: ...
+    def __getitem__(self, index: int | slice) -> T | list[T]:
+        if not self._starts:
+            return self._first[index]
+        position = range(len(self))[index]
+        return self._item(position) if isinstance(position, int) else [*map(self._item, position)]
+
+    def __setitem__(self, position: int, item: T) -> None:
+        """Replace the item at a position from 0. The bytes of a packed one are not reused."""
+        if (at := position - len(self._first)) < 0:
+            self._first[position] = item
+        else:
+            encoded = _encode(item)
+            self._starts[at], self._sizes[at] = len(self._packed), len(encoded)
+            self._packed += encoded
+
+    def _item(self, position: int) -> T:
+        at = position - len(self._first)
+        return self._first[position] if at < 0 else self._unpack(self._starts[at], self._sizes[at])
+
+    def _unpack(self, start: int, size: int) -> T:
+        item: T = self._decode(self._packed[start : start + size])
+        return item
+
+
+class CompactMap:
+    """From texts to integers. Of a packed key only its 64-bit hash is kept, so the keys cannot be listed.
+
+    Two keys are thus mistaken for each other as rarely as two tasks have one digest.
+    """
+
+    def __init__(self) -> None:
+        self._first: dict[str, int] = {}
+        self._buckets: dict[int, bytearray] = defaultdict(bytearray)
+        """Each holds a key's hash and then its value, over and over. A key's last value stands."""
+
+    def get(self, key: str) -> int | None:
+        if (value := self._first.get(key)) is None and self._buckets:
+            bucket, hashed = self._place(key)
+            if (at := bucket.rfind(hashed)) >= 0:
+                [value] = _NUMBER.unpack_from(bucket, at + _NUMBER.size)
+        return value
+
+    def __contains__(self, key: str) -> bool:
+        return self.get(key) is not None
+
+    def __setitem__(self, key: str, value: int) -> None:
+        if len(self._first) < UNPACKED or key in self._first:
+            self._first[key] = value
+        else:
+            bucket, hashed = self._place(key)
+            bucket += hashed + _NUMBER.pack(value)
+
+    def _place(self, key: str) -> tuple[bytearray, bytes]:
+        hashed = hash((key,))  # that of the empty text itself is 0, which would be found among the values
+        return self._buckets[hashed % _BUCKETS], _NUMBER.pack(hashed)
