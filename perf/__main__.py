@@ -15,7 +15,8 @@ import psutil
 
 from perf.bench import Bench
 from perf.measure import Invalid
-from perf.rows import ROWS, Figure
+from perf.rows import ROWS
+from perf.rows.figure import Figure
 
 
 def main() -> int:
@@ -39,7 +40,7 @@ def main() -> int:
         report = {
             "machine": machine,
             "scale": options.scale,
-            "peers": [*bench.lm_eval.requirements, *bench.inspect.requirements],
+            "peers": [*bench.lm_eval.requirements, *bench.inspect.requirements, *bench.baseline.requirements],
             "figures": [{"row": row, **asdict(figure), "met": figure.met} for row, figure in figures],
             "not_measured": failures,
             "trials": bench.trials,

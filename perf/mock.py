@@ -11,85 +11,75 @@ import subprocess
 import sys
 import time
 import urllib.request
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, cast
 
 import uvloop
 
+from perf.replies import MODEL, Replies, response
 from perf.simulated import Api, Engine
-
-MODEL = "mock"
 
 _SUM = re.compile(rb"What is (\d+) \+ (\d+)\?")
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.I)
-_REPLY = (
-    b'{"id":"chatcmpl-0","object":"chat.completion","created":0,"model":"mock","choices":[{"index":0,'
-    b'"finish_reason":"stop","message":{"role":"assistant","content":"%d"}}],'
-    b'"usage":{"prompt_tokens":12,"completion_tokens":2,"total_tokens":14}}'
-)
 _TICK_SECONDS = 0.004
 
 
-def question(number: int) -> dict[str, str]:
-    return {"question": f"What is {number} + {number % 89}?", "answer": str(number + number % 89)}
-
-
-def expected_score(tasks: int) -> float:
-    return 1 - len(range(0, tasks, 4)) / tasks
-
-
-def _response(body: bytes, status: bytes = b"200 OK", headers: bytes = b"") -> bytes:
-    head = b"HTTP/1.1 %s\r\nContent-Type: application/json\r\nContent-Length: %d\r\n%s\r\n"
-    return head % (status, len(body), headers) + body
-
-
 class _Service:
-    def __init__(self, delay: float, limited: Api | Engine | None) -> None:
+    def __init__(self, delay: float, limited: Api | Engine | None, replies: Replies, pause_after: int | None) -> None:
+        self._replies = replies
+        self._pause_after = pause_after
+        self._held: list[tuple[asyncio.Transport, bytes, int, int]] = []
         self._delay = delay
         self._limited = limited
         self._loop = asyncio.get_running_loop()
-        self._answered: Counter[int] = Counter()
-        self._refused = self._open = self._most_open = 0
-        self._first_call = self._last_reply = 0.0
+        self._tasks: set[int] = set()
+        self._open = 0
+        self._served = Served()
 
     def chat(self, body: bytes, transport: asyncio.Transport) -> None:
-        self._first_call = self._first_call or time.time()
+        served = self._served
+        served.first_call = served.first_call or time.time()
+        served.request_bytes += len(body)
         found = _SUM.search(body)
         if found is None:
-            transport.write(_response(b'{"error":{"message":"no sum in the prompt"}}', b"400 Bad Request"))
+            transport.write(response(b'{"error":{"message":"no sum in the prompt"}}', b"400 Bad Request"))
             return
-        call = transport, int(found[1]), int(found[2])
+        call = transport, body, int(found[1]), int(found[2])
         if self._limited and not self._limited.offer(time.monotonic(), call):
             assert isinstance(self._limited, Api)
-            self._refused += 1
+            served.refusals += 1
             wait = b"Retry-After: %g\r\n" % self._limited.retry_after
-            transport.write(_response(b'{"error":{"message":"slow down"}}', b"429 Too Many Requests", wait))
+            transport.write(response(b'{"error":{"message":"slow down"}}', b"429 Too Many Requests", wait))
             return
         self._open += 1
-        self._most_open = max(self._most_open, self._open)
-        if self._delay:
+        served.most_at_once = max(served.most_at_once, self._open)
+        if served.replies == self._pause_after:
+            self._held.append(call)
+        elif self._delay:
             self._loop.call_later(self._delay, self._answer, *call)
         elif not self._limited:
             self._answer(*call)
 
     def get(self, path: bytes) -> bytes:
         if path == b"/v1/models":
-            return _response(json.dumps({"object": "list", "data": [{"id": MODEL}]}).encode())
+            return response(json.dumps({"object": "list", "data": [{"id": MODEL}]}).encode())
         if path == b"/metrics" and self._limited and (page := self._limited.metrics()):
-            return _response(page.encode())
+            return response(page.encode())
         if path == b"/served":
-            served = Served(
-                self._answered.total(),
-                len(self._answered),
-                self._refused,
-                self._most_open,
-                self._first_call,
-                self._last_reply,
-            )
-            return _response(json.dumps(vars(served)).encode())
-        return _response(b"{}", b"404 Not Found")
+            counts = {
+                **vars(self._served),
+                **asdict(self._replies.sent),
+                "tasks": len(self._tasks),
+                "held": len(self._held),
+            }
+            return response(json.dumps(counts).encode())
+        if path == b"/release":
+            self._pause_after = None
+            while self._held:
+                self._answer(*self._held.pop())
+            return response(b"{}")
+        return response(b"{}", b"404 Not Found")
 
     async def keep_time(self) -> None:
         while self._limited:
@@ -97,12 +87,15 @@ class _Service:
             for call in self._limited.advance(time.monotonic()):
                 self._answer(*call)
 
-    def _answer(self, transport: asyncio.Transport, first: int, second: int) -> None:
+    def _answer(self, transport: asyncio.Transport, request: bytes, first: int, second: int) -> None:
+        served, wrong = self._served, first % 4 == 0
         self._open -= 1
-        self._answered[first] += 1
-        self._last_reply = time.time()
+        self._tasks.add(first)
+        served.replies += 1
+        served.wrong += wrong
+        served.last_reply = time.time()
         if not transport.is_closing():
-            transport.write(_response(_REPLY % (first + second + (first % 4 == 0))))
+            transport.write(self._replies.respond(request, first, first + second + wrong))
 
 
 class _Connection(asyncio.Protocol):
@@ -129,13 +122,21 @@ class _Connection(asyncio.Protocol):
 
 @dataclass
 class Served:
-    replies: int
-    tasks: int
+    replies: int = 0
+    tasks: int = 0
     """How many different ones were answered."""
-    refusals: int
-    most_at_once: int
-    first_call: float
-    last_reply: float
+    wrong: int = 0
+    refusals: int = 0
+    most_at_once: int = 0
+    held: int = 0
+    """Calls that wait for the end of a pause."""
+    request_bytes: int = 0
+    streamed: int = 0
+    characters: int = 0
+    tokens: int = 0
+    prompt_token_ids: int = 0
+    first_call: float = 0
+    last_reply: float = 0
 
 
 @dataclass
@@ -147,22 +148,35 @@ class Mock:
         return f"{self.origin}/v1"
 
     def served(self) -> Served:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.origin}/served") as response:
-            return Served(**json.load(response))
+        return Served(**self._get("served"))
+
+    def release(self) -> None:
+        self._get("release")
+
+    def _get(self, path: str) -> Any:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.origin}/{path}") as page:
+            return json.load(page)
 
 
 @contextlib.contextmanager
 def start_mock(**behaviour: Any) -> Iterator[Mock]:
-    """In a process of its own. `behaviour` is `delay`, or the arguments of an `api` or an `engine`."""
+    """In a process of its own. `behaviour` is the arguments of `_serve` and of `Replies`."""
     command = [sys.executable, "-m", "perf.mock", json.dumps(behaviour)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdout
         yield Mock(f"http://127.0.0.1:{int(process.stdout.readline())}")
 
 
-async def _serve(delay: float = 0, api: dict[str, Any] | None = None, engine: dict[str, Any] | None = None) -> None:
+async def _serve(
+    delay: float = 0,
+    api: dict[str, Any] | None = None,
+    engine: dict[str, Any] | None = None,
+    pause_after: int | None = None,
+    **replies: Any,
+) -> None:
     loop, orphaned = asyncio.get_running_loop(), asyncio.Event()
-    service = _Service(delay, Api(**api) if api else Engine(**engine) if engine else None)
+    limited = Api(**api) if api else Engine(**engine) if engine else None
+    service = _Service(delay, limited, Replies(**replies), pause_after)
     server = await loop.create_server(lambda: _Connection(service), "127.0.0.1", 0, backlog=4096)
     print(server.sockets[0].getsockname()[1], flush=True)
     loop.add_reader(0, orphaned.set)  # standard input closes when the benchmark is done with it, or dies

@@ -5,17 +5,24 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import msgspec
+import tomli_w
 
 from perf.measure import Invalid
-from perf.mock import MODEL
+from perf.replies import MODEL
+from perf.work import Work
 
 TASKS = Path(__file__).parent / "tasks"
+BASELINE_COMMIT = "05c3f92a3d941d9465f085fb2b7f4741a7d35bf4"
 
 # Nothing else is passed on: no key, no proxy, and no setting that keeps bytecode from being cached.
-_INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR", "PYTHONPATH")
+_INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR")
 _OFFLINE = {
     "HF_HUB_OFFLINE": "1",
     "HF_DATASETS_OFFLINE": "1",
@@ -24,14 +31,17 @@ _OFFLINE = {
 }
 
 
-@dataclass(frozen=True)
-class Work:
-    tasks: int
-    in_flight: int = 128
-    """The cap, or with `least_in_flight` the most that it may adapt to."""
-    least_in_flight: int | None = None
-    rollouts: int = 1
-    turns: int = 1
+_IMAGE_OPTIONS = {None: {}, "files": {"image_field": "image"}, "inline": {"messages_field": "messages"}}
+
+
+@dataclass
+class Recorded:
+    """What a run folder holds."""
+
+    planned: int
+    turns: int = 0
+    characters: int = 0
+    prompt_token_ids: int = 0
 
 
 class Tool:
@@ -52,29 +62,50 @@ class Tool:
 
 class Evalstream(Tool):
     name = "evalstream"
+    python = Path(sys.executable)
 
     def command(self, work: Work, url: str, folder: Path) -> list[object]:
-        taskset = ["dataset"] if work.turns == 1 else [TASKS / "dialogue.py", "--env.taskset.turns", work.turns]
-        return [
-            *(sys.executable, "-P", "-m", "launcher", "eval", *taskset, "--env.taskset.path", "rows.jsonl"),
-            *("-r", work.rollouts, "-m", MODEL, "--client.base_url", url, "--run.name", "run", "--resume"),
-            *("--concurrency.min_inflight", work.least_in_flight or work.in_flight),
-            *("--concurrency.max_inflight", work.in_flight),
-        ]
+        taskset: dict[str, object] = {"id": "dataset", **_IMAGE_OPTIONS[work.images]}
+        if work.turns > 1:
+            taskset = {"id": str(TASKS / "dialogue.py"), "turns": work.turns}
+        config = {
+            "model": MODEL,
+            "group_size": work.rollouts,
+            "run": {"name": "run"},
+            "client": {"base_url": url, "stream": work.stream},
+            "sampling": {"extra_body": {"return_token_ids": True}} if work.token_ids else {},
+            "concurrency": {"min_inflight": work.least_in_flight or work.in_flight, "max_inflight": work.in_flight},
+            "source": [{"name": Path(path).stem, "env": {"taskset": taskset | {"path": path}}} for path in work.files],
+        }
+        (folder / "eval.toml").write_text(tomli_w.dumps(config))
+        return [self.python, "-P", "-m", "launcher", "eval", "@", "eval.toml", "--resume"]
 
     def result(self, folder: Path) -> tuple[int, float]:
-        [source] = json.loads((folder / "outputs/run/summary.json").read_bytes())["sources"].values()
+        sources = self._sources(folder)
+        scored = sum(source["scored"] for source in sources)
+        return scored, sum(source["scored"] * (source["reward"]["mean"] or 0) for source in sources) / max(1, scored)
+
+    def recorded(self, folder: Path) -> Recorded:
+        found = Recorded(sum(source["planned"] for source in self._sources(folder)))
         with self.stream(folder).open("rb") as lines:
-            turns = sum(json.loads(line)["kind"] == "turn" for line in lines)
-        if turns < source["scored"] or turns != source["usage"]["calls"]:
-            raise Invalid(f"the stream holds {turns} turns, for {source['usage']['calls']} calls")
-        return source["scored"], source["reward"]["mean"]
+            for record in map(msgspec.json.decode, lines):
+                if record["kind"] == "turn":
+                    found.turns += 1
+                    found.characters += len(record["reply"]["message"]["content"])
+                    found.prompt_token_ids += record.get("prompt_tokens_kept", 0)
+                    found.prompt_token_ids += len(record.get("prompt_token_ids", ()))
+        return found
+
+    def _sources(self, folder: Path) -> list[dict[str, Any]]:
+        return list(json.loads((folder / "outputs/run/summary.json").read_bytes())["sources"].values())
 
     def stream(self, folder: Path) -> Path:
         return folder / "outputs/run/traces.jsonl"
 
 
 class Peer(Tool):
+    """A tool in a virtual environment of its own."""
+
     requirements: tuple[str, ...]
 
     def __init__(self, cache: Path) -> None:
@@ -86,20 +117,47 @@ class Peer(Tool):
         if stamp.exists() and stamp.read_text() == wanted and (self.scripts / "python").exists():
             return
         print(f"Installing {' '.join(self.requirements)} into {self._home}", file=sys.stderr)
+        self._install(self.requirements)
+        stamp.write_text(wanted)
+
+    def _install(self, requirements: tuple[str, ...]) -> None:
         python = self.scripts / "python"
         steps: list[list[object]] = [
             [sys.executable, "-m", "venv", "--clear", self._home],
-            [python, "-m", "pip", "install", "--quiet", *self.requirements],
+            [python, "-m", "pip", "install", "--quiet", *requirements],
         ]
         if uv := shutil.which("uv"):
             steps = [
                 [uv, "venv", "--quiet", "--no-project", "--clear", "--python", sys.executable, self._home],
-                [uv, "pip", "install", "--quiet", "--python", python, *self.requirements],
+                [uv, "pip", "install", "--quiet", "--python", python, *requirements],
             ]
         for step in steps:
             if subprocess.run(list(map(str, step)), check=False).returncode:
                 raise Invalid(f"could not install {self.name}")
-        stamp.write_text(wanted)
+
+
+class Baseline(Evalstream, Peer):
+    """An earlier evalstream, from this repository's history."""
+
+    name = BASELINE_COMMIT[:7]
+    requirements = (f"evalstream@{BASELINE_COMMIT}",)
+
+    def __init__(self, cache: Path) -> None:
+        super().__init__(cache)
+        self.python = self.scripts / "python"
+
+    def _install(self, requirements: tuple[str, ...]) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            archive = f"{scratch}/evalstream-0.1.0.tar.gz"
+            command = ["git", "archive", "--prefix=evalstream-0.1.0/", f"--output={archive}", BASELINE_COMMIT]
+            try:
+                subprocess.run(command, cwd=TASKS.parent.parent, check=True, capture_output=True)
+            except (OSError, subprocess.CalledProcessError):
+                raise Invalid(
+                    f"git cannot find the baseline, commit {self.name}. "
+                    "Run this in a full clone; `git fetch --unshallow` completes a shallow one"
+                ) from None
+            super()._install((archive,))
 
 
 class LmEval(Peer):

@@ -17,4 +17,4 @@ class Dialogue(Taskset):
     async def run(self, task: dict[str, str], episode: Episode) -> float:
         chat = episode.chat()
         replies = [await chat.say(task["question"]) for _ in range(self.turns)]
-        return replies.count(task["answer"]) / self.turns
+        return sum(reply.split()[-1] == task["answer"] for reply in replies) / self.turns

@@ -1,6 +1,7 @@
 """The benchmark's figures are not tested, only that it can tell work from its absence."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -21,9 +22,21 @@ folder = pathlib.Path(sys.argv[1])
 Bench(folder, folder, 1, 1).warm(Skimping())
 """
 
+EVERY_SHAPE = """
+import pathlib, sys
+from perf.bench import Bench
+from perf.work import Work
 
-def python(*arguments):
-    return subprocess.run([sys.executable, *map(str, arguments)], cwd=ROOT, capture_output=True, text=True)
+folder = pathlib.Path(sys.argv[1])
+bench = Bench(folder, folder, 1, 1)
+bench.run(bench.ours, Work(4, stream=True, images="files"), working=500, ending="unmarked")
+paused = bench.run(bench.ours, Work(4, turns=3, token_ids=True, sources=2, pause_after=0), working=500)
+print(paused.at_pause.servers)
+"""
+
+
+def python(*arguments, cwd=ROOT):
+    return subprocess.run([sys.executable, *map(str, arguments)], cwd=cwd, capture_output=True, text=True)
 
 
 @pytest.mark.slow
@@ -39,3 +52,16 @@ def test_a_chosen_row_is_measured_through_the_real_command_and_leaves_nothing_be
 
 def test_a_tool_that_skips_a_task_is_not_timed(tmp_path):
     assert "calls answered should be 8, not 7" in python("-c", SKIMPING, tmp_path).stderr
+
+
+@pytest.mark.slow
+def test_streams_images_token_ids_and_several_sources_pass_the_benchmark_s_checks(tmp_path):
+    finished = python("-c", EVERY_SHAPE, tmp_path)
+    assert finished.stdout.split() == ["2"], finished.stderr
+
+
+def test_without_the_baseline_in_the_history_the_error_says_how_to_get_it(tmp_path):
+    shutil.copytree(ROOT / "perf", tmp_path / "perf")
+    finished = python("-m", "perf", "throughput", "--cache", tmp_path / "cache", cwd=tmp_path)
+    assert finished.returncode == 2
+    assert "git fetch --unshallow" in finished.stderr
