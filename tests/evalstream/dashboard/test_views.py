@@ -1,5 +1,6 @@
 """What each view is told."""
 
+import json
 import shutil
 
 import pytest
@@ -171,6 +172,16 @@ def test_a_search_looks_at_text_alone_and_takes_in_what_lands_later(tmp_path, as
     assert {text: search(text) for text in expected} == expected
     stream.play(5, prompt="needles")
     assert search("NEEDLE") == ["t1", "t2", "t5"]
+
+
+@pytest.mark.parametrize("gap", [" ", "\n\t ", "\u00a0", "\x1f"], ids=ascii)
+def test_a_phrase_is_found_and_quoted_however_it_is_spaced(tmp_path, ask, gap):
+    stream = Stream(tmp_path / "run", tasks=3)
+    stream.play(0, reply=f"İİ Two{gap}words  here")
+    stream.play(1, reply={"tool_calls": [{"function": {"name": "say", "arguments": json.dumps([f"two{gap}words"])}}]})
+    stream.play(2, reply="two more words")
+    rows = ask("episodes", run="run", q="two words", sort="task")["rows"]
+    assert [tuple(row["snippet"]) for row in rows] == [("İİ ", "Two words", " here"), ("", "two words", "")]
 
 
 def test_a_large_run_is_read_and_searched_in_slices_that_report_progress(tmp_path, ask, monkeypatch):

@@ -12,7 +12,8 @@ from evalstream.store.records import EpisodeKey, Failure, OfEpisode, Outcome, Pe
 from evalstream.store.stream import parse_line, read_at
 from evalstream.system.json_values import loads
 
-_VERBATIM = re.compile(r"[a-z0-9_.,:-]+")  # what no writer of JSON escapes, and `bytes.lower` can fold
+_VERBATIM = "A-Za-z0-9_.,:-"  # the characters that no writer of JSON escapes, and that `bytes.lower` can fold
+_ANY_OTHERS = rf"(?:\\u[0-9a-f]{{4}}|\\[bfnrt]|[^{_VERBATIM}])+"  # the rest, however JSON spells them
 _BEFORE, _AFTER = 40, 160  # characters of a snippet, around the match
 
 
@@ -22,21 +23,26 @@ class Search:
         """The offset of each episode's first record that matches."""
         self.offset = 0
         self._stream = stream
-        self._text = " ".join(text.lower().split())
-        self._prefilter = [part.encode() for part in _VERBATIM.findall(self._text)]
-        """The parts of the text that a matching line holds verbatim. Lines without them are not decoded."""
+        self._phrase = re.compile(r"\s+".join(map(re.escape, text.split())), re.IGNORECASE)
+        parts = (re.escape(part.lower()) for part in re.findall(f"[{_VERBATIM}]+", text))
+        self._prefilter = re.compile(_ANY_OTHERS.join(parts).encode())
+        """How the text may look in a line of JSON, in lower case. Lines without it are not decoded."""
 
     def advance(self, until: int) -> None:
         with self._stream.open("rb", buffering=1 << 18) as file:
             file.seek(self.offset)
             while self.offset < until and (line := file.readline()):
-                if all(map(line.lower().__contains__, self._prefilter)):
+                if self._prefilter.search(line.lower()):
                     self._examine(line)
                 self.offset += len(line)
 
     def snippet(self, key: EpisodeKey) -> tuple[str, str, str] | None:
         """The episode's first match, between the text before it and the text after it."""
-        return self._match(next(read_at(self._stream, [self.found[key]]))) if key in self.found else None
+        if key not in self.found or not (match := self._match(next(read_at(self._stream, [self.found[key]])))):
+            return None
+        pieces = match.string[: match.start()].lstrip(), match[0], match.string[match.end() :].rstrip()
+        before, found, after = (re.sub(r"\s+", " ", piece) for piece in pieces)
+        return "…" * (len(before) > _BEFORE) + before[-_BEFORE:], found, after[:_AFTER]
 
     def _examine(self, line: bytes) -> None:
         with contextlib.suppress(ValueError):  # the run's heading reports damaged lines
@@ -44,13 +50,8 @@ class Search:
             if isinstance(record, OfEpisode) and record.key not in self.found and self._match(record):
                 self.found[record.key] = self.offset
 
-    def _match(self, record: OfEpisode) -> tuple[str, str, str] | None:
-        for text in (" ".join(text.split()) for text in _texts(record)):
-            if (start := text.lower().find(self._text)) >= 0:
-                end = start + len(self._text)
-                before = "…" * (start > _BEFORE) + text[max(0, start - _BEFORE) : start]
-                return before, text[start:end], text[end : end + _AFTER]
-        return None
+    def _match(self, record: OfEpisode) -> re.Match[str] | None:
+        return next(filter(None, map(self._phrase.search, _texts(record))), None)
 
 
 def _texts(record: OfEpisode) -> Iterator[str]:
