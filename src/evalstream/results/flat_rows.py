@@ -27,7 +27,8 @@ def column_types(tallies: Iterable[SourceTally], data: bool) -> dict[str, str]:
             f"seats.{name}" for row in tally.episodes.values() for cell in row if cell for name in cell.seats or ()
         }
     columns = _COLUMNS | dict.fromkeys(sorted(figures), "float64") | dict.fromkeys(_NESTED, "json")
-    return columns | dict.fromkeys(LAST_COLUMNS, "string") | ({"data": "json"} if data else {})
+    columns |= dict.fromkeys(LAST_COLUMNS, "string") | {"estimated_cost": "float64"}
+    return columns | ({"data": "json"} if data else {})
 
 
 def flat_row(episode: EpisodeResult, data: bool) -> dict[str, Any]:

@@ -41,7 +41,8 @@ def test_scores_are_explained_paired_and_exported(ws, quiz):
     assert len({row["id"] for row in chats}) == len(chats) == 9
     pytest.importorskip("pandas")
     frame = evalstream.open_run(ws.folder()).to_pandas()
-    assert list(frame.columns[-3:]) == ["gold", "reason", "example"] and frame.reward.mean() == 0.5
+    assert list(frame.columns[-4:]) == ["gold", "reason", "example", "estimated_cost"]
+    assert frame.reward.mean() == 0.5
 
 
 def test_contents_are_stored_once_and_answers_vote(ws, quiz):
@@ -72,3 +73,23 @@ def test_corpus_metrics_follow_a_resume(ws):
     assert ws.source()["metrics"] == {"sum": 6}
     ws.eval(own, "-n", 4, "--resume")
     assert evalstream.open_run(ws.folder()).summary["sources"].popitem()[1]["metrics"] == {"sum": 20}
+
+
+def test_corpus_metrics_are_computed_again_by_a_rescore(ws, model):
+    own = ws.taskset("""
+        class Own(Taskset):
+            worth: int = 1
+            def tasks(self):
+                return [{"n": n} for n in range(3)]
+            async def run(self, task, episode):
+                await episode.chat().say(str(task["n"]))
+                return Score(1, info={"worth": self.worth})
+            @corpus_metrics
+            def totals(self, episodes):
+                return {"sum": sum(one.info["worth"] for one in episodes)}
+    """)
+    ws.eval(own)
+    ws.command("rescore", "run", "--run.name", "again", "--env.taskset.worth", 5)
+    old, new = (evalstream.open_run(ws.folder(name)).summary["sources"].popitem()[1] for name in ("run", "again"))
+    assert (old["metrics"], new["metrics"]) == ({"sum": 3}, {"sum": 15})
+    assert len(model.requests) == 3
