@@ -28,8 +28,13 @@ _ANSWER_MARKS = (
     "<|start|>assistant", "[END FINAL RESPONSE]",
 )  # fmt: skip
 
-_MARK = re.compile("|".join(map(re.escape, [*_THOUGHT_MARKS, *_THOUGHT_MARKS.values()])))
-_FIRST_CHARACTERS = {mark[0] for mark in _THOUGHT_MARKS}
+_MARKS = [*_THOUGHT_MARKS, *_THOUGHT_MARKS.values()]
+_MARK = re.compile("|".join(map(re.escape, _MARKS)))
+# A pattern with one first character is ten times quicker to search for than one with several.
+_MARKS_BY_START = {
+    start: re.compile("|".join(re.escape(mark) for mark in _MARKS if mark[0] == start))
+    for start in {mark[0] for mark in _MARKS}
+}
 _OPENING_WORDS = re.compile(r"\s*(?:" + "|".join(f"({words})" for words in _THOUGHT_WORDS) + ")", re.DOTALL)
 _ANSWER_MARK = re.compile("|".join(map(re.escape, _ANSWER_MARKS)))
 
@@ -41,7 +46,7 @@ def split_reasoning(content: str) -> tuple[str, str]:
         thought, _, answer = content[opening.end() :].partition(closing)
         thoughts = [thought]
     else:
-        thoughts, answer = _between_marks(content)
+        thoughts, answer = _between_marks(content) if _holds_mark(content) else ([], content)
     if not thoughts:
         return "", content
     return _ANSWER_MARK.sub("", "\n".join(thoughts)).strip(), _ANSWER_MARK.sub("", answer).strip()
@@ -49,12 +54,12 @@ def split_reasoning(content: str) -> tuple[str, str]:
 
 def begins_in_thought(content: str) -> bool:
     """Whether the text closes a thought that it did not open, as it does when the chat template opens one."""
-    first = _MARK.search(content) if _may_hold_mark(content) else None
+    first = _MARK.search(content) if _holds_mark(content) else None
     return first is not None and first[0] not in _THOUGHT_MARKS
 
 
-def _may_hold_mark(content: str) -> bool:
-    return any(character in content for character in _FIRST_CHARACTERS)  # far quicker than the pattern
+def _holds_mark(content: str) -> bool:
+    return any(start in content and marks.search(content) for start, marks in _MARKS_BY_START.items())
 
 
 def _between_marks(content: str) -> tuple[list[str], str]:
@@ -62,7 +67,7 @@ def _between_marks(content: str) -> tuple[list[str], str]:
     answer: list[str] = []
     start = counted = backticks = 0
     thinking = quoted = False
-    for mark in _MARK.finditer(content) if _may_hold_mark(content) else ():
+    for mark in _MARK.finditer(content):
         opens = mark[0] in _THOUGHT_MARKS
         backticks += content.count("`", counted, mark.start())
         counted = mark.end()

@@ -171,7 +171,7 @@ def _with_latex_boxes(text: str) -> str:
 
 def _from_last(text: str, sought: Iterable[str]) -> Iterator[tuple[int, str]]:
     """Each place where one of these words stands, and the word, from the last to the first."""
-    places = {word: place for word in sought if (place := text.rfind(word)) >= 0}
+    places = {word: place for word in sought if word[0] in text and (place := text.rfind(word)) >= 0}
     while places:
         word = max(places, key=places.__getitem__)
         yield places[word], word
@@ -182,7 +182,7 @@ def _from_last(text: str, sought: Iterable[str]) -> Iterator[tuple[int, str]]:
 def _boxes_from_last(text: str) -> Iterator[tuple[int, int, str]]:
     """The start, end and contents of each box that is closed and not empty."""
     limit = len(text)
-    for start, _ in _from_last(text, _BOX_COMMANDS if "\\" in text else ()):
+    for start, _ in _from_last(text, _BOX_COMMANDS):
         if not (opening := _BOX.match(text, start)):
             continue
         depth = 1

@@ -187,8 +187,8 @@ def _gold(text: str) -> tuple[str, Fraction | int]:
 
 
 def _value(found: re.Match[str]) -> Fraction | int:
-    if _BARE_INTEGER.fullmatch(found[0]):
-        return int(found[0])
+    if _BARE_INTEGER.fullmatch(whole := found[0].replace(",", "").removeprefix("$")):
+        return int(whole)
     value = Fraction(found["digits"].replace(",", "")) * Fraction(10) ** int(found["exponent"] or 0)
     value = int(found["whole"] or 0) + value / int(found["divisor"] or 1)
     return -value if found["sign"] or found["late_sign"] else value
