@@ -18,13 +18,16 @@ class FinishReasons:
     """What one endpoint has shown of its finish reasons."""
 
     def __init__(self) -> None:
-        self._are_sent = False
+        self._sent_for_any = self._sent_for_calls = False
         self._draws = 0
         self._lock = asyncio.Lock()
 
     def note(self, completion: Completion) -> None:
-        # Some servers name only the token cap, and nothing where the model stopped by itself.
-        self._are_sent |= completion.reply.finish_reason not in (None, *CUT_OFF)
+        # Some servers name only the token cap or a tool call, and nothing where the model stopped by itself.
+        if (reason := completion.reply.finish_reason) == "tool_calls":
+            self._sent_for_calls = True
+        elif reason is not None and reason not in CUT_OFF:
+            self._sent_for_any = True
 
     async def confirm(
         self, completion: Completion, name: str, draw_again: Callable[[Fault], Awaitable[Completion]]
@@ -35,17 +38,22 @@ class FinishReasons:
         `draw_again` is given the fault for the reply that is set aside.
         """
         async with self._lock:
-            while not self._are_sent and self._draws < _FURTHER_DRAWS:
+            while not self._is_expected(completion) and self._draws < _FURTHER_DRAWS:
                 await asyncio.sleep(backoff(self._draws + 1))
                 completion = await draw_again(_broke_off(completion))
                 if completion.reply.finish_reason is not None:
                     return completion
-                self._draws += 1
-                if self._draws == _FURTHER_DRAWS and not self._are_sent:
+                if not self._is_expected(completion):
+                    self._draws += 1
+                if self._draws == _FURTHER_DRAWS:
                     log.warning("%s sends no finish reasons, so a reply that breaks off will pass for whole", name)
-        if self._are_sent:
+        if self._is_expected(completion):
             raise _broke_off(completion)
         return completion
+
+    def _is_expected(self, completion: Completion) -> bool:
+        """Whether the endpoint gives a finish reason for a whole reply of this kind."""
+        return self._sent_for_any or (self._sent_for_calls and bool(completion.reply.tool_calls))
 
 
 def _broke_off(completion: Completion) -> Fault:

@@ -83,6 +83,21 @@ def test_a_server_that_never_sends_a_finish_reason_costs_two_more_calls(model, c
     assert caplog.text.count("sends no finish reasons") == 1
 
 
+def test_a_server_that_names_only_tool_calls_has_its_plain_replies_accepted(model):
+    def with_call(finish):
+        message = {"content": None, "tool_calls": [{"id": "1", "function": {"name": "add", "arguments": "{}"}}]}
+        return {"choices": [{"message": message, "finish_reason": finish}]}
+
+    async def work(client):
+        return [(await client.complete(a_call(str(number)))).reply for number in range(4)]
+
+    plain = [completion(text, None) for text in "abcd"]
+    replies = iter([with_call("tool_calls"), *plain, with_call(None), with_call("tool_calls")])
+    model.script = lambda request: next(replies)
+    found = [(reply.text, reply.finish_reason) for reply in with_client([model.url], work, max_retries=1)]
+    assert found == [("", "tool_calls"), ("c", None), ("d", None), ("", "tool_calls")]
+
+
 FILTERS = {
     "azure": lambda request: failure(400, "The response was filtered", code="content_filter"),
     "openrouter": lambda request: failure(403, 'm requires moderation on OpenAI. Your input was flagged for "x"'),
