@@ -1,8 +1,9 @@
 """The exceptions of runs and episodes, and helpers for their messages."""
 
+import contextlib
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
 from typing import Literal
 
@@ -43,7 +44,32 @@ def nearest(name: str, valid: Iterable[str]) -> str:
         return f"did you mean {close[0]!r}?"
     if not names:
         return "there are none to choose from"
-    return f"choose from {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}"
+    return f"choose from {first_few(names)}"
+
+
+def first_few(items: Sequence[object], most: int = 20) -> str:
+    """A list for a message, cut short if it is long."""
+    return ", ".join(map(str, items[:most])) + (", ..." if len(items) > most else "")
+
+
+@contextlib.contextmanager
+def explain_os_errors(failure: str) -> Iterator[None]:
+    """Turn an OSError into a ConfigError that says `failure`, and then the system's reason."""
+    try:
+        yield
+    except OSError as error:
+        raise ConfigError(f"{failure}: {error.strerror or error}") from None
+
+
+@contextlib.contextmanager
+def explain_import_errors(name: str, key: str = "") -> Iterator[None]:
+    """Turn whatever a user's module raises on import into a ConfigError that names it."""
+    try:
+        yield
+    except ConfigError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"{name} failed on import: {type(error).__name__}: {error}", key) from None
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -97,6 +97,9 @@ class Reply(msgspec.Struct, omit_defaults=True):
         return [call for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
 
 
+decode_reply = msgspec.json.Decoder(Reply).decode
+
+
 def text_of(content: Any) -> str:
     """The text in a message's content, which may be a string, a list of parts or null."""
     if isinstance(content, list):

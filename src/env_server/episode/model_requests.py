@@ -6,13 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import msgspec
-
 from env_server.episode.abandoned_calls import ReplyWait
 from env_server.episode.clock import DEFAULT_SECONDS, Clock
 from evalstream.errors import EpisodeError, Limit, LimitReached, nearest
 from evalstream.limits import REQUEST_BYTES, too_large
-from evalstream.messages import CUT_OFF, Reply
+from evalstream.messages import CUT_OFF, Reply, decode_reply
 from evalstream.system.json_values import canonical
 from evalstream.wire.messages import Answer, Ask, Denial, RecordResult, Reject, ResultRecorded, SeatRules, ToClient
 
@@ -20,8 +18,6 @@ UNWANTED = "unwanted"
 """The message with which to cancel a request whose reply can no longer bear on the score."""
 
 _RECENT_TRACES = 32  # how far back `complete` looks for the request that a new one continues
-
-_read_reply = msgspec.json.Decoder(Reply).decode
 
 
 class TooLarge(EpisodeError):
@@ -53,7 +49,7 @@ class Trace:
         count = min(len(self.prompt), len(prompt))
         if self.reply is None or count == len(prompt):
             return count
-        return count + (prompt[count] == canonical(_read_reply(self.reply).as_message()))
+        return count + (prompt[count] == canonical(decode_reply(self.reply).as_message()))
 
 
 class ModelRequests:
@@ -177,7 +173,7 @@ class ModelRequests:
         self._seat_seconds[seat] = self._seat_seconds.get(seat, 0.0) + seconds
         trace.request, trace.turn, trace.prompt, trace.tools = request, answer.turn, prompt, tools
         trace.reply, trace.seconds = answer.reply, seconds
-        reply = _read_reply(answer.reply)
+        reply = decode_reply(answer.reply)
         reply.usage = answer.usage
         if rules.role == "policy":
             self.ended_cut_off = reply.finish_reason in CUT_OFF

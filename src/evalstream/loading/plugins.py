@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from evalstream.errors import ConfigError, nearest
+from evalstream.errors import ConfigError, explain_import_errors, nearest
 
 T = TypeVar("T")
 
@@ -54,10 +54,8 @@ def find_plugin(
 def import_plugin(name: str, target: str, base: type[T], key: str) -> type[T]:
     """Import `target`, written `module:Class`. Raises ConfigError unless that gives a subclass of `base`."""
     plugin = f"the {base.__name__.lower()} {name!r}"
-    try:
+    with explain_import_errors(plugin, key):
         found = pkgutil.resolve_name(target)
-    except Exception as error:
-        raise ConfigError(f"{plugin} failed on import: {type(error).__name__}: {error}", key) from None
     if not (isinstance(found, type) and issubclass(found, base)):
         raise ConfigError(f"{plugin} is {target}, which is no subclass of evalstream.{base.__name__}", key)
     return found

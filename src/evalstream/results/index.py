@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from evalstream.errors import ConfigError
+from evalstream.errors import ConfigError, explain_os_errors
 from evalstream.results.tally import Tally
 from evalstream.results.transcript import Transcript, build_transcript
 from evalstream.store.folder import RunFolder
@@ -48,7 +48,7 @@ class RunIndex:
 
     def refresh(self, limit: int | None = None) -> bool:
         """Catch up with the stream, by about `limit` bytes at most, and return whether anything was new."""
-        try:
+        with explain_os_errors(f"cannot read {self.folder.traces}"):
             with self.folder.traces.open("rb", buffering=0) as file:  # unlike a stat, an open makes NFS look afresh
                 head, size = file.read(_HEAD_BYTES), os.fstat(file.fileno()).st_size
             # The inode would not tell: after `--clean`, the new stream often gets the old one's.
@@ -60,8 +60,6 @@ class RunIndex:
             if size > before:
                 with no_collection():
                     self._read(size, None if limit is None else before + limit)
-        except OSError as error:
-            raise ConfigError(f"cannot read {self.folder.traces}: {error.strerror}") from None
         return restarted or self.reader.offset != before
 
     @property

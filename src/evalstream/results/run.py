@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from evalstream.errors import ConfigError, import_extra, nearest
+from evalstream.errors import ConfigError, explain_os_errors, first_few, import_extra, nearest
 from evalstream.results.episode_result import EpisodeResult, build_result, episode_id
 from evalstream.results.flat_rows import column_types, flat_row
 from evalstream.results.index import RunIndex, Status
@@ -33,7 +33,7 @@ def find_folder(path: str | os.PathLike[str]) -> RunFolder:
             return RunFolder(candidate.absolute())
     if os.path.isdir(given):
         inside = [str(given / folder.path.name) for folder in find_runs(given)]
-        hint = f"; the runs in it are {', '.join(inside[:8])}{', ...' if len(inside) > 8 else ''}" if inside else ""
+        hint = f"; the runs in it are {first_few(inside, 8)}" if inside else ""
         raise ConfigError(f"{given} is not a run folder: it has no traces.jsonl{hint}")
     siblings = [folder.path.name for folder in find_runs(given.parent if given.parent != Path() else _OUTPUTS)]
     raise ConfigError(f"there is no run at {given}" + (f"; {nearest(given.name, siblings)}" if siblings else ""))
@@ -45,13 +45,11 @@ class Run:
     def __init__(self, folder: RunFolder) -> None:
         self.path = folder.path
         self.name = Path(os.path.normpath(folder.path)).name
-        try:
+        with explain_os_errors(f"cannot read {folder.path}"):
             self._index = RunIndex(folder)
-        except OSError as error:
-            raise ConfigError(f"cannot read {folder.path}: {error.strerror}") from None
 
     def __repr__(self) -> str:
-        sources = self._index.tally.at_step(self._latest_step())
+        sources = self._index.tally.at_step(self._index.tally.latest_step)
         scores = (f"{name} {source.scored}/{source.plan.episodes} scored" for name, source in sources.items())
         return f"<Run {self.name}: {', '.join([self.status, *scores])}>"
 
@@ -81,7 +79,7 @@ class Run:
     @property
     def summary(self) -> Summary:
         """The scores in the shape of `summary.json`, computed from the stream. For an online run, the latest step's."""
-        return summarize(self._index.tally, self._latest_step())
+        return summarize(self._index.tally, self._index.tally.latest_step)
 
     def summary_at(self, step: int) -> Summary:
         select_tallies(self, None, step)
@@ -123,9 +121,6 @@ class Run:
         read_data = functools.partial(self._index.task_data, task.digest)
         return build_result(key, outcome, tally.plan, task, functools.partial(self._index.transcript, key), read_data)
 
-    def _latest_step(self) -> int | None:
-        return max(self.steps, default=None)
-
 
 def index_of(run: Run) -> RunIndex:
     """The run's index, for evalstream's own commands, which need more than the public API."""
@@ -162,6 +157,5 @@ def find_episode(run: Run, wanted: str, in_source: str | None = None, at_step: i
     if not found:
         raise ConfigError(f"{run.name} has no episode {wanted!r}; `evalstream show RUN --episodes` lists them")
     if len(found) > 1:
-        listed = ", ".join(map(episode_id, found[:6])) + (", ..." if len(found) > 6 else "")
-        raise ConfigError(f"{wanted!r} fits {len(found):,} episodes: {listed}")
+        raise ConfigError(f"{wanted!r} fits {len(found):,} episodes: {first_few(list(map(episode_id, found)), 6)}")
     return found[0]

@@ -292,6 +292,10 @@ class Tally:
         return sorted({step for _, step in self.source_tallies if step is not None})
 
     @property
+    def latest_step(self) -> int | None:
+        return max(self.steps, default=None)
+
+    @property
     def changes(self) -> list[str]:
         """What `--allow-changes` let through, over all attempts."""
         return [change for attempt in self.attempts for change in attempt.changes]

@@ -7,10 +7,9 @@ from typing import Any
 
 import msgspec
 
-from evalstream.messages import Message, Reply, Usage
+from evalstream.messages import Message, Reply, Usage, decode_reply
 from evalstream.store.records import EpisodeKey, Failure, OfEpisode, Outcome, Pending, Rejection, Result, Start, Turn
 
-_read_reply = msgspec.json.Decoder(Reply).decode
 _read = msgspec.json.decode
 _TOOL_RESULT = re.compile(r"tool:(.+):([0-9]+)")
 
@@ -97,10 +96,6 @@ def build_transcript(key: EpisodeKey, records: Sequence[OfEpisode]) -> Transcrip
     return Transcript(key, outcome, shown, failures, unanswered, damaged)
 
 
-def read_reply(turn: Turn) -> Reply:
-    return _read_reply(turn.reply)
-
-
 def read_messages(record: Turn | Pending) -> list[Message]:
     """The messages that this call added to its parent's."""
     return [_read(message) for message in record.messages]
@@ -111,6 +106,6 @@ def _call(record: Turn | Pending, parent: Call | None) -> Call:
     tools = parent.tools if parent else []
     call = Call(record.id, record.seat, record.trace, record.keep, new, tools, None, record.at, parent=parent)
     if isinstance(record, Turn):
-        call.reply, call.usage, call.seconds = read_reply(record), record.usage, record.seconds
+        call.reply, call.usage, call.seconds = decode_reply(record.reply), record.usage, record.seconds
         call.tools = _read(record.tools) if len(record.tools) else tools
     return call

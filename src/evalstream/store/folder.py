@@ -1,9 +1,11 @@
 """The paths of the files in a run folder."""
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from evalstream.system.files import safe_name
+from evalstream.system.json_values import loads
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,12 @@ class RunFolder:
 
     def is_run(self) -> bool:
         return self.traces.is_file()
+
+    def is_complete(self) -> bool:
+        """Whether it has a summary that says so."""
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            return bool(loads(self.summary().read_bytes())["status"] == "complete")
+        return False
 
 
 def find_runs(directory: Path) -> list[RunFolder]:

@@ -67,6 +67,11 @@ class Plan(msgspec.Struct):
     """Whether this is an `sft` run, which evaluates the sources again at each epoch."""
     version: int = FORMAT_VERSION
 
+    @property
+    def policies(self) -> dict[str, PlannedSeat]:
+        """By the name of each model under test, a seat that it fills."""
+        return {seat.model: seat for source in self.sources.values() for seat in source.policy_seats.values()}
+
     def save(self, path: Path) -> None:
         outlines = {name: msgspec.structs.replace(source, tasks=[]) for name, source in self.sources.items()}
         *openings, end = msgspec.json.encode(msgspec.structs.replace(self, sources=outlines)).split(_NO_TASKS)

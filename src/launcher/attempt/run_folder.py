@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalstream.config.eval import EvalConfig
-from evalstream.errors import ConfigError
+from evalstream.errors import ConfigError, explain_os_errors
 from evalstream.results.tally import Tally
 from evalstream.store.folder import RunFolder, find_runs
 from evalstream.store.identities import load_identities
@@ -121,11 +121,9 @@ def check_identity(
 def read_tally(folder: RunFolder, plan: Plan) -> Tally:
     """Add a run up under a plan. It needs no lock, and changes nothing."""
     tally, reader = Tally(plan), StreamReader(folder.traces)
-    try:
+    with explain_os_errors(f"cannot read {folder.traces}"):
         for offset, record in reader.read():
             tally.feed(offset, record)
-    except OSError as error:
-        raise ConfigError(f"cannot read {folder.traces}: {error.strerror}") from None
     if reader.damaged:  # one of them may be the record of what the results depend on
         tally.identity |= load_identities(folder)
     return tally
@@ -136,11 +134,9 @@ async def lock_folder(prepared: Prepared) -> tuple[RunFolder, RunLock]:
     config = prepared.config
     folder = choose_folder(config, prepared.sources)
     lock = RunLock(folder.lock)
-    try:
+    with explain_os_errors(f"cannot write to {folder.path}"):
         folder.path.mkdir(parents=True, exist_ok=True)
         await lock.acquire(prepared.notify)
-    except OSError as error:
-        raise ConfigError(f"cannot write to {folder.path}: {error.strerror}") from None
     try:
         _check_usable(folder, config)  # again: another launch may have come and gone
         if config.clean:

@@ -60,14 +60,13 @@ def _tasks_of(path: Path, name: str, outcome: Outcome | None) -> list[str]:
         run = read_run(str(path))
     except ConfigError as error:
         raise ConfigError(f"select.from_run: {error}") from None
-    tallies = index_of(run).tally.at_step(max(run.steps, default=None))
+    tallies = index_of(run).tally.at_step(index_of(run).tally.latest_step)
     if name not in tallies and len(tallies) != 1:
         raise ConfigError(f"select.from_run: {run.name} has no source {name!r}; {nearest(name, tallies)}")
     tally = tallies[name if name in tallies else next(iter(tallies))]
     tasks = tally.plan.tasks
     if outcome:
-        scored = ((key, one) for key, row in tally.episodes.items() for one in row if one and one.reward is not None)
-        keys = {key for key, episode in scored if _ENDED_SO[outcome](episode)}
+        keys = {task.key for task, _, episode in tally.scored_episodes() if _ENDED_SO[outcome](episode)}
         tasks = [task for task in tasks if task.key in keys]
         if not tasks:
             raise ConfigError(f"select.outcome: no episode of this source in {run.name} is {outcome}")

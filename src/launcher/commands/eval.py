@@ -14,7 +14,7 @@ from launcher.config.syntax import EVAL
 from launcher.console.dashboard_link import show_dashboard_link
 from launcher.console.owed import explain_what_is_owed
 from launcher.console.progress import show_warnings
-from launcher.console.terminal_run import TerminalRun, without_secrets
+from launcher.console.terminal_run import TerminalRun, same_command
 from launcher.console.text import command_line, say, short_path
 
 
@@ -45,7 +45,7 @@ async def _run(launch: Launch, as_json: bool) -> int:
                 show_dashboard_link(attempt.folder)
             summary = await terminal.play(attempt)
     except (Unavailable, asyncio.CancelledError) as error:
-        return terminal.give_up(error, _same_command(launch))
+        return terminal.give_up(error, same_command(launch))
     status = terminal.conclude(summary)
     if summary["status"] != "complete":
         _say_what_is_owed(attempt, summary)
@@ -73,8 +73,3 @@ def _say_what_is_owed(attempt: Attempt, summary: Summary) -> None:
         say(f"Episodes still owed: {owed:,}. Their errors will recur. To draw new replies:\n{resume} --redo error")
     else:
         say(f"Episodes still owed: {owed:,}. To resume:\n{resume}")
-
-
-def _same_command(launch: Launch) -> str:
-    again = [] if launch.config.resume or launch.config.clean or launch.config.dry_run else ["--resume"]
-    return f"{command_line('eval')} {without_secrets(launch, [*launch.command[1:], *again])}"

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from evalstream.config.base_model import Table
 from evalstream.errors import ConfigError
+from evalstream.system.hosts import is_loopback
 from launcher.config.arguments import split
 from launcher.config.help import model_rows, section
 from launcher.config.layers import Layers, Origin
@@ -59,6 +60,6 @@ def main(argv: list[str]) -> int:
 async def _serve(server: ServerProcess, model: str, host: str) -> None:
     url = await server.start()
     say(f"Serving {model} at {url}\n  {command_line('eval', 'arithmetic', '--client.base_url', url)}")
-    if host not in ("localhost", "::1") and not host.startswith("127."):
+    if not is_loopback(host):
         say("warning: anyone who can reach this port can use the model, and swap it for another folder on this machine")
     await server.keep_alive()

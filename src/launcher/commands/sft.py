@@ -11,6 +11,7 @@ from launcher.config.saved import public_command
 from launcher.config.syntax import SFT
 from launcher.console.dashboard_link import show_dashboard_link
 from launcher.console.progress import show_warnings
+from launcher.console.terminal_run import same_command
 from launcher.console.text import command_line, inert, plural, say, short_path
 from launcher.processes.signals import Signals
 from launcher.sft.check_trainer import check_trainer
@@ -35,7 +36,6 @@ def main(argv: list[str]) -> int:
 
 async def _run(job: Job, as_json: bool) -> int:
     signals, evals = Signals(), job.config.eval
-    again = [] if evals.resume or evals.clean or evals.dry_run else ["--resume"]
     try:
         if evals.dry_run:
             return await _dry_run(job, as_json)
@@ -49,8 +49,7 @@ async def _run(job: Job, as_json: bool) -> int:
             summary = await session.run()
     except (Unavailable, asyncio.CancelledError) as error:
         say(f"error: {error}" if isinstance(error, Unavailable) else "Interrupted while starting.")
-        same = public_command([*job.launch.command[1:], *again], job.redact)
-        say(f"Nothing was trained. To try again:\n{command_line('sft')} {same}")
+        say(f"Nothing was trained. To try again:\n{same_command(job.launch)}")
         return signals.status or 1
     if as_json:
         print(json.dumps(summary, indent=2), flush=True)

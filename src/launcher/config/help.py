@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from evalstream.config.values import alternatives
-from evalstream.errors import ConfigError
+from evalstream.errors import explain_import_errors
 from evalstream.loading.options import attribute_docs
 from evalstream.loading.tasksets import load_taskset
 from evalstream.system.json_values import plain
@@ -61,12 +61,8 @@ def taskset_rows(kind: type[Taskset]) -> list[Row]:
 
 
 def taskset_section(taskset_id: str) -> str:
-    try:
+    with explain_import_errors(taskset_id):
         kind = load_taskset(taskset_id)
-    except ConfigError:
-        raise
-    except Exception as error:
-        raise ConfigError(f"{taskset_id} failed on import: {type(error).__name__}: {error}") from None
     seats = ", ".join(f"env.{name} ({role})" for name, role in kind.seats.items())
     about = inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0]
     options = section(f"Options of {taskset_id}", taskset_rows(kind) or [("(none)", "")])

@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from evalstream.config.values import alternatives, anchor_paths, explain, from_flag, unsets
-from evalstream.errors import ConfigError
+from evalstream.errors import ConfigError, explain_os_errors
 from evalstream.limits import CONFIG_BYTES, too_large
 from evalstream.system.text import decode_text
 from launcher.config.arguments import Arity, Flag
@@ -38,11 +38,8 @@ class FlagText(str):
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        with path.expanduser().open("rb") as file:
-            data = file.read(CONFIG_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read the config {path}: {error.strerror}") from None
+    with explain_os_errors(f"cannot read the config {path}"), path.expanduser().open("rb") as file:
+        data = file.read(CONFIG_BYTES + 1)
     if len(data) > CONFIG_BYTES:
         raise ConfigError(too_large(f"the config {path}", CONFIG_BYTES))
     text = decode_text(data, path).replace("\r\n", "\n").replace("\r", "\n")

@@ -10,7 +10,6 @@ from evalstream.config.eval import EvalConfig, RunConfig
 from evalstream.errors import ConfigError
 from evalstream.store.folder import RunFolder
 from evalstream.system.files import safe_name
-from evalstream.system.json_values import loads
 from launcher.config.checked_config import Launch
 from launcher.config.loader import Loader
 from launcher.config.saved import load_saved
@@ -87,7 +86,7 @@ def _choose_folder(config: EvalConfig, variants: Mapping[str, SavedVariant]) -> 
     for file in sorted(earlier, key=os.path.getmtime, reverse=True):
         with contextlib.suppress(ConfigError):  # one that cannot be read is passed over
             alike = _measured(load_variants(file.parent)) == _measured(variants)
-            if alike and not all(_is_complete(RunFolder(file.parent / name)) for name in variants):
+            if alike and not all(RunFolder(file.parent / name).is_complete() for name in variants):
                 return file.parent
     sources = "+".join(source.name for source in config.source)
     return config.output_dir / safe_name(f"{sources[:80]}--sweep--{os.urandom(4).hex()}")
@@ -95,9 +94,3 @@ def _choose_folder(config: EvalConfig, variants: Mapping[str, SavedVariant]) -> 
 
 def _measured(variants: Mapping[str, SavedVariant]) -> dict[str, list[object]]:
     return {name: [variant.config.get(key) for key in _MEASURED] for name, variant in variants.items()}
-
-
-def _is_complete(run: RunFolder) -> bool:
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        return bool(loads(run.summary().read_bytes())["status"] == "complete")
-    return False

@@ -13,7 +13,7 @@ from launcher.config.checked_config import Launch
 from launcher.config.saved import public_command
 from launcher.console.progress import Progress, show_progress
 from launcher.console.results import print_results
-from launcher.console.text import say
+from launcher.console.text import command_line, say
 from launcher.processes.signals import Signals
 from orchestrator.client.secrets import Redactor
 from orchestrator.models.providers import find_secrets
@@ -48,6 +48,13 @@ class TerminalRun:
         say(f"error: {error}" if isinstance(error, Unavailable) else "Interrupted while starting.")
         say(f"No model was called. To try again:\n{again}")
         return self._signals.status or 1
+
+
+def same_command(launch: Launch) -> str:
+    """The command of a launch that never began, for the user to try again."""
+    (script, *words), config = launch.command, launch.config
+    again = [] if config.resume or config.clean or config.dry_run else ["--resume"]
+    return f"{command_line(script)} {without_secrets(launch, [*words, *again])}"
 
 
 def without_secrets(launch: Launch, words: Sequence[str]) -> str:

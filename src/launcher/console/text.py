@@ -8,6 +8,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from evalstream.errors import first_few
+
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -34,8 +36,7 @@ def short_path(path: Path) -> str:
 
 
 def skipping_lines(damaged: Sequence[int], file: str) -> str:
-    listed = ", ".join(map(str, damaged[:20])) + (", ..." if len(damaged) > 20 else "")
-    return f"Skipping damaged line{'s' * (len(damaged) > 1)} {listed} of {file}; the rest counts"
+    return f"Skipping damaged line{'s' * (len(damaged) > 1)} {first_few(damaged)} of {file}; the rest counts"
 
 
 def count(number: float) -> str:

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
+from evalstream.dialects.translation import first_stop
 from launcher.inference.batching import GenerationRequest, next_batch
 from launcher.inference.model import PARALLEL_BATCHES, Model
 from launcher.inference.scoring import score_prompt
@@ -79,8 +80,8 @@ class Generation:
 
 def final_text(text: str, stops: Sequence[str], last: bool) -> tuple[str, bool]:
     """Return the part of a reply that no further token can change, and whether a stop string has ended it."""
-    if found := [at for stop in stops if (at := text.find(stop)) >= 0]:
-        return text[: min(found)], True
+    if stop := first_stop(text, stops):
+        return text.partition(stop)[0], True
     if last:
         return text, False
     text = text.rstrip("\ufffd")  # a character whose other bytes are still to come

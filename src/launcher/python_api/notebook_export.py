@@ -23,7 +23,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import evalstream
-from evalstream.errors import ConfigError
+from evalstream.errors import ConfigError, explain_os_errors
 from evalstream.system.files import write_atomic
 from evalstream.system.json_values import digest
 from evalstream.taskset import Taskset
@@ -57,10 +57,8 @@ def taskset_id(kind: type[Taskset], store: Path) -> str:
             f'Put the taskset in a file of its own, and use evaluate("file.py:{kind.__name__}").'
         ) from None
     path = store / digest(source) / f"{kind.__name__}.py"
-    try:
+    with explain_os_errors(f"cannot write to {store}"):
         write_atomic(path, source.encode())
-    except OSError as error:
-        raise ConfigError(f"cannot write to {store}: {error.strerror}") from None
     return f"{path}:{kind.__name__}"
 
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
+from evalstream.dialects.translation import assistant_message
 from evalstream.errors import import_extra
 from evalstream.messages import Reply
 from evalstream.results.episode_result import EpisodeResult
@@ -63,15 +64,8 @@ def _for_training(message: dict[str, Any], reasoning: bool) -> dict[str, Any]:
     if message["role"] != "assistant":
         return {"role": message["role"], **message} | ({"role": "user"} if message["role"] == "prompt" else {})
     reply = Reply(message)
-    kept: dict[str, Any] = {"role": "assistant", "content": reply.text}
-    if reasoning and reply.reasoning:
-        kept["reasoning_content"] = reply.reasoning
-    if reply.tool_calls:
-        kept["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            for call in reply.tool_calls
-        ]
-    return kept
+    calls = [(call.id, call.name, call.arguments) for call in reply.tool_calls]
+    return assistant_message(reply.text, [reply.reasoning] if reasoning else [], calls)
 
 
 def _flat(episodes: Iterable[EpisodeResult], columns: Mapping[str, str]) -> Iterator[dict[str, Any]]:

@@ -27,9 +27,7 @@ def show_summary(run: Run, flags: argparse.Namespace) -> None:
         print(json.dumps(summary, indent=2))
         return
     tally = index_of(run).tally
-    seats = [seat for source in tally.plan.sources.values() for seat in source.seats.values()]
-    models = ", ".join(dict.fromkeys(seat.model for seat in seats if seat.role == "policy"))
-    print(inert(f"{run.name}: {models}, {run.status}\n"))
+    print(inert(f"{run.name}: {', '.join(tally.plan.policies)}, {run.status}\n"))
     if tally.plan.online and flags.step is None:
         rows = [_curve_row(name, at, summarize_source(one)) for (name, at), one in tallies.items()]
         print_table(["source", "step", "score", "95% interval", "scored", "errors"], rows)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evalstream.errors import ConfigError, nearest
+from evalstream.errors import ConfigError, explain_os_errors, nearest
 from evalstream.system.json_values import loads
 from evalstream.system.text import read_text
 
@@ -24,10 +24,8 @@ class Chat:
 
 
 def read_chats(path: Path) -> list[Chat]:
-    try:
+    with explain_os_errors(f"cannot read {path}"):
         text = read_text(path)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     chats = []
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         try:

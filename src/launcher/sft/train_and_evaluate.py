@@ -12,7 +12,7 @@ from evalstream.errors import ConfigError
 from evalstream.results.summary import Summary
 from evalstream.store.folder import RunFolder
 from evalstream.store.plan import Plan
-from evalstream.system.json_values import digest, loads
+from evalstream.system.json_values import digest
 from launcher.attempt.attempt import Attempt, announce_run, open_run_folder
 from launcher.attempt.earlier_tasks import keep_earlier_tasks
 from launcher.attempt.model_names import name_models
@@ -152,16 +152,13 @@ def _find_run_to_resume(job: Job) -> None:
     if evals.resume and not evals.model and (folder := named_folder(evals)):
         with contextlib.suppress(ConfigError, StopIteration):
             # After a reload a server may list a checkpoint in its place, or beside it.
-            seats = (seat for source in Plan.load(folder.plan).sources.values() for seat in source.seats.values())
-            evals.model = next(seat.model for seat in seats if seat.role == "policy")
+            evals.model = next(iter(Plan.load(folder.plan).policies))
 
 
 def _matches(job: Job, folder: RunFolder) -> bool:
     """Whether this run is unfinished, and has the same trainer."""
     record = read_record(folder)
-    if record is None or (
-        folder.summary().exists() and loads(folder.summary().read_bytes()).get("status") == "complete"
-    ):
+    if record is None or folder.is_complete():
         return False
     command = [job.redact(word) for word in job.config.trainer.command or ()]
     return record["identity"] == job.identity and (record["config"].get("trainer", {}).get("command") or []) == command

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from evalstream.errors import Limit
-from evalstream.messages import CUT_OFF, Reply
+from evalstream.messages import CUT_OFF, decode_reply
 from evalstream.results.tally import Spend
 from evalstream.store.records import Turn
 from evalstream.system.json_values import canonical
@@ -17,8 +17,6 @@ from orchestrator.episodes.call_options import settle_options
 from orchestrator.models.seats import Seat
 from orchestrator.replay.cache import RequestKey
 from orchestrator.replay.request_hash import Prompt, extend, request_hash
-
-_read_reply = msgspec.json.Decoder(Reply).decode
 
 
 class _Finish(msgspec.Struct):
@@ -65,7 +63,7 @@ class ModelRequest:
         """The prompt, with the `reasoning_content` that `Reply.as_message` left out of earlier replies put back."""
         messages, request = self.prompt.messages(), self.parent
         while request and request.turn:
-            reply, at = _read_reply(request.turn.reply), request.prompt.length
+            reply, at = decode_reply(request.turn.reply), request.prompt.length
             if messages[at : at + 1] == [canonical(message := reply.as_message())]:
                 messages[at] = canonical({**message, "reasoning_content": reply.message.get("reasoning_content")})
             request = request.parent
@@ -94,7 +92,7 @@ class DispatchState:
         parent = None if ask.parent is None else self.requests[ask.parent]
         before = parent.prompt if parent else None
         if parent and parent.turn and ask.keep > parent.prompt.length:
-            before = Prompt(before, canonical(_read_reply(parent.turn.reply).as_message()), is_reply=True)
+            before = Prompt(before, canonical(decode_reply(parent.turn.reply).as_message()), is_reply=True)
         prompt = extend(before, ask.keep, ask.messages)
         tools = ask.tools or (parent.tools if parent else b"[]")
         key = self._next_key(request_hash(seat_hash, tools + options.encoded if options else tools, prompt))

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from evalstream.messages import text_of
-from evalstream.results.transcript import read_messages, read_reply
+from evalstream.messages import decode_reply, text_of
+from evalstream.results.transcript import read_messages
 from evalstream.store.records import EpisodeKey, Failure, OfEpisode, Outcome, Pending, Result, Turn
 from evalstream.store.stream import parse_line, read_at
 from evalstream.system.json_values import loads
@@ -56,7 +56,7 @@ class Search:
 
 def _texts(record: OfEpisode) -> Iterator[str]:
     if isinstance(record, Turn):
-        reply = read_reply(record)
+        reply = decode_reply(record.reply)
         yield text_of(reply.message.get("content"))
         yield reply.reasoning
         for call in reply.tool_calls:

@@ -4,9 +4,9 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 from evalstream.likelihood import LIKELIHOOD_ENDING
-from evalstream.messages import Reply, text_of
+from evalstream.messages import Reply, decode_reply, text_of
 from evalstream.results.tally import EpisodeSummary
-from evalstream.results.transcript import read_messages, read_reply
+from evalstream.results.transcript import read_messages
 from evalstream.store.plan import SourcePlan
 from evalstream.store.records import OfEpisode, Outcome, Pending, Start, Turn
 from evalstream.system.json_values import loads
@@ -71,7 +71,7 @@ def outcome_state(episode: EpisodeSummary, plan: SourcePlan) -> str:
 
 
 def _reply_line(turn: Turn) -> str:
-    reply = read_reply(turn)
+    reply = decode_reply(turn.reply)
     if turn.messages and bytes(turn.messages[-1]).endswith(LIKELIHOOD_ENDING):
         scored = sorted(read_likelihoods(reply), key=lambda one: -one["logprob"])
         return _line(", ".join(f"{one['continuation']} ({one['logprob']:.2f})" for one in scored))

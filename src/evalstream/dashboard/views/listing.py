@@ -37,8 +37,7 @@ class RunFilters(Struct):
 
 
 def policy_models(plan: Plan) -> list[dict[str, Any]]:
-    seats = (seat for source in plan.sources.values() for seat in source.policy_seats.values())
-    return list({seat.model: {"name": seat.model, "demo": seat.demo} for seat in seats}.values())
+    return [{"name": model, "demo": seat.demo} for model, seat in plan.policies.items()]
 
 
 class Listing:

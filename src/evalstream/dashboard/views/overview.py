@@ -43,8 +43,8 @@ def _resume_command(run: OpenRun) -> str:
 
 def overview(run: OpenRun, step: int | None) -> dict[str, Any]:
     tally, head = run.index.tally, heading(run)
-    if step is None and tally.plan.online:
-        step = max(tally.steps, default=None)
+    if step is None:
+        step = tally.latest_step
     live = Counter(key[:2] for key in run.index.playing())
     sources = [
         {
@@ -72,12 +72,7 @@ def overview(run: OpenRun, step: int | None) -> dict[str, Any]:
 
 def _plots(index: RunIndex, source: SourceTally) -> dict[str, list[Bar]]:
     """Histograms of the scored episodes, with those that passed counted apart."""
-    scored = [
-        episode
-        for rollouts in source.episodes.values()
-        for episode in rollouts
-        if episode and episode.reward is not None
-    ]
+    scored = [episode for _, _, episode in source.scored_episodes()]
     groups = [episode for episode in scored if episode.passed], [episode for episode in scored if not episode.passed]
     sizes = [[index.sizes[episode.offset] for episode in group] for group in groups]
     return {
