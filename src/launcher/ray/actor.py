@@ -18,12 +18,14 @@ from typing import IO, Any
 
 _BUFFERED_LINES = 10_000
 _EXIT_SECONDS = 3.0
+_DRAIN_SECONDS = 1.0  # a process that the taskset left behind may keep the log's pipe open
 
 
 class EnvServerActor:
     def __init__(self) -> None:
         self._root = ""
         self._process: subprocess.Popen[bytes] | None = None
+        self._reader: threading.Thread | None = None
         self._lines: deque[str] = deque(maxlen=_BUFFERED_LINES)
 
     def start(self, archive: bytes, folder: str, search: list[str], hidden: list[str], spec: dict[str, Any]) -> str:
@@ -46,7 +48,7 @@ class EnvServerActor:
             env=environment | {"PYTHONPATH": os.pathsep.join(filter(None, paths))},
         )
         assert process.stdin and process.stdout
-        reader = threading.Thread(target=self._read_stderr, args=(process.stderr,), daemon=True)
+        reader = self._reader = threading.Thread(target=self._read_stderr, args=(process.stderr,), daemon=True)
         reader.start()
         host = ray.util.get_node_ip_address()
         address = f"tcp://[{host}]:0" if ":" in host else f"tcp://{host}:0"
@@ -62,16 +64,20 @@ class EnvServerActor:
         return "".join(self._lines.popleft() for _ in range(len(self._lines)))
 
     def stop(self) -> str:
-        """Stop the env-server, delete its files, and return the rest of its log."""
+        """Stop the env-server, and return the rest of its log."""
         if self._process and self._process.stdin:
             with contextlib.suppress(BrokenPipeError):
                 self._process.stdin.close()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(_EXIT_SECONDS)
             self._process.kill()
+        if self._reader:
+            self._reader.join(_DRAIN_SECONDS)
+        return self.read_log()
+
+    def delete_files(self) -> None:
         if self._root:
             shutil.rmtree(self._root, ignore_errors=True)
-        return self.read_log()
 
     def _read_stderr(self, pipe: IO[bytes]) -> None:
         while line := pipe.readline(1 << 16):

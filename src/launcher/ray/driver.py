@@ -55,6 +55,8 @@ class Driver:
         self._answers = answers
         self._actors: dict[int, Any] = {}
         self._started: set[int] = set()
+        self._reads: dict[int, Any] = {}
+        """Each replica's unanswered `read_log`. The actor gives a line only once, so the answer must be awaited."""
         self._tasks: dict[int, asyncio.Task[None]] = {}
         ray.cloudpickle.register_pickle_by_value(actor)
         self._class = ray.remote(actor.EnvServerActor)
@@ -84,12 +86,17 @@ class Driver:
             return
         self._started.add(replica)
         with contextlib.suppress(errors.RayError):
-            _log(replica, await handle.read_log.remote())
+            await self._copy_log(replica, handle)
         answer(self._answers, Placed(replica, line) if line.startswith("tcp://") else Placed(replica, fault=line))
         with contextlib.suppress(errors.RayError):
             while True:
                 await asyncio.sleep(_LOG_SECONDS)
-                _log(replica, await handle.read_log.remote())
+                await self._copy_log(replica, handle)
+
+    async def _copy_log(self, replica: int, handle: Any) -> None:
+        read = self._reads[replica] = handle.read_log.remote()
+        _log(replica, await read)
+        del self._reads[replica]
 
     async def _stop(self, replica: int) -> None:
         if (handle := self._actors.pop(replica, None)) is not None:
@@ -97,7 +104,13 @@ class Driver:
             self._started.discard(replica)
             with contextlib.suppress(self._ray.exceptions.RayError, TimeoutError):
                 async with asyncio.timeout(seconds):
-                    _log(replica, await handle.stop.remote())
+                    stopping = handle.stop.remote()
+                    deleting = handle.delete_files.remote()
+                    if (read := self._reads.pop(replica, None)) is not None:
+                        _log(replica, await read)
+                    _log(replica, await stopping)
+                async with asyncio.timeout(seconds):
+                    await deleting
             self._ray.kill(handle)
 
 
