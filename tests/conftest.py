@@ -1,4 +1,6 @@
+import gc
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -10,6 +12,17 @@ pytest_plugins = ["rig.extras_fixtures", "rig.sandbox_fixtures", "rig.sft_fixtur
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, as tests also wait. Each worker collects every test, so further ones only add load."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return min(cores + 1, 8)
+
+
+def pytest_collection_finish():
+    # A full collection over all that was imported would stall the scripted servers, which run in this process.
+    gc.freeze()
 
 
 @pytest.fixture

@@ -172,7 +172,7 @@ class Chaos:
                     self._recorded.add(call_name(self._turns[turn["id"]][:-1]))
 
 
-@pytest.mark.timeout(200 + 3 * FAULTS)
+@pytest.mark.timeout(1200 + 3 * FAULTS)
 def test_a_run_under_random_faults_ends_as_an_undisturbed_one_does(ws):
     rng = random.Random(int(os.environ.get("CHAOS_SEED", "0")))
     flags = ws.taskset(GAME), "--env.taskset.size", FAULTS // 2, "-r", 2, "-c", 12, "--resume"

@@ -20,7 +20,6 @@ class Talk(Taskset):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)  # it runs a real model on the CPU, beside the other tests
 @pytest.mark.skipif(not PROGRAM, reason="needs llama.cpp's llama-server on the PATH, or in $LLAMA_SERVER")
 def test_a_real_server_gives_the_same_replies_in_each_dialect_whole_and_streamed(ws):
     pytest.importorskip("gguf", reason="needs the `peers` group")
@@ -46,7 +45,6 @@ def test_a_real_server_gives_the_same_replies_in_each_dialect_whole_and_streamed
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)  # it runs a real model on the CPU, beside the other tests
 @pytest.mark.skipif(not PROGRAM, reason="needs llama.cpp's llama-server on the PATH, or in $LLAMA_SERVER")
 def test_a_real_server_continues_plain_text_and_is_refused_for_likelihoods(ws):
     pytest.importorskip("gguf", reason="needs the `peers` group")

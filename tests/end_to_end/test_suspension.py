@@ -10,7 +10,7 @@ import pytest
 from rig.tasksets import DIALOGUE, playing
 from rig.workspace import signal_all, wait_until
 
-DEADLINE = 3
+DEADLINE = 8  # it must not pass before the suspension, however busy the machine
 
 BODY = f"""
     async def released():

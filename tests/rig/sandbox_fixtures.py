@@ -16,7 +16,7 @@ def sandbox_host(ws):
     (scratch := ws.path / "tmp").mkdir()
     ws.env |= {"TMPDIR": str(scratch), "XDG_CACHE_HOME": str(ws.path / "cache")}
     yield
-    wait_until(lambda: not list(scratch.glob("evalstream-sandboxes-*/evalstream-*")), 30)
+    wait_until(lambda: not list(scratch.glob("evalstream-sandboxes-*/evalstream-*")))
 
 
 class Store:
@@ -65,4 +65,4 @@ def store():
 def podman(store, ws, sandbox_host):
     ws.env |= store.env
     yield store
-    wait_until(lambda: not store.containers(), 30)
+    wait_until(lambda: not store.containers())

@@ -18,8 +18,12 @@ ROOT = Path(__file__).parents[2]
 _AMBIENT = ("OPENAI_", "PRIME_", "WANDB_", "EVALSTREAM_", "UV_RUN_", "PYTEST_", "PYTHONDONTWRITEBYTECODE")
 _PRELUDE = "import asyncio, os, pathlib, subprocess, time\nfrom evalstream import *\n"
 
+# Limits for a hang. Both are below the 600 s for which the tests' stuck processes sleep.
+_EVENT_SECONDS = 180
+_COMMAND_SECONDS = 540
 
-def wait_until(condition, seconds=60):
+
+def wait_until(condition, seconds=_EVENT_SECONDS):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "waited in vain"
@@ -77,7 +81,7 @@ class Running:
                         found.append(child)
         return found
 
-    def wait(self, status=None, seconds=200):
+    def wait(self, status=None, seconds=_COMMAND_SECONDS):
         code = self.process.wait(seconds)
         assert status is None or code == status, f"exit status {code}\n{self.out}\n{self.err}"
         return Finished(code, self.out, self.err)

@@ -40,7 +40,7 @@ def test_bash_runs_commands_and_edits_files_beside_the_tasksets_own_tools(ws):
     return await (await episode.sandbox()).read("src/a.txt") == "1\\r\\n2\\r\\ntwo\\r\\n"
     """
     ws.taskset(playing(body))
-    ws.eval("own.py", *BASH, "--env.agent.harness.timeout", "3", "--env.agent.harness.max_output", "100")
+    ws.eval("own.py", *BASH, "--env.agent.harness.timeout", "10", "--env.agent.harness.max_output", "100")
     last = ws.model.requests[-1]
     assert last.messages[0]["content"].startswith("Be good.\n\nYou work on a Linux machine")
     assert [tool["function"]["name"] for tool in last.body["tools"]] == ["hint", "bash", "write_file", "edit_file"]
@@ -48,7 +48,7 @@ def test_bash_runs_commands_and_edits_files_beside_the_tasksets_own_tools(ws):
     assert "occurs 2 times" in twice and "No such file" in missing and hint == "a hint"
     assert failed == "out\nerr\nend\n[exit code 4]"
     assert long.startswith("1\n2\n") and "[3,793 bytes left out]" in long and long.endswith("999\n1000")
-    assert slow == "started\n[killed after 3 seconds]"
+    assert slow == "started\n[killed after 10 seconds]"
     assert ws.source()["reward"]["mean"] == 1
 
 
@@ -158,13 +158,13 @@ def test_rlm_holds_the_context_keeps_its_variables_and_records_bounded_sub_calls
 
     ws.model.script = script
     ws.taskset(playing("return await episode.chat().say('é' * 50_000 + 'needle 7' + '.' * 50_000) == 'done'"))
-    ws.eval("own.py", *RLM, "--env.agent.harness.timeout", "2", "--env.agent.harness.max_sub_calls", "5")
+    ws.eval("own.py", *RLM, "--env.agent.harness.timeout", "10", "--env.agent.harness.max_sub_calls", "5")
     last = ws.model.requests[-1]
     assert "needle" not in last.first and len(last.first) < 8100
     size, replies, too_long, too_many, spun, raised, died, fresh = tool_outputs(last)
     assert (size, replies, fresh) == ("100008", "NEEDLE 7 ['X', 'Y']", "100008 False")
     assert "too long for the model" in too_long and "only 1 of 5 sub-calls" in too_many
-    assert spun == "spinning\n[killed after 2 seconds]"
+    assert spun == "spinning\n[killed after 10 seconds]"
     assert raised.startswith("from a shell\n") and "ZeroDivisionError" in raised and "kernel.py" not in raised
     assert "REPL was ended" in died
     assert len({turn["trace"] for turn in ws.records("turn")}) == 4

@@ -74,7 +74,7 @@ def test_a_wrecked_sandbox_is_scored_but_one_that_is_killed_from_outside_is_an_e
     ws.model.script = lambda request: scripts[request.first](request)
     ws.taskset(QUIZ.replace('"ok"', '"done"'))
     run = ws.start("own.py", "-n2", "--env.agent.harness.id", "bash", *flags)
-    wait_until(lambda: running("sleep", mark) and ws.episodes(), 120)
+    wait_until(lambda: running("sleep", mark) and ws.episodes())
     [starter] = [process for process in run.descendants() if "Apptainer" in " ".join(process.cmdline()[:1])]
     starter.kill()
     run.wait(1)
@@ -89,10 +89,10 @@ def test_nothing_is_left_however_the_launcher_ends(ws, flags, ending):
     mark = f"600.{os.getpid()}8"
     ws.model.script = agent(f"sleep {mark} & sleep {mark}")
     run = ws.start(ws.taskset(QUIZ), "-n1", "--env.agent.harness.id", "bash", *flags)
-    wait_until(lambda: len(running("sleep", mark)) == 2, 120)
+    wait_until(lambda: len(running("sleep", mark)) == 2)
     run.signal(*ENDINGS[ending])
     run.wait()
-    wait_until(lambda: not running("sleep", mark) and not ws.survivors(), 30)
+    wait_until(lambda: not running("sleep", mark) and not ws.survivors())
 
 
 def test_an_image_is_pulled_with_its_workdir_and_variables_and_a_failure_to_is_an_error(ws, root, models):

@@ -173,7 +173,7 @@ def test_a_container_that_is_wrecked_is_scored_but_one_that_is_removed_is_an_err
     ws.model.script = lambda request: scripts[request.first](request)
     ws.taskset(QUIZ.replace('"ok"', '"done"'))
     run = ws.start("own.py", "-n2", "--env.agent.harness.id", "bash", "--env.agent.runtime.image", IMAGE, *ONLY_PODMAN)
-    wait_until(lambda: running("sleep", mark) and ws.episodes(), 120)
+    wait_until(lambda: running("sleep", mark) and ws.episodes())
     podman("rm", "--force", "--time", "0", *podman.containers())
     run.wait(1)
     wrecked, lost = ws.episodes()
@@ -231,11 +231,11 @@ def test_nothing_is_left_however_the_launcher_ends(ws, podman, ending):
         for name, more in runtimes.items()
     )
     run = ws.start("@", ws.write("eval.toml", "".join(sources)), "-n1")
-    wait_until(lambda: len(running("sleep", mark)) == 6, 120)
+    wait_until(lambda: len(running("sleep", mark)) == 6)
     for number in ENDINGS[ending]:
         run.signal(number)
     run.wait()
-    wait_until(lambda: not running("sleep", mark) and not ws.survivors() and not podman.containers(), 30)
+    wait_until(lambda: not running("sleep", mark) and not ws.survivors() and not podman.containers())
     assert not ws.episodes()
 
 

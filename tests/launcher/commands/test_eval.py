@@ -20,17 +20,25 @@ SOURCE = '[[source]]\nname = "{}"\nenv.taskset = {{id = "own.py", word = "{}", s
 
 
 def test_a_run_of_several_sources_leaves_the_documented_folder_and_no_process(ws):
+    progress = re.compile(r"big: \d+/30 done, \d in flight, 0 errors, mean 1.000")
+
+    async def script(request):
+        while len(ws.model.requests) < 4 or (request.last == "a29" and not progress.search(running.err)):
+            await after(0.02, None)
+        return await after(0.02, "ok" if request.last[0] == "a" else "no")
+
     ws.taskset(QUIZ)
-    ws.model.script = lambda request: after(0.05, "ok" if request.last[0] == "a" else "no")
+    ws.model.script = script
     text = "log.interval = 0.05\n" + SOURCE.format("big", "a", 30) + SOURCE.format("../sm all", "b", 6)
-    finished = ws.eval("@", ws.write("two.toml", text), "-c", 4, "--json")
+    running = ws.start("@", ws.write("two.toml", text), "-c", 4, "--json")
+    finished = running.wait(0)
     assert json.loads(finished.out) == ws.summary()
     assert {name: source["reward"]["mean"] for name, source in ws.summary()["sources"].items()} == {
         "big": 1,
         "../sm all": 0,
     }
     assert finished.err.splitlines()[0] == f"Model: scripted at {ws.model.url}"
-    assert re.search(r"big: \d+/30 done, \d in flight, 0 errors, mean 1.000", finished.err)
+    assert progress.search(finished.err)
     assert ws.model.most_in_flight == 4
     assert sorted(request.last[0] for request in ws.model.requests[:4]) == list("aabb")
 

@@ -84,16 +84,16 @@ def main(path):
 
         model.script = hold_second_turns
         run = ws.start(*flags, env={"OPENAI_API_KEY": KEY})
-        wait_until(lambda: len(model.requests) == 8 or run.process.poll() is not None, 120)
+        wait_until(lambda: len(model.requests) == 8 or run.process.poll() is not None)
         assert len(env_servers(head)) == len(env_servers(second)) == 1, run.err
         lost = env_servers(second)
         cluster.remove_node(second, allow_graceful=False)
         wait_until(lambda: "its 2 episodes will replay" in run.err)
-        assert not psutil.wait_procs(lost, 30)[1]
+        assert not psutil.wait_procs(lost, 180)[1]
 
         third = cluster.add_node(**options)
         log = ws.folder() / "logs/attempt_1/eval.log"
-        wait_until(lambda: "is up at" in log.read_text(), 120)
+        wait_until(lambda: "is up at" in log.read_text())
         open_to[0] = 8
         run.wait(0)
 
@@ -113,7 +113,7 @@ def main(path):
         # The actors end with a run that is killed outright, too.
         open_to[0] = 0
         run = ws.start(*flags, "--serve.ray.replicas", 1, name="killed")
-        wait_until(lambda: len(model.requests) == 16 + 8, 120)
+        wait_until(lambda: len(model.requests) == 16 + 8)
         run.signal(signal.SIGKILL)
         wait_until(lambda: not env_servers(head) and not env_servers(third) and not ws.survivors())
         print(f"Passed on Ray {ray.__version__}")

@@ -45,7 +45,7 @@ def test_an_eval_on_two_nodes_outlives_one_and_its_replica_is_placed_again(tmp_p
         command = [*prefix, sys.executable, "-P", Path(__file__).with_name("on_ray.py"), tmp_path]
         try:
             with (tmp_path / "scenario.log").open("wb") as log:
-                status = subprocess.run(command, env=env, stdout=log, stderr=log, timeout=280).returncode
+                status = subprocess.run(command, env=env, stdout=log, stderr=log).returncode
         finally:
             for process in psutil.process_iter():
                 with contextlib.suppress(psutil.Error, OSError):

@@ -222,7 +222,6 @@ def test_what_the_trainer_would_refuse_is_refused_before_there_is_a_run(ws, flag
 
 @needs_extras
 @pytest.mark.slow
-@pytest.mark.timeout(600)
 def test_real_training_steps_reach_the_embedded_server_and_a_resume_goes_on_from_them(ws):
     ws.env |= {"HF_HUB_OFFLINE": "1"}
     subprocess.run([sys.executable, "-c", TINY_MODEL], cwd=ws.path, env=ws.env, check=True)

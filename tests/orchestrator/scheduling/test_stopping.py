@@ -121,9 +121,10 @@ def test_a_time_budget_stops_the_run(ws):
     assert len(ws.model.requests) == ws.source()["scored"] < 4
 
 
+@pytest.mark.slow
 def test_queueing_never_counts_towards_a_timeout_and_timed_out_calls_are_counted(ws):
     ws.model.script = lambda request: never() if request.number == 0 else after(0.15, "ok")
-    flags = "--env.taskset.size", 24, "-c", 2, "--client.timeout", 2, "--env.agent.timeout.rollout", 2.5
+    flags = "--env.taskset.size", 90, "-c", 2, "--client.timeout", 6, "--env.agent.timeout.rollout", 7
     assert "favours short answers" in ws.eval(ws.taskset(QUIZ), *flags).out
     assert (ws.source()["reward"]["mean"], ws.source()["usage"]["timed_out_calls"]) == (1, 1)
     assert ws.model.most_in_flight <= 3  # the abandoned call may linger for a moment

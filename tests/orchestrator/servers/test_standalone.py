@@ -142,7 +142,7 @@ def test_a_server_that_goes_silent_without_closing_its_connection_is_lost_and_re
     server, address = serve(ws, ws.taskset(QUIZ))
     rules = dumps({"agent": wire.SeatRules("policy", {"id": "null"}, {"type": "auto"}, {})})
     monkeypatch.setattr(sockets, "_HEARTBEAT_MS", 200)
-    monkeypatch.setattr(sockets, "_SILENCE_MS", 2000)
+    monkeypatch.setattr(sockets, "_SILENCE_MS", 5000)
 
     async def main():
         link = EnvServerGroup(

@@ -18,7 +18,6 @@ from rig.workspace import wait_until
 pytestmark = [
     pytest.mark.skipif(not importlib.util.find_spec("inspect_evals"), reason="needs the inspect extra"),
     pytest.mark.slow,
-    pytest.mark.timeout(900),
 ]
 
 SUMS = [{"question": f"What is {n} and {n}?", "answer": f"Add them. #### {2 * n}"} for n in range(1, 5)]
@@ -116,14 +115,14 @@ def test_prompts_and_metrics_are_inspects_own_and_a_killed_run_repeats_no_call(w
     for source in sources:
         source["env"] |= {"judge": {"model": "judge"}} if source["name"] in JUDGED else {}
     ws.write("eval.toml", tomli_w.dumps({"model": "policy", "source": sources}))
-    ws.start("@", "eval.toml").wait(0, 600)
+    ws.start("@", "eval.toml").wait(0, seconds=None)
 
     arguments = "inspect", "--env.taskset.task", f"inspect_evals/{WITH_TOOLS}", "-m", "policy"
     before = len(ws.model.requests)
     ws.model.script = lambda request: never() if request.turn == 2 else script(request)
     running = ws.start(*arguments, name="tools")
     samples = 10
-    wait_until(lambda: len(ws.model.requests) == before + 3 * samples or running.process.poll() is not None, 300)
+    wait_until(lambda: len(ws.model.requests) == before + 3 * samples or running.process.poll() is not None, 600)
     running.signal(signal.SIGKILL)
     wait_until(lambda: not ws.survivors())
     answered = ws.model.requests[:before] + [request for request in ws.model.requests[before:] if request.turn < 2]

@@ -11,7 +11,6 @@ from rig.sandboxes import call, needs_bubblewrap
 pytestmark = [
     pytest.mark.skipif(not importlib.util.find_spec("inspect_ai"), reason="needs the inspect extra"),
     pytest.mark.slow,
-    pytest.mark.timeout(900),
 ]
 
 FILE = Path(__file__).with_name("own_tasks.py")

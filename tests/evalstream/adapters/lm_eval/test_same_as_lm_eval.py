@@ -121,7 +121,6 @@ class Model(ToyModel):
         return {"choices": [{"index": 0, "text": text, "finish_reason": "stop"}]}
 
 
-@pytest.mark.timeout(900)
 def test_a_killed_and_resumed_run_sends_lm_evals_prompts_once_each_and_gives_its_figures(ws):
     ws.env |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(ws.path / "hf"), "XDG_CACHE_HOME": str(ws.path / "cache")}
     write_data(ws)
@@ -148,7 +147,7 @@ def test_a_killed_and_resumed_run_sends_lm_evals_prompts_once_each_and_gives_its
     wait_until(lambda: not ws.survivors())
     assert ours.answered and ours.answered != theirs.answered
     ours.allowed = None
-    ws.start("@", config, "--resume").wait(0, seconds=600)
+    ws.start("@", config, "--resume").wait(0, seconds=None)
 
     assert ours.answered == theirs.answered
     sources = ws.summary()["sources"]

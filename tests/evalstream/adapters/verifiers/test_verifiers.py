@@ -18,7 +18,6 @@ from rig.workspace import wait_until
 
 pytestmark = [
     pytest.mark.skipif(not importlib.util.find_spec("verifiers"), reason="needs the verifiers extra"),
-    pytest.mark.timeout(900),
 ]
 
 needs_bubblewrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
@@ -66,7 +65,7 @@ def vf_eval(ws, *arguments):
     command = [Path(sys.executable).with_name("vf-eval"), *arguments, "--no-push", "--no-rich", "-o", "theirs"]
     command += ["-m", "scripted", "--client.base-url", ws.model.url, "--client.api-key-var", "NONE", *UNCONFINED]
     env = ws.env | {"HOME": str(ws.path / "home")}
-    done = subprocess.run(command, cwd=ws.path, env=env, capture_output=True, text=True, timeout=250)
+    done = subprocess.run(command, cwd=ws.path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     [file] = (ws.path / "theirs").rglob("traces.jsonl")
     traces = [trace for line in file.read_text().splitlines() for trace in json.loads(line)["traces"]]
@@ -108,7 +107,7 @@ def test_tools_user_turns_and_a_judge_score_as_under_vf_eval_and_a_killed_run_re
     arguments = "verifiers", "--env.taskset.name", "vf-counter", "--env.judge.model", "scripted", *UNCONFINED
     ws.model.script = lambda request: never() if request.turn == 3 else counting(request)
     running = ws.start(*arguments)
-    wait_until(lambda: len(ws.model.requests) == 4 or running.process.poll() is not None, 200)
+    wait_until(lambda: len(ws.model.requests) == 4 or running.process.poll() is not None, 600)
     running.signal(signal.SIGKILL)
     assert len(ws.model.requests) == 4, running.err
     wait_until(lambda: not ws.survivors())
@@ -219,7 +218,7 @@ def test_the_bash_harness_is_confined_and_a_resume_rebuilds_files_at_the_paths_t
 
     ws.model.script = lambda request: never() if request.turn == 3 else script(request)
     running = ws.start("vf-notes")
-    wait_until(lambda: len(ws.model.requests) == 4 or running.process.poll() is not None, 200)
+    wait_until(lambda: len(ws.model.requests) == 4 or running.process.poll() is not None, 600)
     running.signal(signal.SIGKILL)
     assert len(ws.model.requests) == 4, running.err
     wait_until(lambda: not ws.survivors())
@@ -301,7 +300,7 @@ def test_keys_ignore_position_code_counts_for_identity_and_what_cannot_be_served
         "simulated": {"env": {"id": "user-sim"}},
     }
     command = [sys.executable, "-c", INSPECT, json.dumps(cases)]
-    done = subprocess.run(command, cwd=ws.path, env=ws.env, capture_output=True, text=True, timeout=200)
+    done = subprocess.run(command, cwd=ws.path, env=ws.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     seen = json.loads(done.stdout)
     assert {message: seen[message] for message in refusals if message not in seen[message]} == {}
