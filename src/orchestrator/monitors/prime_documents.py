@@ -133,4 +133,4 @@ def _message(message: Document) -> Document:
         content = [part for part in content if isinstance(part, dict) and part.get("type") in ("text", "image_url")]
     if role == "tool":
         return {"role": role, "tool_call_id": message.get("tool_call_id", ""), "content": content}
-    return {"role": "user" if role == "user" else "system", "content": content}
+    return {"role": "system" if role in ("system", "developer") else "user", "content": content}

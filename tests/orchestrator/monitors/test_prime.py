@@ -8,6 +8,7 @@ import signal
 import pytest
 from aiohttp import web
 
+from orchestrator.monitors import prime_documents
 from rig.model import failure, never, tool_call
 from rig.tasksets import QUIZ, playing
 from rig.workspace import wait_until
@@ -132,3 +133,8 @@ def test_a_hanging_upload_neither_holds_the_run_or_a_signal_nor_leaves_the_evalu
     running.signal(signal.SIGTERM)
     done = running.wait(143)
     assert "has not caught up" in done.err and len(platform.bodies("/evaluations/ev1/finalize")) == 1
+
+
+@pytest.mark.parametrize(("role", "shown"), [("prompt", "user"), ("likelihood", "user"), ("developer", "system")])
+def test_a_role_that_the_platform_lacks_is_sent_as_its_nearest(role, shown):
+    assert prime_documents._message({"role": role, "content": "2 + 2 ="}) == {"role": shown, "content": "2 + 2 ="}
