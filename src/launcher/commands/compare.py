@@ -3,7 +3,7 @@
 import json
 
 from evalstream.errors import ConfigError
-from launcher.commands.run_arguments import Parser, number
+from launcher.commands.parser import Parser, number
 from launcher.results.comparison_report import as_json, check_regression, print_comparison
 from launcher.results.pairing import pair_up, read_side
 

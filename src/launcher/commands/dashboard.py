@@ -9,39 +9,40 @@ from pathlib import Path
 
 from evalstream.dashboard.address import USUAL_PORTS, Address, Claim, listen
 from evalstream.dashboard.state.run_directory import id_suffix
-from evalstream.errors import ConfigError, nearest
+from evalstream.errors import ConfigError
 from evalstream.store.folder import RunFolder
-from launcher.config.arguments import split
+from launcher.commands.parser import Parser, number
 from launcher.console.text import say
 
-_USAGE = f"""\
-Usage: dashboard [DIR ...] [FLAGS]
+_ABOUT = """Browse runs, live or finished, in a web browser.
 
-Browse runs, live or finished, in a web browser. Each DIR is a run folder or holds some. Default: outputs.
-The dashboard changes nothing, and listens on 127.0.0.1 alone; from another machine, use `ssh -L`.
-
-Flags:
-  --port N          0 takes any free port. Default: the first free one from {USUAL_PORTS[0]}.
-  --idle SECONDS    End once no page has been open and no run has been live for so long. Default: never."""
+The dashboard changes nothing, and listens on 127.0.0.1 alone; from another machine, use `ssh -L`."""
 
 
 def main(argv: list[str]) -> int:
-    flags = ("port", "idle", "help")
-    arguments = split(argv, lambda key: "value" if key in flags[:2] else "switch", {"h": "help"})
-    if arguments.take("help"):
-        print(_USAGE)
-        return 0
-    port, idle = _port(arguments.take("port")), _seconds(arguments.take("idle"))
-    for flag in arguments.flags:
-        raise ConfigError(f"there is no flag {flag.spelling}; {nearest(flag.spelling, (f'--{key}' for key in flags))}")
-    if arguments.files:
-        raise ConfigError("the dashboard takes folders of runs, and no config file")
-    directories = list(dict.fromkeys(map(_directory, arguments.words))) or [Path("outputs").resolve()]
+    parser = Parser("dashboard", _ABOUT)
+    parser.add_argument("folders", metavar="DIR", nargs="*", help="a run folder, or one that holds some (outputs)")
+    parser.add_argument(
+        "--port",
+        action="store",
+        metavar="N",
+        type=number(int, 0, 65535),
+        help=f"0 takes any free port (the first that is free from {USUAL_PORTS[0]})",
+    )
+    parser.add_argument(
+        "--idle",
+        action="store",
+        metavar="SECONDS",
+        type=_seconds,
+        help="end once no page has been open and no run has been live for so long (never)",
+    )
+    flags = parser.read(argv)
+    directories = list(dict.fromkeys(map(_directory, flags.folders))) or [Path("outputs").resolve()]
 
     from evalstream.dashboard.idle import IdleTimer
     from evalstream.dashboard.server import serve
 
-    with listen(port) as listener, contextlib.ExitStack() as stack:
+    with listen(flags.port) as listener, contextlib.ExitStack() as stack:
         port = listener.getsockname()[1]
         for position, directory in enumerate(directories):
             with contextlib.suppress(OSError):  # without a cache folder, evals just cannot find this dashboard
@@ -52,7 +53,7 @@ def main(argv: list[str]) -> int:
         print(f"Dashboard: {Address(port).url}", flush=True)
         if sys.stderr.isatty():
             say("Ctrl-C ends it.")
-        asyncio.run(serve(listener, directories, IdleTimer(directories, idle)))
+        asyncio.run(serve(listener, directories, IdleTimer(directories, flags.idle)))
     return 0
 
 
@@ -65,17 +66,7 @@ def _directory(word: str) -> Path:
     return path
 
 
-def _port(given: str | bool | None) -> int | None:
-    if given is None:
-        return None
-    if isinstance(given, str) and given.isdecimal() and int(given) <= 65535:
-        return int(given)
-    raise ConfigError(f"--port should be a number from 0 to 65535, not {given!r}")
-
-
-def _seconds(given: str | bool | None) -> float | None:
-    if given is None:
-        return None
+def _seconds(given: str) -> float:
     with contextlib.suppress(ValueError):
         if 0 < float(given) < math.inf:
             return float(given)

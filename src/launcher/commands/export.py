@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 
 from evalstream.errors import ConfigError
-from launcher.commands.run_arguments import RUN_HELP, Parser, add_filters, number
+from launcher.commands.parser import Parser, number
+from launcher.commands.run_arguments import RUN_HELP, add_filters
 from launcher.results.exporting import TRAINING_FORMATS, export
 from launcher.results.selection import read_run
 

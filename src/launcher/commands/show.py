@@ -1,7 +1,8 @@
 """`show`: a run's summary, a list of its episodes, or one transcript."""
 
 from evalstream.errors import ConfigError
-from launcher.commands.run_arguments import RUN_HELP, Parser, add_filters
+from launcher.commands.parser import Parser
+from launcher.commands.run_arguments import RUN_HELP, add_filters
 from launcher.results.selection import read_run
 from launcher.results.viewing import follow_run, list_episodes, show_episode, show_summary
 

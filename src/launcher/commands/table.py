@@ -1,6 +1,7 @@
 """`table`: runs by sources, with averages and with differences from a baseline."""
 
-from launcher.commands.run_arguments import RUN_HELP, Parser
+from launcher.commands.parser import Parser
+from launcher.commands.run_arguments import RUN_HELP
 from launcher.results.table_formats import FORMATS, print_json, print_terminal
 from launcher.results.table_runs import name_runs, read_table
 

@@ -20,11 +20,12 @@ from evalstream.system.files import write_atomic
 from evalstream.system.json_values import dumps
 from evalstream.system.processes import raise_file_limit
 from evalstream.wire import messages as wire
-from evalstream.wire.shared_secret import KEY_VAR, load_secret
+from evalstream.wire.shared_secret import load_secret
 from launcher.config.checked_config import anchor_id, taskset_spec
 from launcher.config.layers import Layers
 from launcher.console.text import say
 from launcher.processes.env_servers import EnvServer
+from orchestrator.models.providers import ALWAYS_SECRET
 from orchestrator.servers.connection import EnvServerError
 from orchestrator.servers.group import EnvServerGroup
 
@@ -59,8 +60,7 @@ def serve(config: EnvServerConfig, layers: Layers[EnvServerConfig]) -> None:
         config.allow_subprocess,
         config.serve.pool.workers(usable_cores()),
     )
-    keys = (KEY_VAR, "OPENAI_API_KEY", "PRIME_API_KEY", "WANDB_API_KEY")
-    for variable in [*keys, *filter(is_config_variable, os.environ)]:
+    for variable in [*ALWAYS_SECRET, *filter(is_config_variable, os.environ)]:
         os.environ.pop(variable, None)  # a taskset's code has no use for it
     raise_file_limit()
     failures: list[ConfigError] = []

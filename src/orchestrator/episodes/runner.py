@@ -282,7 +282,7 @@ class EpisodeRunner:
         if verdict:
             outcome.seats, outcome.answer, outcome.unparsed = verdict.seats, verdict.answer, verdict.unparsed
             outcome.gold, outcome.reason = verdict.gold, verdict.reason
-            if (ends := self.context.source.description.reward_range)[0] == ends[1]:
+            if not self.context.recorder.tally.plan.sources[outcome.source].is_graded:
                 outcome.reward = outcome.passed = None
             outcome.info = Raw(verdict.info) if verdict.info else records.ABSENT
             asked = {request.key for request in state.requests.values()}

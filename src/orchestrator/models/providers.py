@@ -16,6 +16,8 @@ DEMO_MODEL = LOCAL + "HuggingFaceTB/SmolLM2-135M-Instruct"
 PRIME_URL = PROVIDERS["prime"].url
 PRIME_MODEL = "deepseek/deepseek-v4.1-flash"
 OPENAI_URL = PROVIDERS["openai"].url
+ALWAYS_SECRET = ("OPENAI_API_KEY", "PRIME_API_KEY", "WANDB_API_KEY", "EVALSTREAM_KEY")
+"""Variables that no env-server keeps, whatever the config says."""
 
 
 def choose_endpoint(model: str | None, client: ClientConfig, environ: Mapping[str, str]) -> tuple[str, ClientConfig]:
@@ -126,7 +128,7 @@ def find_secrets(config: EvalConfig, environ: Mapping[str, str]) -> tuple[set[st
         config.client,
         *(seat.client for source in config.source for seat in source.env.seats.values()),
     ]
-    variables = {"OPENAI_API_KEY", "PRIME_API_KEY", "WANDB_API_KEY", "EVALSTREAM_KEY"}
+    variables = set(ALWAYS_SECRET)
     values = url_secrets(environ.get("OPENAI_BASE_URL", ""))
     for client in clients:
         # Only of providers in use: a taskset's own code may call another one with the user's key.
