@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from env_server.episode.tools import ToolFailed
 from env_server.harnesses.code_actions import CodeActions
-from env_server.sandbox.shell import READ_BASHRC
+from env_server.runtimes.shell import READ_BASHRC
 from evalstream.episode import Tool
 
 

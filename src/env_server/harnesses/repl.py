@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from env_server.sandbox.shell import READ_BASHRC, Excerpt
+from env_server.runtimes.shell import READ_BASHRC, Excerpt
 from evalstream.limits import MIB
 from evalstream.sandbox import Completed, Sandbox, SandboxError
 from evalstream.system import running_time

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from env_server.episode.clock import Clock
-from env_server.sandbox import shell
+from env_server.runtimes import shell
 from env_server.sandbox.replay_delay import ReplayDelay
 from evalstream.limits import MIB, too_large
 from evalstream.sandbox import Completed, Runtime, Sandbox, SandboxError, SandboxWrecked
