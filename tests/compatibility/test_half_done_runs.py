@@ -40,6 +40,7 @@ def test_a_file_taskset_a_judged_dataset_and_a_bash_agent_resume(ws, sandbox_hos
 
 
 @pytest.mark.parametrize("how", ["from its folder", "by evaluate"])
+@pytest.mark.slow
 def test_a_notebook_class_resumes(ws, how):
     restore("notebook", ws)
     ws.model.script = answer
@@ -53,6 +54,7 @@ def test_a_notebook_class_resumes(ws, how):
     assert list(results(ws).values()) == [(2, 1, 0)]
 
 
+@pytest.mark.slow
 def test_sft_resumes_in_the_middle_of_an_epoch(ws, server):
     restore("sft", ws)
     server.speak("sglang")

@@ -173,6 +173,7 @@ class Chaos:
 
 
 @pytest.mark.timeout(1200 + 3 * FAULTS)
+@pytest.mark.slow
 def test_a_run_under_random_faults_ends_as_an_undisturbed_one_does(ws):
     rng = random.Random(int(os.environ.get("CHAOS_SEED", "0")))
     flags = ws.taskset(GAME), "--env.taskset.size", FAULTS // 2, "-r", 2, "-c", 12, "--resume"

@@ -45,6 +45,7 @@ def by_anthropic(turn):
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
+@pytest.mark.slow
 def test_a_tool_episode_with_reasoning_that_is_killed_at_turn_3_resumes_with_no_call_repeated(ws, api):
     bodies, turns = [], []
 
@@ -86,6 +87,7 @@ class Talking(Taskset):
 """
 
 
+@pytest.mark.slow
 def test_anthropic_gets_the_models_own_cap_and_a_paused_turn_is_continued(ws):
     def answer(body):
         if len(bodies) == 3:

@@ -4,6 +4,8 @@ import csv
 import io
 import json
 
+import pytest
+
 from evalstream import open_run
 from rig.echo_servers import ToyModel
 
@@ -44,6 +46,7 @@ def test_a_likelihood_is_recorded_replayed_rescored_shown_and_exported_like_a_tu
     assert ws.source("again")["reward"]["mean"] == 0.5 and len(toy.bodies) == 3
 
 
+@pytest.mark.slow
 def test_a_likelihood_counts_against_the_seats_limits(ws):
     toy = ToyModel("vllm").serve(ws.model)
     ws.eval(ws.taskset(CAPITALS), "--env.agent.max_turns", 2)
@@ -70,6 +73,7 @@ class Base(Taskset):
 """
 
 
+@pytest.mark.slow
 def test_a_base_model_gets_a_dialogue_or_a_prompt_as_it_is_and_no_tools(ws):
     async def answer(request):
         bodies.append(await request.json())
@@ -87,6 +91,7 @@ def test_a_base_model_gets_a_dialogue_or_a_prompt_as_it_is_and_no_tools(ws):
     assert (chat["answer"], prompt["answer"]) == ("4", " 4\n") and "cannot carry tools" in tools["error"]["message"]
 
 
+@pytest.mark.slow
 def test_the_configs_system_prompt_goes_before_a_context_which_a_dry_run_shows(ws):
     toy = ToyModel("vllm").serve(ws.model)
     assert "likelihood: France:\n  continuation: ' Paris'" in ws.eval(ws.taskset(CAPITALS), "--dry-run").out

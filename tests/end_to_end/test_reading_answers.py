@@ -3,6 +3,8 @@
 import json
 import shlex
 
+import pytest
+
 from rig.model import completion
 
 
@@ -11,6 +13,7 @@ def rows(ws, golds):
     return "dataset", "--env.taskset.path", "rows.jsonl"
 
 
+@pytest.mark.slow
 def test_units_and_decimal_commas_reach_the_grader_and_many_unparsed_replies_get_a_line(ws):
     cases = {  # each question is echoed as its reply
         "Answer: 9": ("9 (pears)", 1),
@@ -52,6 +55,7 @@ def test_a_reply_that_is_cut_off_in_a_thought_which_the_template_opened_scores_n
     assert "truncated: 3 of 4 scored episodes (75%)" in out and "--stop length" in out
 
 
+@pytest.mark.slow
 def test_a_model_that_does_not_think_keeps_an_answer_that_it_gave_before_the_cap(ws):
     replies = {
         "a": completion("It is 12."),

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from rig.model import after, failure
 from rig.tasksets import playing
 from rig.workspace import wait_until
@@ -72,6 +74,7 @@ def test_a_deadline_of_the_tasksets_own_scores_only_the_models_slowness(ws):
     assert (outcomes(ws)["t0"], len(ws.model.requests)) == ((1, "done"), calls)
 
 
+@pytest.mark.slow
 def test_turns_lost_to_back_off_do_not_make_a_zero_of_the_turn_limit(ws):
     body = """
         while not (reply := await say_or_give_up(episode, "hi")):
@@ -103,6 +106,7 @@ def test_a_call_that_is_dropped_because_of_a_limit_leaves_the_score(ws):
     assert outcomes(ws) == {"t0": (0, "max_turns")}
 
 
+@pytest.mark.slow
 def test_a_reply_that_a_stalled_worker_reads_too_late_is_not_the_policys_zero(ws):
     body = """
         def stall():  # outside any episode's steps, as a long garbage collection is
@@ -132,6 +136,7 @@ def test_a_reply_that_a_stalled_worker_reads_too_late_is_not_the_policys_zero(ws
     assert outcomes(ws) == {"t0": "GaveUp"}
 
 
+@pytest.mark.slow
 def test_an_episode_that_blocks_and_then_drops_a_call_keeps_its_score(ws):
     body = """
         spare = asyncio.create_task(episode.chat().say("hi"))
@@ -147,6 +152,7 @@ def test_an_episode_that_blocks_and_then_drops_a_call_keeps_its_score(ws):
     assert outcomes(ws) == {"t0": (1, "done")}
 
 
+@pytest.mark.slow
 def test_a_task_that_keeps_giving_up_on_calls_does_not_hold_its_episode_open(ws):
     body = """
         gave_up = asyncio.Event()

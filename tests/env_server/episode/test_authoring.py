@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from aiohttp import web
 
 from evalstream.system.json_values import digest
@@ -59,6 +60,7 @@ def test_every_kind_of_tool_call_gets_its_result_under_its_id(ws):
     assert (schema["description"], schema["parameters"]["required"]) == ("Add two numbers.", ["a"])
 
 
+@pytest.mark.slow
 def test_a_limit_is_an_outcome_that_stays_scored_on_resume(ws):
     def script(request):
         if request.first == "context" and request.turn:
@@ -144,6 +146,7 @@ def test_odd_characters_survive_the_wire_the_stream_and_a_resume(ws):
     assert len(ws.model.requests) == 3
 
 
+@pytest.mark.slow
 def test_each_seat_has_its_own_model_key_sampling_and_figures(ws, models):
     judge = models(lambda request: completion("YES", usage=(100, 1)), name="wise")
     body = """
@@ -217,6 +220,7 @@ def test_the_stream_stores_each_message_and_token_once(ws):
     assert (branch["keep"], branch["trace"], len(ws.model.requests[-1].messages)) == (3, 1, 4)
 
 
+@pytest.mark.slow
 def test_tasks_are_keyed_by_content_and_chosen_by_hash_and_never_share_state(ws):
     code = """
         import dataclasses, itertools
@@ -243,6 +247,7 @@ def test_tasks_are_keyed_by_content_and_chosen_by_hash_and_never_share_state(ws)
     assert set(by_task(ws, "shuffled")) == set(ranked[:5])
 
 
+@pytest.mark.slow
 def test_a_cap_that_never_fitted_is_lowered_on_later_turns_too(ws):
     complaint = "max_tokens is too large: 32768. This model supports at most 16384 completion tokens."
     ws.model.script = lambda request: failure(400, complaint) if request.body["max_tokens"] > 16384 else "ok"
@@ -251,6 +256,7 @@ def test_a_cap_that_never_fitted_is_lowered_on_later_turns_too(ws):
     assert "4 calls had their token cap lowered" in finished.out
 
 
+@pytest.mark.slow
 def test_replicas_of_different_weights_are_not_averaged(ws, models):
     other = models()
     ws.model.listing[0]["root"], other.listing[0]["root"] = "/ckpt/100", "/ckpt/200"

@@ -62,6 +62,7 @@ def test_the_policy_is_charged_for_the_try_that_succeeded_and_not_for_the_provid
     assert 0.09 < episode["metrics"]["charged"] < turn["at"] - failed_at[-1] + 0.01
 
 
+@pytest.mark.slow
 def test_a_slow_opponent_does_not_use_up_the_policys_time(ws):
     ws.model.script = lambda request: after(0.5, "ok")
     body = """
@@ -73,6 +74,7 @@ def test_a_slow_opponent_does_not_use_up_the_policys_time(ws):
     assert ws.source()["reward"]["mean"] == pytest.approx(0.25)
 
 
+@pytest.mark.slow
 def test_a_try_that_follows_a_failure_has_all_the_time_that_was_left(ws):
     not_before = [time.time()]  # for each try, a time before its start
 

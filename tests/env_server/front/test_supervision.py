@@ -66,6 +66,7 @@ once("b", os.getppid())
     assert not ws.survivors()
 
 
+@pytest.mark.slow
 def test_a_task_that_always_kills_its_process_is_alone_in_failing(ws):
     body = """
         def crash():
@@ -141,6 +142,7 @@ def test_a_hang_in_any_phase_is_cut_off_at_its_deadline(ws):
     assert not ws.survivors()
 
 
+@pytest.mark.slow
 def test_a_grader_that_blocks_is_not_taken_for_dead_and_holds_up_no_other_source(ws):
     # Task 1 hangs later, on the other worker. Once it is cut off, task 0 has blocked for longer than a hang may.
     body = """
@@ -183,6 +185,7 @@ def test_a_taskset_that_fails_on_import_shows_why_and_where_its_log_is(ws, line,
     assert not ws.folder().exists() and not ws.survivors()
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_do_not_clash_whatever_lies_in_their_folder(ws):
     for name in ("launcher", "orchestrator", "env_server"):
         ws.write(f"{name}.py", "raise SystemExit('the wrong module')")
@@ -204,6 +207,7 @@ def test_two_runs_at_once_do_not_clash_whatever_lies_in_their_folder(ws):
     assert next(ws.folder("new").rglob("own.address")).read_text() == pinned
 
 
+@pytest.mark.slow
 def test_thousands_of_messages_that_wait_for_a_stopped_launcher_land_once_each(ws):
     body = """
         import sys

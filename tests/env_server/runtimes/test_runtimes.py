@@ -115,6 +115,7 @@ def test_bubblewrap_shares_the_hosts_network_only_if_the_config_says_so(ws):
     assert ws.source()["reward"]["mean"] == 1
 
 
+@pytest.mark.slow
 def test_without_a_sandbox_only_a_source_that_needs_one_is_refused_and_told_what_to_install(ws):
     ws.taskset(QUIZ)
     bare = {"PATH": str(ws.path / "nothing")}

@@ -30,6 +30,7 @@ def test_scorers_accept_their_own_answers_and_never_run_a_reply_as_code(tmp_path
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_family_that_uses_unseeded_randomness_still_yields_the_same_tasks():
     taskset = ReasoningGym(families=["list_functions"], size=100)
     assert list(taskset.tasks()) == list(taskset.tasks())

@@ -109,6 +109,7 @@ def test_a_run_links_to_the_dashboard_that_the_user_started(ws, outputs, dashboa
     assert not serving(outputs)
 
 
+@pytest.mark.slow
 def test_an_eval_on_a_terminal_leaves_one_dashboard_that_holds_no_key(ws, outputs):
     def on_terminal(*flags):
         command = [sys.executable, "-P", "-m", "launcher", "eval", ws.taskset(QUIZ), "--client.base_url", ws.model.url]

@@ -45,6 +45,7 @@ def test_gsm8k_keeps_nothing_that_is_not_the_published_file(model, cache):
     assert cache() == []
 
 
+@pytest.mark.slow
 def test_gsm8k_plays_a_downloaded_split_and_resumes_from_a_local_copy(ws):
     ws.model.routes["/v1/train.jsonl"] = lambda raw: web.Response(body=PROBLEMS)
     ws.model.script = lambda request: "Answer: $1,000"

@@ -55,6 +55,7 @@ def test_a_verdict_without_the_code_counts_unless_it_could_be_a_quotation(said, 
     assert read_verdict(said, CODE, scale, answer) == reward
 
 
+@pytest.mark.slow
 def test_an_unreadable_verdict_is_an_error_and_a_resume_asks_only_the_judge_again(ws, models):
     ws.write("rows.jsonl", json.dumps({"question": "Capital of France?", "answer": "Paris"}))
     ws.model.script = lambda request: "<think>a secret</think>Lyon\nVERDICT: pass"

@@ -93,6 +93,7 @@ def test_a_stream_of_a_later_format_is_refused(tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can limit another process's file size")
+@pytest.mark.slow
 def test_a_full_disk_stops_the_calls_and_a_resume_completes(ws):
     def script(request):
         resource.prlimit(running.process.pid, resource.RLIMIT_FSIZE, (20_000, 20_000))

@@ -14,6 +14,7 @@ def flags(**options):
     return ["dataset", *(f"--env.taskset.{name}={value}" for name, value in options.items())]
 
 
+@pytest.mark.slow
 def test_a_right_answer_that_comes_first_is_warned_of_and_shuffled(ws):
     ws.write("a.csv", "question,right,b,c,d\n" + "".join(f"Q{n},w,x,y,z\n" for n in range(40)))
     ws.model.script = lambda request: "Answer: A"
@@ -24,6 +25,7 @@ def test_a_right_answer_that_comes_first_is_warned_of_and_shuffled(ws):
     assert 0 < firsts < 20 and ws.source()["reward"]["mean"] == pytest.approx(firsts / 40)
 
 
+@pytest.mark.slow
 def test_a_run_that_began_with_doubled_letters_keeps_them(ws):
     ws.write("a.jsonl", "\n".join(json.dumps({"question": q, "c": ["(A)x", "(B)y"], "answer": "B"}) for q in "pq"))
     ws.model.script = lambda request: "Answer: B"

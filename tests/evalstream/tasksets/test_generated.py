@@ -62,6 +62,7 @@ def test_right_answers_score_and_wrong_or_copied_ones_do_not(ws, model):
     assert means == dict.fromkeys(right, 1) | dict.fromkeys(wrong, 0)
 
 
+@pytest.mark.slow
 def test_a_lifelong_task_sees_the_last_three_successes_of_its_own_chain_unnested(ws, model):
     model.script = lambda request: f"I get {solve(request.last) + (len(model.requests) in (1, 4, 9, 10))}"
     ws.eval("lifelong", "-n", 2, "-c", 1)

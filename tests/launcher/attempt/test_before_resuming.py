@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from rig.model import failure, never
 from rig.tasksets import QUIZ
 from rig.workspace import wait_until
@@ -34,6 +36,7 @@ def test_a_dry_run_says_what_a_resume_owes_or_why_it_would_be_refused_and_change
     assert on_disk(ws) == before and len(ws.model.requests) == calls
 
 
+@pytest.mark.slow
 def test_a_dry_run_says_that_a_live_run_cannot_be_resumed(ws):
     ws.model.script = lambda request: never()
     ws.start(ws.taskset(QUIZ))
@@ -41,6 +44,7 @@ def test_a_dry_run_says_that_a_live_run_cannot_be_resumed(ws):
     assert "in use by a live run" in ws.eval("own.py", "--resume", "--dry-run", status=2).err
 
 
+@pytest.mark.slow
 def test_a_finished_run_that_is_requeued_needs_no_server_to_name_its_model(ws):
     flags = ws.taskset(QUIZ), "--resume", "--client.wait_for_ready_timeout"
     ws.eval(*flags, 3600)

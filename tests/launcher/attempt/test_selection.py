@@ -161,6 +161,7 @@ def test_the_tasks_and_their_order_are_those_of_verifiers():
     assert chosen(ours) == [task.data.idx for task in Theirs(vf.TasksetConfig()).select(theirs)]
 
 
+@pytest.mark.slow
 def test_from_run_redoes_the_tasks_that_ended_so_under_another_prompt_on_a_standalone_server(ws):
     ws.write("rows.csv", "question,answer\nright,1\nwrong,1\nlong,1\nvague,1\n")
     replies = {"right": "1", "wrong": "2", "long": completion("1", "length"), "vague": "Who knows?"}

@@ -112,6 +112,7 @@ def test_help_lists_the_named_tasksets_options(ws):
     assert "--client.base_url" in text
 
 
+@pytest.mark.slow
 def test_a_taskset_comes_from_a_module_or_an_entry_point(ws):
     ws.taskset(QUIZ, "site/pack/quiz.py")
     ws.write("site/pack-1.dist-info/METADATA", "Name: pack\nVersion: 1\n")
@@ -134,6 +135,7 @@ def test_warmup_episodes_run_first_and_stay_out_of_the_results(ws):
 
 
 @pytest.mark.parametrize("closed", [0, 1, 2])
+@pytest.mark.slow
 def test_a_closed_standard_stream_does_not_disturb_a_command(ws, closed):
     started = {"preexec_fn": lambda: os.close(closed)}
     ws.eval("arithmetic", "-n", 1, **started)

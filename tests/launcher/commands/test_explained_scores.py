@@ -58,6 +58,7 @@ def test_the_grader_none_reports_no_score(ws):
     assert ws.source()["reward"]["mean"] is ws.episodes()[0]["reward"] is None
 
 
+@pytest.mark.slow
 def test_corpus_metrics_follow_a_resume(ws):
     own = ws.taskset("""
         class Own(Taskset):
@@ -75,6 +76,7 @@ def test_corpus_metrics_follow_a_resume(ws):
     assert evalstream.open_run(ws.folder()).summary["sources"].popitem()[1]["metrics"] == {"sum": 20}
 
 
+@pytest.mark.slow
 def test_corpus_metrics_are_computed_again_by_a_rescore(ws, model):
     own = ws.taskset("""
         class Own(Taskset):

@@ -81,6 +81,7 @@ def test_a_rescore_needs_only_the_judge_and_leaves_the_old_run_alone(ws, model, 
     assert "env.agent.sampling.temperature" in refused.err and not ws.folder("hot").exists()
 
 
+@pytest.mark.slow
 def test_what_cannot_be_replayed_is_reported_and_a_resume_pays_for_that_alone(ws, model):
     model.script = lambda request: failure(400, "no") if (request.first, request.turn) == ("refused", 1) else "ok"
     ws.eval(ws.taskset(STEPS), "-n", 4, status=1)

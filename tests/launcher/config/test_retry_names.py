@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from rig.tasksets import playing
 
 FLAKY = "class FlakyError(EpisodeError):\n    pass\n" + playing("raise FlakyError('down')")
@@ -20,6 +22,7 @@ def test_a_name_that_can_match_nothing_gets_a_warning(ws):
     assert len(ws.records("episode")) == 1
 
 
+@pytest.mark.slow
 def test_a_tasksets_own_error_type_is_retried_without_a_warning(ws):
     assert "retries.include" not in retrying(ws, "ProviderError", "FlakyError", "QuotaError")
     assert len(ws.records("episode")) == 2

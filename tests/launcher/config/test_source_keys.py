@@ -102,6 +102,7 @@ def test_the_word_after_resume_may_be_an_installed_taskset(monkeypatch):
         launch("--resume quizz")
 
 
+@pytest.mark.slow
 def test_a_seat_is_set_for_the_sources_that_have_it(ws):
     ws.write("three.toml", THREE)
     ws.model.listing.append({"id": "rival"})
@@ -114,6 +115,7 @@ def test_a_seat_is_set_for_the_sources_that_have_it(ws):
     assert "--env.oponent.model: no source has a seat 'oponent'; did you mean 'opponent'" in refused.err
 
 
+@pytest.mark.slow
 def test_resuming_one_source_keeps_the_others(ws):
     ws.write("three.toml", THREE)
     ws.eval("@", "three.toml", "math-1.5", "reverse-text", "-n", 2)

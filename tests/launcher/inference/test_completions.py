@@ -100,6 +100,7 @@ def compare_with_transformers(name, cases):
     return found
 
 
+@pytest.mark.slow
 def test_a_tiny_models_likelihoods_are_those_of_transformers(tmp_path):
     from tokenizers import Tokenizer, processors
 

@@ -9,6 +9,7 @@ def test_a_missing_extra_is_named_with_the_way_round_it(ws):
     assert "`local` extra" in error and "--client.base_url" in error and "Traceback" not in error
 
 
+@pytest.mark.slow
 def test_the_real_demo_model_is_evaluated_with_no_key_and_no_server(ws):
     """The first run on a machine downloads it."""
     pytest.importorskip("ctranslate2", reason="needs the `local` extra")

@@ -2,9 +2,12 @@
 
 import json
 
+import pytest
+
 from rig.checkpoints import parrot
 
 
+@pytest.mark.slow
 def test_a_resume_in_another_precision_goes_ahead_with_a_note_said_once(ws):
     model = f"local/{parrot(ws.path / 'parrot', 'HI')}"
     rows = ws.write("rows.jsonl", '{"question": ">", "answer": "HI"}\n')

@@ -125,6 +125,7 @@ def test_one_variant_fails_and_the_others_finish_and_keys_stay_apart(ws, models)
     assert ws.source("run/locked")["reward"]["mean"] == 1
 
 
+@pytest.mark.slow
 def test_the_budget_is_for_all_variants_over_all_attempts(ws):
     flags = ["own.py", "--sweep", "model=a,b,c", "-c", 1, "--budget.max_tokens"]
     assert "the sweep has used 75 tokens" in ws.eval(*flags, 75, status=1).err  # 15 a call
@@ -134,6 +135,7 @@ def test_the_budget_is_for_all_variants_over_all_attempts(ws):
     assert "already holds a run" in ws.eval(*flags, 1000, status=2).err
 
 
+@pytest.mark.slow
 def test_a_signal_stops_every_variant_and_a_shared_env_server_is_restarted_once(ws):
     held = {"on": True}
 

@@ -33,6 +33,7 @@ def test_list_prices_are_for_known_models_at_hosted_providers():
     assert list_pricing(PROVIDERS["vllm"].price_list, "claude-sonnet-4-5") is None
 
 
+@pytest.mark.slow
 def test_an_estimate_is_kept_apart_from_cost_and_budget(ws, model):
     pytest.importorskip("genai_prices")
     model.listing, model.script = [{"id": "gpt-4o-mini"}], lambda request: completion("1", usage=(1000, 1000))

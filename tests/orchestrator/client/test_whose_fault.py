@@ -131,6 +131,7 @@ def test_not_every_mention_of_moderation_is_a_filter(status, message, cause):
     assert faults.from_response(status, json.dumps({"error": message}).encode(), None, proven=False).cause == cause
 
 
+@pytest.mark.slow
 def test_a_filter_is_an_error_until_on_filter_says_to_score_it(ws):
     routes = iter(list(FILTERS.values())[:4] * 2)
     ws.model.script = lambda request: next(routes)(request)

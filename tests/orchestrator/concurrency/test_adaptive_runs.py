@@ -149,6 +149,7 @@ def test_a_judges_429_does_not_pause_another_model_at_the_same_base_url(ws, mode
     assert changes(ws, f"{model.url} (scripted)")[:2] == [(2, "start"), (4, "probe")]
 
 
+@pytest.mark.slow
 def test_timeouts_lower_the_cap_at_a_server_that_has_no_metrics(ws, model):
     model.script = lambda request: after(0.05 if model.in_flight <= 6 else 60, "ok")
     running = ws.start(ws.taskset(QUIZ), "--env.taskset.size", 5000, *ADAPTIVE, "--client.timeout", 0.5)

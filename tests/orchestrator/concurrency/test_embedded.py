@@ -1,9 +1,12 @@
 import json
 
+import pytest
+
 from rig.checkpoints import parrot
 from rig.tasksets import playing
 
 
+@pytest.mark.slow
 def test_the_embedded_servers_own_metrics_raise_the_cap_and_every_episode_is_scored(ws):
     parrot(ws.path / "parrot", "ok")
     # The episodes take their time, so that the run outlasts a few polls on any machine.

@@ -161,6 +161,7 @@ def test_names_that_are_never_listed_or_on_a_later_page(model):
     assert "does not list" in check("mmmm")
 
 
+@pytest.mark.slow
 def test_deepseek_and_mistral_get_the_turns_that_they_insist_on_with_hashes_unchanged(ws, model):
     replies = [
         tool_call("look", "{}", reasoning_content="first"),
@@ -190,6 +191,7 @@ def test_deepseek_and_mistral_get_the_turns_that_they_insist_on_with_hashes_unch
     assert hashes["vllm"] == hashes["deepseek"] == hashes["mistral"]
 
 
+@pytest.mark.slow
 def test_the_short_form_and_a_key_are_all_that_it_takes(ws, model):
     key = "azure-key-0123456789abcdef"
     seen = []

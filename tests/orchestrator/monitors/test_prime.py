@@ -111,6 +111,7 @@ def test_uploads_are_episodes_that_verifiers_reads(ws, model, platform):
     assert (messages[2].tool_calls[0].name, messages[2].reasoning_content) == ("look", "hm")
 
 
+@pytest.mark.slow
 def test_an_account_without_traces_gets_samples_and_a_bad_key_stops_the_run_first(ws, model, platform):
     platform.faults["/environmentshub/resolve"] = lambda: failure(401, "bad key")
     refused = ws.eval(ws.taskset(QUIZ), "--monitors.prime", status=2)
@@ -125,6 +126,7 @@ def test_an_account_without_traces_gets_samples_and_a_bad_key_stops_the_run_firs
     assert rows == [(0, 1, "q0"), (0, 2, "q0"), (1, 1, "q1"), (1, 2, "q1")]
 
 
+@pytest.mark.slow
 def test_a_hanging_upload_neither_holds_the_run_or_a_signal_nor_leaves_the_evaluation_open(ws, platform):
     platform.faults["/traces"] = never
     running = ws.start(ws.taskset(QUIZ), "--monitors.prime", "--monitors.drain_timeout", 3600)

@@ -1,5 +1,7 @@
 """Errors that a replay meets again, and `--redo error`."""
 
+import pytest
+
 from rig.model import failure
 from rig.tasksets import playing
 
@@ -11,6 +13,7 @@ FRAGILE = """
 """
 
 
+@pytest.mark.slow
 def test_only_an_error_that_recurs_is_drawn_again_and_the_count_stays_beside_the_score(ws):
     def first_time(request):
         return {"0: a number": "one", "1: a number": failure(400, "not now")}.get(request.last, "1")

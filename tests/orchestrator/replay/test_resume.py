@@ -155,6 +155,7 @@ def test_concurrent_chats_and_repeated_requests_each_replay_their_own_reply(ws):
     assert ws.source()["diverged"] == 0
 
 
+@pytest.mark.slow
 def test_a_rejected_reply_is_never_replayed_and_the_one_that_stood_is(ws, models):
     judge = models(lambda request: "mumble")
     body = """
@@ -179,6 +180,7 @@ def test_a_rejected_reply_is_never_replayed_and_the_one_that_stood_is(ws, models
     assert (source["mended"], source["diverged"], source["seats"]["judge"]["usage"]["calls"]) == (1, 0, 4)
 
 
+@pytest.mark.slow
 def test_a_recorded_limit_is_raised_again_at_the_same_request(ws):
     body = """
         chat = episode.chat()
@@ -210,6 +212,7 @@ def test_a_bare_resume_takes_the_newest_unfinished_twin_or_starts_anew(ws):
     assert len(list((ws.path / "outputs").iterdir())) == 3
 
 
+@pytest.mark.slow
 def test_a_resume_that_finds_the_server_down_or_is_killed_while_starting_loses_nothing(ws):
     ws.eval(ws.taskset(QUIZ), "-n", 2)
     ws.model.routes["/v1/models"] = lambda raw: failure(503, "loading")
@@ -238,6 +241,7 @@ def test_sources_may_be_added_dropped_and_brought_back(ws):
     assert asked(ws.model) == {"x0": 1, "y0": 1}
 
 
+@pytest.mark.slow
 def test_a_corrected_task_or_tool_is_never_graded_on_what_the_old_one_said(ws):
     code = """
         class Facts(Taskset):
@@ -260,6 +264,7 @@ def test_a_corrected_task_or_tool_is_never_graded_on_what_the_old_one_said(ws):
     assert "its code" in ws.eval(ws.taskset(code.replace("Look it up", "Never call this")), "--resume", status=2).err
 
 
+@pytest.mark.slow
 def test_a_seat_whose_model_came_from_its_endpoint_keeps_it(ws, models):
     rival = models(name="rival")
     ws.eval("kuhn-poker", "-n", 2, "--env.opponent.client.base_url", rival.url)
@@ -267,6 +272,7 @@ def test_a_seat_whose_model_came_from_its_endpoint_keeps_it(ws, models):
     assert {request.body["model"] for request in rival.requests} == {"rival"}
 
 
+@pytest.mark.slow
 def test_a_judge_that_never_answered_can_be_replaced_and_the_answers_are_kept(ws):
     body = 'return await episode.chat("judge").say(await episode.chat().say("question")) == "ok"'
     ws.taskset(playing(body, header='seats = {"agent": "policy", "judge": "judge"}'))

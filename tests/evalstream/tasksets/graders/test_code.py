@@ -71,6 +71,7 @@ def test_code_passes_only_by_getting_through_its_tests(ws, sandbox_host):
 
 
 @needs_bubblewrap
+@pytest.mark.slow
 def test_mbpp_runs_its_test_split_with_the_setup_after_the_code(ws, sandbox_host):
     problem = {"text": "Make a box.", "code": "class Box:\r\n\tsize = 1", "test_setup_code": "box = Box()"}
     rows = [problem | {"task_id": n, "test_list": [f"assert box.size * {n} == {n}"]} for n in (2, 11, 511)]
@@ -80,6 +81,7 @@ def test_mbpp_runs_its_test_split_with_the_setup_after_the_code(ws, sandbox_host
 
 
 @needs_bubblewrap
+@pytest.mark.slow
 def test_a_dataset_grades_code_by_inputs_and_outputs(ws, sandbox_host):
     cases = [{"input": "1", "output": "2"}, {"input": "4", "output": "8\n"}]
     solutions = {"right": "print(2 * int(input()))", "wrong": "print(2)"}

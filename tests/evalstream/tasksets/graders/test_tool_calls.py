@@ -98,6 +98,7 @@ def test_bfcl_offers_its_functions_as_json_schema(ws, bfcl):
     assert means == {"category=simple_python": 1, "category=irrelevance": 0}
 
 
+@pytest.mark.slow
 def test_the_oracle_makes_the_accepted_calls(ws, bfcl):
     ws.eval(*bfcl, "--env.agent.harness.id=oracle")
     assert ws.source()["reward"]["mean"] == 1
