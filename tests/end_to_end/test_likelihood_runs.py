@@ -36,11 +36,11 @@ def test_a_likelihood_is_recorded_replayed_rescored_shown_and_exported_like_a_tu
     [episode] = open_run(ws.folder()).episodes()
     assert (episode.reward, episode.turns, episode.usage["prompt_tokens"]) == (1, 3, 16 + 10 + 6)
     assert (
-        '{"continuation":" Paris","logprob":-0.5,"greedy":true,"tokens":1}' in ws.command("show", "run", episode.id).out
+        '{"continuation":" Paris","logprob":-0.5,"greedy":true,"tokens":1}' in ws.in_process("show", "run", episode.id).out
     )
-    [row] = csv.DictReader(io.StringIO(ws.command("export", "run", "--format", "csv").out))
+    [row] = csv.DictReader(io.StringIO(ws.in_process("export", "run", "--format", "csv").out))
     assert row["prompt"] == "France:" and '" Rome"' in row["reply"]
-    chat = json.loads(ws.command("export", "run", "--format", "chat").out)
+    chat = json.loads(ws.in_process("export", "run", "--format", "chat").out)
     assert chat["messages"] == [{"role": "user", "content": "Why? "}, {"role": "assistant", "content": "So"}]
     ws.command("rescore", "run", "--env.taskset.weight", 0.5, "--run.name", "again")
     assert ws.source("again")["reward"]["mean"] == 0.5 and len(toy.bodies) == 3

@@ -1,6 +1,8 @@
 """A scratch folder in which the real commands run."""
 
 import contextlib
+import importlib
+import io
 import json
 import os
 import subprocess
@@ -119,6 +121,15 @@ class Workspace:
 
     def command(self, *arguments, status=0, **options):
         return self.spawn(*arguments, **options).wait(status)
+
+    def in_process(self, name, *arguments, status=0):
+        """Run a command that only reads runs, such as `show`, without the cost of a launch."""
+        out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
+        with contextlib.chdir(self.path), contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            code = importlib.import_module(f"launcher.commands.{name}").main(list(map(str, arguments)))
+        finished = Finished(code, out.buffer.getvalue().decode(), err.buffer.getvalue().decode())
+        assert code == status, finished
+        return finished
 
     def start(self, *arguments, name="run", **options):
         """Start an eval of the scripted model, into outputs/NAME."""

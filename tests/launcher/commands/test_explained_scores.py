@@ -21,12 +21,12 @@ def test_scores_are_explained_paired_and_exported(ws, quiz):
     first, second = (next(evalstream.open_run(ws.folder(name)).episodes()) for name in ("run", "b"))
     assert first.gold == "4" and first.reason
     assert first.example == second.example and first.task != second.task
-    [compared] = json.loads(ws.command("compare", "run", "b", "--json").out)["sources"].values()
+    [compared] = json.loads(ws.in_process("compare", "run", "b", "--json").out)["sources"].values()
     assert (compared["tasks"], compared["only_a"], compared["only_b"]) == (3, 0, 0)
-    assert ws.command("show", "run", "--failed").out.splitlines()[1].split()[-5:] == ["5", "4", "It", "is", "5"]
+    assert ws.in_process("show", "run", "--failed").out.splitlines()[1].split()[-5:] == ["5", "4", "It", "is", "5"]
 
     def export(*flags):
-        return [json.loads(line) for line in ws.command("export", "run", *flags).out.splitlines()]
+        return [json.loads(line) for line in ws.in_process("export", "run", *flags).out.splitlines()]
 
     pairs = export("--format", "preference", "--dedupe", "--with-rewards")
     assert len(pairs) == 3

@@ -41,7 +41,7 @@ def test_an_estimate_is_kept_apart_from_cost_and_budget(ws, model):
     done = ws.eval(*arguments)
     usage = ws.source()["usage"]
     assert (usage["cost"], usage["estimated_cost"]) == (None, pytest.approx(2 * (0.15 + 0.6) / 1000))
-    rows = csv.DictReader(ws.command("export", "run", "--format", "csv").out.splitlines())
+    rows = csv.DictReader(ws.in_process("export", "run", "--format", "csv").out.splitlines())
     assert sum(float(row["estimated_cost"]) for row in rows) == pytest.approx(usage["estimated_cost"])
     assert "about $0.0015 at list prices" in done.out
     assert "reports no cost" in ws.eval(*arguments, "-c", "1", "--budget.max_cost", "5", name="b", status=1).err

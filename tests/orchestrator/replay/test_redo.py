@@ -37,7 +37,7 @@ def test_only_an_error_that_recurs_is_drawn_again_and_the_count_stays_beside_the
     later = ws.command("eval", "--resume", "outputs/run")
     source = ws.source()
     assert (source["reward"]["mean"], source["redrawn"], source["recurring_errors"], source["diverged"]) == (1, 1, 0, 0)
-    assert all("(1 redrawn)" in one.out for one in (redone, later, ws.command("show", "outputs/run")))
+    assert all("(1 redrawn)" in one.out for one in (redone, later, ws.in_process("show", "outputs/run")))
     ws.command("rescore", "outputs/run", "--run.name", "again")
     assert (ws.source("again")["scored"], ws.source("again")["redrawn"]) == (3, 1)
 
