@@ -16,7 +16,7 @@ def test_every_draw_is_counted(answers):
         winners = statistics.multimode(one for one in draw if one != "-")
         return ("a" in winners) / max(1, len(winners))
 
-    votes = count_votes((one, one == "a") for one in answers if one != "-")
+    votes = count_votes([(one, one == "a") for one in answers if one != "-"])
     for k in range(1, len(answers) + 1):
         expected = statistics.mean(map(share, itertools.combinations(answers, k)))
         assert majority_at(len(answers), votes, k) == pytest.approx(expected)
