@@ -36,7 +36,8 @@ def test_a_likelihood_is_recorded_replayed_rescored_shown_and_exported_like_a_tu
     [episode] = open_run(ws.folder()).episodes()
     assert (episode.reward, episode.turns, episode.usage["prompt_tokens"]) == (1, 3, 16 + 10 + 6)
     assert (
-        '{"continuation":" Paris","logprob":-0.5,"greedy":true,"tokens":1}' in ws.in_process("show", "run", episode.id).out
+        '{"continuation":" Paris","logprob":-0.5,"greedy":true,"tokens":1}'
+        in ws.in_process("show", "run", episode.id).out
     )
     [row] = csv.DictReader(io.StringIO(ws.in_process("export", "run", "--format", "csv").out))
     assert row["prompt"] == "France:" and '" Rome"' in row["reply"]
