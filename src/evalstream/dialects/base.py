@@ -19,9 +19,7 @@ from evalstream.system.json_values import loads
 if TYPE_CHECKING:
     from evalstream.config.client import Sampling
 
-_PROMPT_TOKEN_IDS = re.compile(rb'"prompt_token_ids": ?\[ ?\d')
-_LONG_BODY = 4096
-_read_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_LONG_PROMPT_TOKEN_IDS = re.compile(rb'"prompt_token_ids": ?(\[)[\d, ]{1000}')
 
 
 class UnsupportedRequest(EpisodeError):
@@ -173,14 +171,15 @@ class Dialect(Protocol):
 
 
 def parse_body(data: bytes) -> Any:
-    """As `loads`, but a long list of `prompt_token_ids` stays text, as a `msgspec.Raw`."""
-    if len(data) > _LONG_BODY and _PROMPT_TOKEN_IDS.search(data):
-        with contextlib.suppress(ValueError, RecursionError):  # `loads` is more tolerant
-            fields = _read_fields(data)
-            return {
-                name: raw if name == "prompt_token_ids" and len(raw) > _LONG_BODY else loads(bytes(raw))
-                for name, raw in fields.items()
-            }
+    """As `loads`, but a long list of `prompt_token_ids` is left unread, as a `msgspec.Raw`."""
+    if (found := _LONG_PROMPT_TOKEN_IDS.search(data)) and (end := data.find(b"]", found.end()) + 1):
+        # Anything unexpected, such as a list that stands elsewhere, leaves the whole body to be parsed.
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            body = loads(b"%strue%s" % (data[: found.start(1)], data[end:]))
+            holder = body if "prompt_token_ids" in body else body["choices"][0]
+            if holder["prompt_token_ids"] is True:
+                holder["prompt_token_ids"] = msgspec.Raw(data[found.start(1) : end])
+                return body
     return loads(data)
 
 

@@ -4,6 +4,7 @@ The ids stay JSON text throughout. A long conversation has 100,000 for each call
 more than all the rest of the call.
 """
 
+import contextlib
 from collections.abc import Iterable
 
 import msgspec
@@ -15,14 +16,15 @@ _read_ids = msgspec.json.Decoder(list[int]).decode
 
 
 def store_prompt_token_ids(turn: Turn, ids: bytes, ancestors: Iterable[Turn]) -> None:
-    """Set the turn's fields from `ids`, a JSON list. `ancestors` begin with its parent."""
+    """Set the turn's fields from `ids`, an unchecked JSON list. `ancestors` begin with its parent."""
     listed, before = ids.replace(b" ", b"")[1:-1] + b",", _joined(ancestors)
     shared = listed.rfind(b",", 0, _common_length(listed, before)) + 1
     try:
-        kept, new = listed.count(b",", 0, shared), _read_ids(b"[%s]" % listed[shared:-1])
+        turn.prompt_token_ids = msgspec.Raw(dumps(_read_ids(b"[%s]" % listed[shared:-1])))
+        turn.prompt_tokens_kept = listed.count(b",", 0, shared)
     except msgspec.DecodeError:  # not all are numbers, so commas may not be what separates them
-        kept, new = 0, loads(ids)
-    turn.prompt_tokens_kept, turn.prompt_token_ids = kept, msgspec.Raw(dumps(new))
+        with contextlib.suppress(ValueError):
+            turn.prompt_token_ids = msgspec.Raw(dumps(loads(ids)))
 
 
 def _joined(turns: Iterable[Turn]) -> bytes:

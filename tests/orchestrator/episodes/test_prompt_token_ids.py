@@ -6,6 +6,7 @@ import pytest
 from evalstream.dialects import chat
 from evalstream.dialects.base import parse_body
 from evalstream.store.records import Turn
+from evalstream.system.json_values import dumps
 from orchestrator.episodes.prompt_token_ids import store_prompt_token_ids
 from rig.model import completion
 
@@ -45,6 +46,25 @@ def test_any_list_is_recorded_whole_and_on_one_line(ids):
     assert (turn.prompt_tokens_kept, json.loads(bytes(turn.prompt_token_ids))) == (0, ids)
 
 
-def test_a_body_with_ids_may_hold_what_strict_json_does_not():
-    body = completion("4") | {"prompt_token_ids": list(range(2000)), "score": float("nan")}
-    assert parse_body(json.dumps(body).encode()) == body | {"score": None}
+LONG = list(range(2000))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"prompt_token_ids": LONG, "choices": [{"message": {}}]},
+        {"choices": [{"prompt_token_ids": LONG}]},
+        {"prompt_token_ids": None, "choices": [{"message": {"prompt_token_ids": LONG}}]},
+        {"prompt_token_ids": [*LONG, [1], "]"]},
+        [{"prompt_token_ids": LONG}],
+    ],
+)
+def test_ids_that_are_left_unread_stay_where_they_were(body):
+    assert json.loads(dumps(parse_body(dumps(body)))) == body
+
+
+def test_a_malformed_list_costs_only_the_ids():
+    body = dumps(completion("4") | {"prompt_token_ids": LONG}).replace(b"1999", b",")
+    turn, read = new_turn(), chat.read_reply(parse_body(body))
+    store_prompt_token_ids(turn, read.prompt_token_ids, [])
+    assert (read.reply.text, bytes(turn.prompt_token_ids)) == ("4", b"")
