@@ -100,6 +100,9 @@ class StreamReader(Protocol):
     def add(self, name: bytes, data: bytes) -> bool:
         """Take one event, and return whether the reply grew, which a keep-alive does not. Raises ValueError."""
 
+    def sole_text(self, name: bytes, data: bytes) -> str | None:
+        """The text that an event adds, if two such events in a row do the same as one with both of their texts."""
+
     def body(self) -> dict[str, Any] | None:
         """The body that the same reply or error would have had unstreamed, or None if the stream was cut short."""
 

@@ -68,6 +68,22 @@ class ChatStreamReader:
             _merge(self._choice, {"logprobs": choice.logprobs, "token_ids": choice.token_ids})
         return self._add_delta(choice.delta, choice.text)
 
+    def sole_text(self, name: bytes, data: bytes) -> str | None:
+        try:
+            [choice] = _read_middle_chunk(data).choices
+        except (ValueError, RecursionError):
+            return None
+        if name or choice.logprobs or choice.token_ids:
+            return None
+        if self.reads_text:
+            return choice.text
+        match [(key, value) for key, value in (choice.delta or {}).items() if value and key != "role"]:
+            case [(key, str(text))] if key in _TEXT_FIELDS:
+                return text
+            case [("tool_calls", [{"function": {"arguments": str(text), **rest}, **call}])]:
+                return None if any(rest.values()) or call.keys() - {"index", *_REPEATED_FIELDS} else text
+        return None
+
     def body(self) -> dict[str, Any] | None:
         if "error" in self._body:
             return {"error": self._body["error"]}

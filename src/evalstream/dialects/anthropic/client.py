@@ -1,5 +1,6 @@
 """Writes requests to Anthropic's Messages API, and reads its replies."""
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 from evalstream.dialects import chat
@@ -185,6 +186,12 @@ class _StreamReader:
             case _ if is_error(event):
                 self._message, self.ended = error_body(event), True
         return False
+
+    def sole_text(self, name: bytes, data: bytes) -> str | None:
+        with contextlib.suppress(ValueError, *WRONG_SHAPE):
+            if (event := loads(data))["type"] == "content_block_delta":
+                return str(event["delta"][_DELTAS[event["delta"]["type"]][1]])
+        return None
 
     def body(self) -> Json | None:
         if "error" in self._message:

@@ -133,6 +133,9 @@ class _StreamReader:
             self._body, self.ended = error_body(failed if isinstance(failed, dict) else event), True
         return kind.endswith((".delta", ".added", ".done"))
 
+    def sole_text(self, name: bytes, data: bytes) -> None:
+        """Its events are numbered, so none repeats another."""
+
     def body(self) -> Json | None:
         return self._body
 
