@@ -2,30 +2,36 @@
 
 Each request is recorded among the episode's results, which hold for one version of its task. One that is recognised
 is replaced by the recorded one, so the orchestrator replays its turn by the usual exact hash.
+
+A prompt's *opening* is all that comes before the model's first reply. It says which conversation this is, so it has to
+equal the recorded one, but for the parts that `run_specific_text` finds. What follows the replies may differ freely.
 """
 
-import re
+import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from env_server.endpoint import run_specific_text
 from evalstream.dialects.translation import text_and_calls
+from evalstream.errors import EpisodeError
 from evalstream.limits import TOOL_OUTPUT_BYTES
 from evalstream.system.json_values import digest, dumps, loads
 
 Json = Mapping[str, Any]
+_Distance = tuple[int, int]
+"""How far a request is from a recorded one, in the opening and after it."""
+_SAME: _Distance = (0, 0)
 
-_NAMES_IN_DATES = (
-    "Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun|Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?"
-    "|July?|Aug(?:ust)?|Sep(?:tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?"
-)
-_DATE = re.compile(
-    rf"\b(?:(?:{_NAMES_IN_DATES})(?:day)?,? +)+\d+\b(?:,? \d{{4}})?"
-    r"|\d{4}-\d\d-\d\dT?|\b\d\d?/\d\d?/\d{4}|\d\d?:\d\d(?::[\d.]+)?(?: [A-Z]+ \d{4})?|\b1\d{9}[\d.]*"
-)
-_MACHINE_MADE = re.compile(r"[\d/]")  # a number, an id or a path
+
+class ReplayMismatch(EpisodeError):
+    def __init__(self) -> None:
+        super().__init__(
+            "on this replay, one of the agent's requests was taken for a recorded one that a later request fits "
+            "better. The episode is not scored, and its next try replays only requests that are exactly as recorded."
+        )
 
 
 @dataclass(eq=False)
@@ -37,8 +43,6 @@ class _Message:
     value: Json
     shape: str
     """A digest of the roles and replies up to here."""
-    opening_end: "_Message | None"
-    """The last message before the prompt's first reply, once there is a reply."""
 
     def prompt(self) -> list["_Message"]:
         found = [self]
@@ -46,22 +50,13 @@ class _Message:
             found.append(found[-1].before)
         return found[::-1]
 
-    @property
-    def opening(self) -> "_Message":
-        return self.opening_end or self
-
     @cached_property
     def text(self) -> str:
-        return "\n".join(_strings(self.value.get("content")))
+        return "\n".join(_strings([self.value.get("name"), self.value.get("content")]))
 
     @cached_property
-    def words(self) -> Counter[str]:
-        return Counter(_DATE.sub(" ", self.text).split())
-
-    @cached_property
-    def dates(self) -> Counter[str]:
-        """Only a user's, which may be what tells one sub-agent's task from another's."""
-        return Counter(_DATE.findall(self.text) if self.value["role"] == "user" else ())
+    def word_pairs(self) -> Counter[tuple[str, str]]:
+        return Counter(itertools.pairwise(["", *self.text.split(), ""]))
 
 
 @dataclass(eq=False)
@@ -70,13 +65,24 @@ class _Request:
     tools: bytes
     kind: str
     """A digest of its tools' names and its options."""
-    is_used: bool = False
+    taken_at: _Distance | None = None
+    """How far from it the request was that it has stood for in this run."""
 
 
 class RecordedRequests:
-    def __init__(self, name: str, recorded: Mapping[str, bytes], record: Callable[[str, bytes], None]) -> None:
+    def __init__(
+        self,
+        name: str,
+        recorded: Mapping[str, bytes],
+        record: Callable[[str, bytes], None],
+        task: str,
+        places: Sequence[str],
+    ) -> None:
+        """`task` is the program's input. `places` say where it runs this time, as its folder does."""
         self.count = 0
         """How many requests the program has made."""
+        while f"{name}:mismatch" in recorded:
+            name += "+"
         self._name = name
         self._record = record
         self._stored = {
@@ -86,16 +92,25 @@ class RecordedRequests:
         self._requests: list[_Request] = []
         self._replacements: dict[_Message, _Message] = {}
         self._tool_replacements: dict[bytes, bytes] = {}
-        self._replies: list[str] = []
+        self._asked: set[_Message] = set()
+        self._replies: set[str] = set()
+        self._said = [task]
         while entry := self._stored.get(f"request:{len(self._requests)}"):
             last, tools, kind = loads(entry)
             self._requests.append(_Request(self._load(last), self._stored[tools], kind))
+        self._keep({f"places:{digest(places)}": dumps(places)})
+        runs = [set(loads(value)) for key, value in self._stored.items() if key.startswith("places:")]
+        self._changed_places = set.union(*runs) - set.intersection(*runs)
 
     def note(self, reply: Json) -> None:
-        self._replies.extend(_strings(text_and_calls(reply)))
+        self._replies.add(digest(said := text_and_calls(reply)))
+        self._said.extend(_strings(said))
 
     def settle(self, messages: Sequence[Json], tools: bytes, options: bytes) -> tuple[list[Json], bytes]:
-        """The messages and tools to send: a recorded request's, or these with what is recognised of them replaced."""
+        """The messages and tools to send: a recorded request's, or these with what is recognised of them replaced.
+
+        Raises ReplayMismatch if this request shows that an earlier one was wrongly recognised.
+        """
         self.count += 1
         live = sent = None
         for message in messages:
@@ -103,51 +118,77 @@ class RecordedRequests:
             sent = self._replacements.get(live) or (live if sent is live.before else self._link(sent, message))
         assert live and sent
         kind = digest([sorted(tool.get("function", {}).get("name", "") for tool in loads(tools)), options.hex()])
-        request = _Request(sent, self._tool_replacements.get(tools, tools), kind)
-        if recorded := self._recognise(request):
+        request = _Request(sent, self._tool_replacements.get(tools, tools), kind, _SAME)
+        if recorded := self._recognise(request, live):
             request = recorded
             self._replacements.update(zip(live.prompt(), request.last.prompt(), strict=True))
             self._tool_replacements[tools] = request.tools
         else:
             self._store(request)
-        request.is_used = True
+        self._asked.add(live)
         return [message.value for message in request.last.prompt()], request.tools
 
-    def _recognise(self, request: _Request) -> _Request | None:
-        last = request.last
-        alike = [other for other in self._requests if (other.last.shape, other.kind) == (last.shape, request.kind)]
-        unused = [other for other in alike if not other.is_used]
-        if not unused:
+    def _recognise(self, request: _Request, live: _Message) -> _Request | None:
+        """Take the recorded request that is closest to this one, unless it is taken or another is as close."""
+        alike = [one for one in self._requests if (one.last.shape, one.kind) == (request.last.shape, request.kind)]
+        if all(one.taken_at == _SAME for one in alike):
             return None
-        if exact := next((other for other in unused if other.last is last), None):
-            return exact
-        # Sub-agents may get equal replies, so a request also has to belong to the closest of all the conversations.
-        openings = {other.last.opening for other in self._requests if other.last.opening.shape == last.opening.shape}
-        own = _closest(last.opening, openings)
-        closest = _closest(last, {other.last for other in alike if other.last.opening in own})
-        if not closest or any(_distance(closest[0], other)[0] for other in closest):
+        opening = list(itertools.takewhile(lambda message: not self._is_reply(message), live.prompt()))
+        rest = request.last.prompt()[len(opening) :]
+        ends = {one: one.last.prompt()[len(opening) - 1] for one in alike}
+        # Sub-agents may get equal replies, so conversations that were recorded less far compete too.
+        others = {*ends.values(), *(one.last for one in self._requests if one.last.shape == opening[-1].shape)}
+        apart = {end: count for end in others if (count := self._changes(opening, end.prompt())) is not None}
+        nearest = min(apart.values(), default=0)
+        distances = {
+            one: (nearest, _distance(rest, recorded))
+            for one, end in ends.items()
+            if apart.get(end) == nearest and self._relays_the_same(rest, recorded := one.last.prompt()[len(opening) :])
+        }
+        least = min(distances.values(), default=_SAME)
+        closest = [one for one, distance in distances.items() if distance == least]
+        if len({tuple(_said_to_model(one.last)) for one in closest}) != 1:
             return None
-        found = next((other for other in unused if other.last in closest), None)
-        return found if found and self._has_same_task(last.opening, found.last.opening) else None
+        if found := next((one for one in closest if one.taken_at is None), None):
+            found.taken_at = least
+        elif live not in self._asked and all(one.taken_at and least < one.taken_at for one in closest):
+            self._keep({"mismatch": b"true"})
+            raise ReplayMismatch
+        return found
 
-    def _has_same_task(self, opening: _Message, recorded: _Message) -> bool:
-        """Whether the user's messages differ only in dates, numbers and paths, and not in what the model wrote."""
-        for new, old in zip(opening.prompt(), recorded.prompt(), strict=True):
-            if new.value["role"] != "user":
-                continue
-            if not all(map(_MACHINE_MADE.search, _differing(new.words, old.words))):
-                return False
-            if any((said in new.text) != (said in old.text) for said in self._replies if " " in said):
-                return False
-        return True
+    def _is_reply(self, message: _Message) -> bool:
+        """Whether the model wrote this message, unlike an example's answer that the program put in the prompt."""
+        if message.value["role"] != "assistant" or message.before is None:
+            return False
+        return message.before in self._asked or digest(text_and_calls(message.value)) in self._replies
+
+    def _changes(self, opening: Sequence[_Message], recorded: Sequence[_Message]) -> int | None:
+        """How many run-specific parts differ between two openings, or None if anything else does."""
+        count = 0
+        for new, old in _unequal(opening, recorded):
+            pattern = run_specific_text.pattern(new.value["role"], self._changed_places)
+            now, then = pattern.split(new.text), pattern.split(old.text)
+            if now[::2] != then[::2]:
+                return None
+            changed = [part for part, was in zip(now, then, strict=True) if part != was]
+            # A date or id that the task or the model gave is what this request is about.
+            if any(part in said for part in set(changed) - self._changed_places for said in self._said):
+                return None
+            count += len(changed)
+        return count
+
+    def _relays_the_same(self, messages: Sequence[_Message], recorded: Sequence[_Message]) -> bool:
+        """Whether both pass on the same words of the model's, as when it instructs a sub-agent that shares its past."""
+        pairs = [(new.text, old.text) for new, old in _unequal(messages, recorded) if new.value["role"] == "user"]
+        return all((said in new) == (said in old) for new, old in pairs for said in self._said if " " in said)
 
     def _link(self, before: _Message | None, value: Json) -> _Message:
         name = digest([before and before.id, value])
         if name not in self._messages:
-            is_reply = value["role"] == "assistant"
-            shape = digest([before and before.shape, value["role"], is_reply and text_and_calls(value)])
-            opening_end = before and (before.opening if is_reply else before.opening_end)
-            self._messages[name] = _Message(name, before, value, shape, opening_end)
+            reply = value["role"] == "assistant" and text_and_calls(value)
+            self._messages[name] = _Message(
+                name, before, value, digest([before and before.shape, value["role"], reply])
+            )
         return self._messages[name]
 
     def _load(self, name: str) -> _Message:
@@ -169,27 +210,27 @@ class RecordedRequests:
         parts[f"request:{len(self._requests)}"] = dumps([request.last.id, tools, request.kind])
         if max(map(len, parts.values())) <= TOOL_OUTPUT_BYTES:
             self._requests.append(request)
-            for name, value in parts.items():
-                if name not in self._stored:
-                    self._stored[name] = value
-                    self._record(f"{self._name}:{name}", value)
+            self._keep(parts)
+
+    def _keep(self, parts: Mapping[str, bytes]) -> None:
+        for name, value in parts.items():
+            if name not in self._stored:
+                self._stored[name] = value
+                self._record(f"{self._name}:{name}", value)
 
 
-def _closest(message: _Message, others: set[_Message]) -> list[_Message]:
-    distances = {other: _distance(message, other) for other in others}
-    least = min(distances.values(), default=None)
-    return [other for other, distance in distances.items() if distance == least]
+def _unequal(one: Sequence[_Message], other: Sequence[_Message]) -> Iterable[tuple[_Message, _Message]]:
+    return ((a, b) for a, b in zip(one, other, strict=True) if a is not b and a.text != b.text)
 
 
-def _distance(one: _Message, other: _Message) -> tuple[int, int]:
-    """How many words differ between two prompts of one shape, and how many dates."""
-    pairs = [(a, b) for a, b in zip(one.prompt(), other.prompt(), strict=True) if a is not b]
-    words = sum(_differing(a.words, b.words).total() for a, b in pairs)
-    return words, sum(_differing(a.dates, b.dates).total() for a, b in pairs)
+def _distance(one: Sequence[_Message], other: Sequence[_Message]) -> int:
+    """How many pairs of neighbouring words differ."""
+    return sum(((a.word_pairs - b.word_pairs) + (b.word_pairs - a.word_pairs)).total() for a, b in _unequal(one, other))
 
 
-def _differing(one: Counter[str], other: Counter[str]) -> Counter[str]:
-    return (one - other) + (other - one)
+def _said_to_model(last: _Message) -> Iterator[str]:
+    """A prompt's text, but for the system's, in which equal requests may state different times."""
+    return (message.text for message in last.prompt() if message.value["role"] not in ("system", "developer"))
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import os
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
@@ -71,7 +72,8 @@ class Agent(RunsInSandbox):
                 raise context.fail(as_sandbox_error(error)) from None
         # By the message too, so that chats that run at once find their own records in whatever order they start.
         name = episode._numbered(f"program:{digest([self.seat, files, message])}")
-        requests = RecordedRequests(name, context.dispatch.results, context.requests.record_result)
+        places = _places(sandbox.runtime)
+        requests = RecordedRequests(name, context.dispatch.results, context.requests.record_result, message, places)
         async with open_endpoint(context, self.seat, name, listening, requests) as endpoint:
             env = {**endpoint.environ, **endpoint.anthropic_environ, **self.env}
             command = self.command_line(endpoint, sandbox.runtime)
@@ -117,6 +119,12 @@ def _unanswered_text(chat: Chat) -> str:
             raise EpisodeError("an agent that runs as a program takes only text, and this message holds more")
         texts.insert(0, text_of(content))
     return "\n\n".join(texts)
+
+
+def _places(runtime: Reachable) -> list[str]:
+    """What agents tell the model of where they run. The folder's parent holds the home of a `subprocess` sandbox."""
+    folder, kernel = runtime.spec.workdir or "/", os.uname()
+    return [folder, os.path.dirname(folder), kernel.release, kernel.version]
 
 
 def _by_destination(files: object) -> dict[str, Path]:

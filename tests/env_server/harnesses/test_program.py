@@ -1,6 +1,7 @@
 """An agent that is a program in the sandbox, and a harness that is a file."""
 
 import signal
+import sys
 
 import pytest
 
@@ -74,3 +75,34 @@ def test_a_harness_can_be_named_by_its_file(ws):
     harness = "--env.agent.harness.id", ws.taskset(code, "loud.py"), "--env.agent.harness.mark", "!"
     ws.eval(ws.taskset(QUIZ), "-n", 1, *harness)
     assert ws.model.requests[0].messages[0] == {"role": "system", "content": "Shout!"}
+
+
+SIBLINGS = """
+import json, os, sys, urllib.request
+
+def is_answered(day):
+    url, key = os.environ["OPENAI_BASE_URL"] + "/chat/completions", {"x-api-key": os.environ["OPENAI_API_KEY"]}
+    body = {"messages": [{"role": "user", "content": f"In {os.getcwd()}, report on 2020-01-0{day}"}]}
+    reply = json.load(urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), key)))
+    return reply["choices"][0]["message"]["content"] == day
+
+print("ok" if all([is_answered(day) for day in open(sys.argv[1]).read()]) else "mixed up")
+"""
+
+
+def test_a_sub_agent_that_was_taken_for_its_sibling_is_never_scored(ws):
+    command = f"{sys.executable} -S {ws.path / 'agent.py'} {ws.path / 'days'}"
+    ws.write("agent.py", SIBLINGS)
+    ws.write("days", "1")
+    ws.model.script = lambda request: never()
+    harness = "--env.agent.harness.id", "program", "--env.agent.harness.command", command
+    run = ws.start(ws.taskset(QUIZ), "-n", 1, *harness, "--env.agent.runtime.type", "subprocess")
+    wait_until(lambda: ws.model.requests or run.process.poll() is not None)
+    run.signal(signal.SIGKILL)
+    run.wait(-signal.SIGKILL)
+    ws.write("days", "21")
+    ws.model.script = lambda request: request.first[-1]
+    ws.eval("--resume", status=1)
+    assert ws.episodes()[-1]["error"]["type"] == "ReplayMismatch"
+    ws.eval("--resume")
+    assert ws.episodes()[-1]["reward"] == 1
