@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from env_server.episode.abandoned_calls import ReplyWait
+from env_server.dispatch.abandoned_calls import ReplyWait
 from env_server.episode.clock import DEFAULT_SECONDS, Clock
 from evalstream.errors import EpisodeError, Limit, LimitReached, nearest
 from evalstream.limits import REQUEST_BYTES, too_large
