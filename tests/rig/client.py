@@ -1,6 +1,7 @@
 """The orchestrator's model client, driven without a run."""
 
 import asyncio
+import contextlib
 import json
 import math
 
@@ -17,7 +18,7 @@ from orchestrator.client.secrets import Redactor
 
 def with_client(urls, work, sampling=None, **config):
     async def main():
-        async with http.open_session() as session:
+        with contextlib.closing(http.Session()) as session:
             hosts = [http.Host(session, url, {"Authorization": "Bearer sk-secret"}) for url in urls]
             settings = ClientConfig(**config), Sampling(**sampling or {})
             return await work(

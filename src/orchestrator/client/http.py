@@ -1,18 +1,14 @@
 """Single HTTP requests to one base URL, whose credentials are sent nowhere else."""
 
-import asyncio
-import io
-import logging
-import os
-import ssl
+import functools
+import re
 import urllib.request
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, NamedTuple
 
-import aiohttp
-from aiohttp.connector import Connection
-from aiohttp.http import HttpProcessingError
+import wreq
 from yarl import URL
 
 from evalstream.dialects.base import StreamReader
@@ -20,46 +16,48 @@ from evalstream.dialects.sse import EventParser
 from evalstream.limits import REPLY_BYTES, too_large
 from evalstream.system.hosts import is_loopback
 from evalstream.system.json_values import dumps, loads
+from orchestrator.client.certificates import trusted_certificates
 from orchestrator.client.faults import Fault
 from orchestrator.client.secrets import basic_credentials, public_url
 
-log = logging.getLogger("evalstream")
-
 _MAX_REDIRECTS = 3
-_LARGE_BODY = 1 << 18  # a larger one is sent in pieces, so that the rest stays unsent if the call ends first
-_CHECK_SECONDS = 1.0
-_BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")  # OpenSSL itself reads SSL_CERT_FILE
+_LARGE_BODY = 1 << 18
+# wreq's errors have no common base class.
+_ERRORS = (*(getattr(wreq, name) for name in wreq.exceptions.__all__), RuntimeError, ValueError)
+# Their text is a dump of nested causes. The URL before those may hold a key, and what follows them a proxy's password.
+_CAUSES = re.compile(r"source: (.*?)(?:, connect_info: | }$)")
+_WORDS = re.compile(r'(?:message|reason|error): "([^"]+)"')
 
 
-class _Connector(aiohttp.TCPConnector):
-    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
-        """Skip a connection that received something while idle, which would be taken for the next call's reply."""
-        while True:
-            connection = await super().connect(*args, **kwargs)
-            if connection.protocol is None or not connection.protocol.should_close:
-                return connection
-            connection.close()
+class Session:
+    """The connection pools that all hosts share. They keep no cookies, and leave timing a call to the caller."""
 
+    def __init__(self) -> None:
+        self._runtime = wreq.Runtime(workers=1)  # not wreq's global one, whose threads a forked process would lack
+        self._clients: dict[object, wreq.Client] = {}
 
-def open_session() -> aiohttp.ClientSession:
-    """The connection pool that all hosts share. It keeps no cookies, and leaves timing a call to the caller."""
-    # uvicorn drops an idle connection after 5 s, which would race with a new request on it.
-    connector = _Connector(limit=0, keepalive_timeout=4, ssl=_tls_context() or True)
-    timeout = aiohttp.ClientTimeout(total=None, sock_connect=30.0)
-    return aiohttp.ClientSession(connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar())
+    def client_for(self, url: URL, headers: Mapping[str, str]) -> wreq.Client:
+        if (key := (url.origin(), *headers.items())) not in self._clients:
+            proxy = _proxy_for(url)
+            is_tls = url.scheme == "https" or str(proxy).startswith("https:")
+            self._clients[key] = wreq.Client(
+                runtime=self._runtime,
+                headers=headers,
+                orig_headers=["Host", *headers, "Content-Length", "Proxy-Authorization"],  # or all are lower case
+                **({"proxies": [wreq.Proxy.all(proxy)]} if proxy else {"no_proxy": True}),
+                tls_verify=wreq.CertStore(pem_certs=trusted_certificates() if is_tls else []),
+                dns_options=wreq.DnsOptions(system_dns=True),
+                http1_only=True,  # over HTTP/2, one lost connection would take every call in flight with it
+                redirect=wreq.Policy.none(),  # its own would take a key in a custom header along to another host
+                connect_timeout=timedelta(seconds=30),
+                tcp_user_timeout=timedelta(minutes=5),  # a call that is paid for should outlast a network's hiccup
+                pool_idle_timeout=timedelta(seconds=4),  # uvicorn's is 5 s, and would race with a new request
+            )
+        return self._clients[key]
 
-
-def _tls_context() -> ssl.SSLContext | None:
-    """Trust the certificates that other tools' variables name, beside the system's. None if no variable is set."""
-    context = None
-    for variable in _BUNDLE_VARIABLES:
-        if path := os.environ.get(variable):
-            context = context or ssl.create_default_context()
-            try:
-                context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path, None)))
-            except OSError as error:
-                log.warning("Ignoring $%s, since %s cannot be read as certificates: %s", variable, path, error)
-    return context
+    def close(self) -> None:
+        for client in self._clients.values():
+            client.close()
 
 
 class Streaming(NamedTuple):
@@ -86,7 +84,7 @@ class Response:
 
 
 class Host:
-    def __init__(self, session: aiohttp.ClientSession, base_url: str, headers: Mapping[str, str]) -> None:
+    def __init__(self, session: Session, base_url: str, headers: Mapping[str, str]) -> None:
         self.name = public_url(base_url)
         self._session = session
         self._base = URL(base_url).with_user(None)
@@ -96,73 +94,97 @@ class Host:
         self._headers |= {name.title(): value for name, value in headers.items()}
         for framing in ("Content-Length", "Transfer-Encoding"):
             self._headers.pop(framing, None)
-        self._proxy = _proxy_for(self._base)
         self._urls: dict[str, URL] = {}
+
+    @functools.cached_property
+    def _client(self) -> wreq.Client:
+        """Made for the first request, so that a bad proxy or header is that request's fault."""
+        return self._session.client_for(self._base, self._headers)
 
     async def request(self, path: str, body: bytes | None = None, streaming: Streaming | None = None) -> Response:
         """GET a path, or POST if there is a body. A path that starts with / is from the host's root. Raises Fault."""
-        method = "GET" if body is None else "POST"
         try:
             if (url := self._urls.get(path)) is None:
                 route, _, query = path.partition("?")
                 full = route if route.startswith("/") else f"{self._base.path.rstrip('/')}/{route}"
                 url = self._urls[path] = self._base.with_path(full).with_query(self._base.query).extend_query(query)
             for _ in range(_MAX_REDIRECTS):
-                data = io.BytesIO(body) if body and len(body) > _LARGE_BODY else body
-                # aiohttp's own redirects would take a key in a custom header along to another host.
-                async with self._session.request(
-                    method, url, data=data, headers=self._headers, proxy=self._proxy, allow_redirects=False
-                ) as response:
-                    if not (300 <= response.status < 400 and "Location" in response.headers):
-                        _fail_if_disconnected(response, first=True)
-                        return await _read(response, streaming)
-                url = url.join(URL(response.headers["Location"])).with_user(None)
+                if body is None:
+                    response = await self._client.get(str(url))
+                elif len(body) <= _LARGE_BODY:
+                    response = await self._client.post(str(url), body=body)
+                else:
+                    response = await self._post_in_pieces(str(url), body)
+                status = response.status.as_int()
+                if not (300 <= status < 400 and (location := _header(response, "Location"))):
+                    return await _read(response, status, streaming)
+                url = url.join(URL(location)).with_user(None)
                 if url.origin() != self._base.origin():
                     break
-        except aiohttp.ClientConnectorCertificateError as error:
-            advice = "To trust its certificate or its authority, set SSL_CERT_FILE to a PEM file that holds it."
-            raise Fault("fatal", f"TLS failed: {error}. {advice}") from None
-        except aiohttp.ClientSSLError as error:
-            raise Fault("network", f"TLS failed: {error}") from None
-        except aiohttp.ClientConnectorError as error:
-            raise Fault("network", f"cannot connect: {error.os_error}") from None
-        except TimeoutError:
-            raise Fault("network", "cannot connect: it timed out") from None
-        except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as error:
-            # A response error's own text quotes the URL, which may hold a key or the proxy's password.
-            reason = f"{error.status}, {error.message}" if isinstance(error, aiohttp.ClientResponseError) else error
-            raise Fault("network", f"the connection failed: {type(error).__name__}: {reason}") from None
+        except _ERRORS as error:
+            raise _fault_for(error) from None
         raise Fault(
             "fatal",
             f"it redirects to {public_url(str(url))}, where its key was not configured to go; "
             "set client.base_url to the right place",
         )
 
+    async def _post_in_pieces(self, url: str, body: bytes) -> wreq.Response:
+        """Leave the rest of a large request unsent if it is refused or given up first."""
+        has_ended = False
 
-def _fail_if_disconnected(response: aiohttp.ClientResponse, first: bool = False) -> None:
-    """Keep checking until the body has come. On a malformed chunk aiohttp disconnects without waking the reader."""
-    if response.content.is_eof() or (connection := response.connection) is None:
-        return
-    if connection.closed and not first:
-        response.content.set_exception(aiohttp.ClientPayloadError("the reply broke off"))
-    else:
-        asyncio.get_running_loop().call_later(_CHECK_SECONDS, _fail_if_disconnected, response)
+        async def pieces() -> AsyncIterator[bytes]:
+            for start in range(0, len(body), _LARGE_BODY):
+                if has_ended:
+                    return
+                yield body[start : start + _LARGE_BODY]
+
+        response = None
+        try:
+            response = await self._client.post(url, headers={"Content-Length": str(len(body))}, body=pieces())
+            return response
+        finally:
+            has_ended = response is None or not response.status.is_success()
 
 
-async def _read(response: aiohttp.ClientResponse, streaming: Streaming | None) -> Response:
-    is_stream = response.status == 200 and "event-stream" in response.headers.get("Content-Type", "")
+def _header(response: wreq.Response, name: str) -> str | None:
+    value = response.headers.get(name)
+    return None if value is None else str(value, "utf-8", "replace")
+
+
+def _fault_for(error: Exception) -> Fault:
+    causes = found[1] if (found := _CAUSES.search(str(error))) else str(error)
+    reason = next(iter(_WORDS.findall(causes)), causes.rpartition("source: ")[2])
+    if reason == "CERTIFICATE_VERIFY_FAILED":
+        advice = "If its certificate is valid and names this host, set SSL_CERT_FILE to a PEM file that holds it"
+        return Fault("fatal", f"TLS failed: certificate verify failed. {advice} or its authority.")
+    if isinstance(error, wreq.ProxyConnectionError):
+        return Fault("network", f"cannot connect through the proxy: {reason}")
+    if isinstance(error, wreq.ConnectionError):
+        return Fault("network", f"{'TLS failed' if 'SSL routines' in causes else 'cannot connect'}: {reason}")
+    return Fault("network", f"the connection failed: {reason}")
+
+
+async def _read(response: wreq.Response, status: int, streaming: Streaming | None) -> Response:
+    is_stream = streaming and status == 200 and "event-stream" in (_header(response, "Content-Type") or "")
     reader, parser = streaming.new_reader() if streaming and is_stream else None, EventParser()
     pieces, size = [], 0
-    while not (reader and reader.ended) and (piece := await response.content.readany()):
-        size += len(piece)
-        if size > REPLY_BYTES:
-            raise Fault("request", too_large("the reply", REPLY_BYTES))
-        if reader is None:
-            pieces.append(piece)
-        elif sum(reader.add(*event) for event in parser.feed(piece)) and streaming and streaming.on_progress:
-            streaming.on_progress()
+    with response.stream() as body_pieces:
+        async for piece in body_pieces:
+            if type(piece) is not memoryview:  # trailers
+                continue
+            size += len(piece)
+            if size > REPLY_BYTES:
+                raise Fault("request", too_large("the reply", REPLY_BYTES))
+            if reader is None:
+                pieces.append(piece)
+                continue
+            if sum(reader.add(*event) for event in parser.feed(bytes(piece))) and streaming and streaming.on_progress:
+                streaming.on_progress()
+            if reader.ended:
+                break
     if reader is None:
-        return Response(response.status, response.headers.get("Retry-After"), b"".join(pieces))
+        return Response(status, _header(response, "Retry-After"), b"".join(pieces))
     for event in parser.feed(b"\n"):  # the last line may lack its end
         reader.add(*event)
     if (body := reader.body()) is None:
@@ -171,7 +193,7 @@ async def _read(response: aiohttp.ClientResponse, streaming: Streaming | None) -
 
 
 def _proxy_for(url: URL) -> str | None:
-    """The proxy that the environment names. aiohttp's `trust_env` would look it up on a thread for every request."""
+    """The proxy that the environment names. Loopback is never proxied."""
     if is_loopback(url.host) or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
         return None
     proxies = urllib.request.getproxies()

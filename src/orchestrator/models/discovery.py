@@ -13,7 +13,7 @@ from evalstream.dialects.base import count
 from evalstream.errors import ConfigError
 from orchestrator.client.faults import Fault
 from orchestrator.client.health import EndpointHealth
-from orchestrator.client.http import Host, open_session
+from orchestrator.client.http import Host, Session
 from orchestrator.client.model import ModelClient
 from orchestrator.client.prices import list_pricing
 from orchestrator.client.readiness import find_model, list_models, look_up_alias
@@ -46,8 +46,8 @@ class Models:
         self._stack = stack
         self._redact = redact
         self._serve_embedded = serve_embedded
-        self._session = open_session()
-        stack.push_async_callback(self._session.close)
+        self._session = Session()
+        stack.callback(self._session.close)
         self._endpoints: dict[tuple[str, ...], EndpointHealth] = {}
         self._listings: dict[tuple[str, str], list[dict[str, Any]]] = {}
         self._embedded: dict[str, str] = {}

@@ -7,6 +7,8 @@ import gzip
 import ipaddress
 import json
 import os
+import re
+import socket
 import ssl
 
 import pytest
@@ -58,11 +60,17 @@ async def listening(handle, context=None):
         yield server.sockets[0].getsockname()[1]
 
 
+@contextlib.asynccontextmanager
+async def opened():
+    with contextlib.closing(http.Session()) as session:
+        yield session
+
+
 @pytest.fixture(params=[asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
 def talk(request, monkeypatch):
     def run(server, work, base_url="http://127.0.0.1:{port}/v1", proxy=None, headers=None):
         async def main():
-            async with listening(server.handle) as port, http.open_session() as session:
+            async with listening(server.handle) as port, opened() as session:
                 if proxy:
                     monkeypatch.setenv("http_proxy", proxy.format(port=port))
                     monkeypatch.setenv("no_proxy", "")
@@ -315,7 +323,7 @@ def test_the_environment_decides_what_goes_through_a_proxy(monkeypatch, variable
     proxy, server = Server(lambda head, body: sized(b"proxy")), Server(lambda head, body: sized(b"server"))
 
     async def main():
-        async with listening(proxy.handle) as via, listening(server.handle) as port, http.open_session() as session:
+        async with listening(proxy.handle) as via, listening(server.handle) as port, opened() as session:
             monkeypatch.setenv(variable, f"127.0.0.1:{via}")
             monkeypatch.setenv("NO_PROXY", no_proxy)
             return await post()(http.Host(session, f"http://127.0.0.1:{port}/v1", {}))
@@ -352,3 +360,17 @@ def test_a_fault_never_quotes_a_key_in_the_url(talk):
     with pytest.raises(Fault) as caught:
         talk(Server(lambda head, body: b"not http\r\n\r\n"), post(), "http://127.0.0.1:{port}/v1?key=sk-secret")
     assert "sk-secret" not in caught.value.message
+
+
+def test_a_fault_never_quotes_the_proxys_password(talk):
+    with pytest.raises(Fault) as caught:
+        server = Server(lambda head, body: b"not http\r\n\r\n")
+        talk(server, post(), "http://models.invalid/v1", proxy="http://ann:secret@127.0.0.1:{port}")
+    assert server.heads and not re.search("secret|" + base64.b64encode(b"ann:secret").decode(), caught.value.message)
+
+
+def test_a_port_that_nobody_listens_on_is_reported_in_plain_words(talk):
+    with socket.socket() as bound, pytest.raises(Fault) as caught:
+        bound.bind(("127.0.0.1", 0))
+        talk(Server(None), post(), f"http://127.0.0.1:{bound.getsockname()[1]}/v1?key=sk-secret")
+    assert (caught.value.cause, caught.value.message) == ("network", "cannot connect: Connection refused")
