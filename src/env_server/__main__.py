@@ -1,19 +1,25 @@
-"""An env-server as the launcher spawns it: a spec on stdin, the bound address on stdout, the log on stderr."""
+"""An env-server as the launcher spawns it: a spec on stdin, the bound address on stdout, the log on stderr.
+
+Its argument, if any, is the number of workers to fork at once.
+"""
 
 import asyncio
 import contextlib
-import gc
+import os
 import sys
 
 import msgspec
 
-from env_server.front.server import Server, run_server
+from env_server.front.worker_process import fork_workers
 from evalstream.errors import ConfigError
 from evalstream.system.processes import on_orphaned
 from evalstream.wire.messages import ServerSpec
 
 
 def main() -> int:
+    fork_workers(int(sys.argv[1]) if sys.argv[1:] else 0)
+    from env_server.front.server import Server, run_server  # after the fork, since workers have no use for ZeroMQ
+
     spec = msgspec.json.decode(sys.stdin.buffer.readline(), type=ServerSpec)
 
     def announce(server: Server, stop: asyncio.Event) -> None:
@@ -32,9 +38,8 @@ def main() -> int:
     except ConfigError as error:
         print(error, flush=True)
         return 2
-    gc.freeze()  # spares the exit, which the launcher waits for, a last walk over every object
     return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    os._exit(main())  # the launcher waits for the exit, and the interpreter has nothing to clean up

@@ -1,19 +1,16 @@
 """The front process's handle on one worker: its process, its pipe and its shared status."""
 
 import asyncio
-import os
-import socket
 from collections.abc import Callable
 
 import msgspec
 
 from env_server.front import hang_detection
 from env_server.front.autoscale import WorkerLoad
+from env_server.front.worker_process import start_worker
 from env_server.ipc.pipe import Pipe
-from env_server.ipc.worker_status import SharedStatus, StatusSnapshot
+from env_server.ipc.worker_status import StatusSnapshot
 from evalstream.system import running_time
-from evalstream.system.child import Child
-from evalstream.system.processes import new_mark, python_command
 from evalstream.wire import messages as wire
 
 _QUIET_SECONDS = 0.5  # a running worker's heartbeat changes its status more often
@@ -35,16 +32,9 @@ class WorkerHandle:
         self.stopped_seconds = 0.0
         """For how long a signal has kept it stopped while the front process ran."""
         self._observed_at = self.idle_since
-        self.status = SharedStatus.create()
-        ours, theirs = socket.socketpair()
-        mark, fds = new_mark(), (theirs.fileno(), self.status.fd)
-        command = [*python_command("env_server.worker"), *map(str, fds), mark]
-        # A fixed hash seed keeps the order of sets, and so of prompts, the same on a replay.
-        environment = {"PYTHONHASHSEED": "0", **os.environ, "PYTHONUNBUFFERED": "1"}
-        startup_message = msgspec.json.encode(msgspec.structs.replace(spec, secret=""))
-        with theirs:
-            self.child = Child(command, None, environment, startup_message, pass_fds=fds, mark=mark)
-        os.close(self.status.fd)
+        process = start_worker()
+        self.child, self.status = process.child, process.status
+        self.child.send(msgspec.json.encode(msgspec.structs.replace(spec, secret="")))
 
         def receive(frame: bytes) -> None:
             for message in wire.read_to_client(frame):
@@ -54,7 +44,7 @@ class WorkerHandle:
         self._pipe = Pipe(receive, lambda: on_closed(self))
         self.send = self._pipe.outbox.put
         loop = asyncio.get_running_loop()
-        self._connecting = loop.create_task(loop.create_connection(lambda: self._pipe, sock=ours))
+        self._connecting = loop.create_task(loop.create_connection(lambda: self._pipe, sock=process.socket))
 
     def observe(self, now: float) -> None:
         """Read its status, and move its clock on unless it is stopped."""

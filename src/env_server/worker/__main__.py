@@ -21,7 +21,9 @@ def main() -> None:
     del sys.argv[1:]
     for fd in (channel_fd, status_fd):
         os.set_inheritable(fd, False)
-    spec = msgspec.json.decode(sys.stdin.buffer.readline(), type=wire.ServerSpec)
+    if not (line := sys.stdin.buffer.readline()):  # the front has ended before it needed us
+        return
+    spec = msgspec.json.decode(line, type=wire.ServerSpec)
 
     def end() -> None:
         kill_marked(mark)

@@ -20,6 +20,23 @@ class Log(Protocol):
     def write(self, line: str, /) -> object: ...
 
 
+class Process(Protocol):
+    """What `Child` uses of a `subprocess.Popen`."""
+
+    @property
+    def pid(self) -> int: ...
+    @property
+    def stdin(self) -> IO[bytes] | None: ...
+    @property
+    def stdout(self) -> IO[bytes] | None: ...
+    @property
+    def stderr(self) -> IO[bytes] | None: ...
+    @property
+    def returncode(self) -> int | None: ...
+    def poll(self) -> int | None: ...
+    def wait(self) -> int | None: ...
+
+
 class Child:
     """Its stdin stays open while we live, so a child that calls `on_orphaned` ends even if we get SIGKILL."""
 
@@ -28,32 +45,41 @@ class Child:
         command: Sequence[str],
         log: Log | None,
         environment: Mapping[str, str],
-        startup_message: bytes = b"",
+        startup_message: bytes | None = b"",
         *,
         pass_fds: Sequence[int] = (),
         mark: str | None = None,
     ) -> None:
         """Start the process. Its stderr goes to `log`; with no log, its stdout and stderr go to our stderr.
 
-        `startup_message` is written to its stdin as one line, where no other user can read it.
+        `startup_message` is written to its stdin, where no other user can read it; with None, `send` it later.
         Give `mark`, from `new_mark`, if the child has to know its own.
         """
-        self._mark = mark or new_mark()
-        self.process = subprocess.Popen(
+        mark = mark or new_mark()
+        process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
             stdout=sys.stderr if log is None else subprocess.PIPE,
             stderr=None if log is None else subprocess.PIPE,
             pass_fds=pass_fds,
-            env={**environment, self._mark: "1"},
+            env={**environment, mark: "1"},
             start_new_session=True,  # Ctrl-C reaches the launcher alone, which ends things in order
         )
-        self._log_thread = threading.Thread(target=_copy_lines, args=(self.process.stderr, log), daemon=True)
+        self._adopt(process, mark, log)
+        if startup_message is not None:
+            self.send(startup_message)
+
+    def _adopt(self, process: Process, mark: str, log: Log | None) -> None:
+        self.process, self._mark = process, mark
+        self._log_thread = threading.Thread(target=_copy_lines, args=(process.stderr, log), daemon=True)
         if log is not None:
             self._log_thread.start()
+
+    def send(self, line: bytes) -> None:
+        """Write a line to its stdin, unless it has ended."""
         assert self.process.stdin
         with contextlib.suppress(BrokenPipeError):
-            self.process.stdin.write(startup_message + b"\n")
+            self.process.stdin.write(line + b"\n")
             self.process.stdin.flush()
 
     @property

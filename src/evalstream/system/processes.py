@@ -7,17 +7,25 @@ import resource
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+
+MARK_PREFIX = "EVALSTREAM_OWNER_"
 
 
 def new_mark() -> str:
     """Name an environment variable that a child's descendants inherit, by which `kill_marked` finds them."""
-    return f"EVALSTREAM_OWNER_{os.urandom(6).hex().upper()}"
+    return f"{MARK_PREFIX}{os.urandom(6).hex().upper()}"
 
 
 def python_command(module: str) -> list[str]:
     # -P keeps the working directory off the path, where a user's own launcher.py would shadow ours.
     return [sys.executable, "-P", "-m", module]
+
+
+def worker_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    """The environment for an interpreter that runs a taskset's code, or whose forks do."""
+    # A fixed hash seed keeps the order of sets, and so of prompts, the same on a replay.
+    return {"PYTHONHASHSEED": "0", **environment, "PYTHONUNBUFFERED": "1"}
 
 
 def collect_less_often() -> None:
@@ -44,17 +52,27 @@ def kill_group(pid: int) -> None:
 
 def kill_marked(mark: str) -> None:
     """Kill every other process that carries the mark, even one that has left its session and its parent."""
-    import psutil
-
     for _ in range(5):  # a process may fork while the list is being read
         found = False
-        for pid in psutil.pids():
-            with contextlib.suppress(psutil.Error, OSError):
-                if pid != os.getpid() and mark in (process := psutil.Process(pid)).environ():
-                    process.kill()
+        for pid in _marked(mark):
+            with contextlib.suppress(OSError):
+                if pid != os.getpid():
+                    os.kill(pid, signal.SIGKILL)
                     found = True
         if not found:
             return
+
+
+def _marked(mark: str) -> Iterator[int]:
+    if sys.platform == "linux":  # every worker's end comes here, and psutil takes ten times as long
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+                if f"\0{mark}=".encode() in b"\0" + file.readall():
+                    yield int(pid)
+    else:
+        import psutil
+
+        yield from (each.pid for each in psutil.process_iter(["environ"]) if mark in (each.info["environ"] or ()))
 
 
 def on_orphaned(action: Callable[[], object]) -> None:

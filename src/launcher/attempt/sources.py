@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from evalstream.config.serve import usable_cores
 from evalstream.errors import ConfigError, nearest
 from evalstream.store.folder import RunFolder
+from evalstream.system import forking
 from evalstream.system.files import safe_name, write_atomic
 from evalstream.wire.messages import Description, ServerSpec, TasksetSpec
 from evalstream.wire.selection import Selection
@@ -23,6 +24,7 @@ from launcher.config.checked_config import Launch
 from launcher.config.name_warnings import name_warnings
 from launcher.processes.child_log import ChildLog
 from launcher.processes.env_servers import EnvServer, Spawned, is_free_loopback
+from launcher.processes.fork_server import ForkServer
 from launcher.processes.shared_servers import ServerUse, SharedServer, server_key
 from orchestrator.client.secrets import Redactor
 from orchestrator.models.providers import find_secrets
@@ -69,14 +71,19 @@ class Sources:
         secret = load_secret()
         self._by_source = [_SourceServers(secret, ChildLog(self.redact)) for _ in launch.config.source]
         self._groups: list[EnvServerGroup] = []
+        self._fork_server: ForkServer | None = None
 
     def start(self) -> None:
-        for index, (source, served) in enumerate(zip(self._launch.config.source, self._by_source, strict=True)):
-            if source.serve.ray:
-                self._start_on_ray(index)
-                continue
-            for replica, address in enumerate(source.serve.addresses or [_ANY_PORT]):
-                served.servers.append(self._start_or_find(index, replica, address))
+        try:
+            for index, (source, served) in enumerate(zip(self._launch.config.source, self._by_source, strict=True)):
+                if source.serve.ray:
+                    self._start_on_ray(index)
+                    continue
+                for replica, address in enumerate(source.serve.addresses or [_ANY_PORT]):
+                    served.servers.append(self._start_or_find(index, replica, address))
+        finally:
+            if self._fork_server:
+                self._fork_server.close()
 
     async def survey(self) -> list[Source]:
         tasks = [asyncio.ensure_future(self._survey(index)) for index in range(len(self._by_source))]
@@ -120,9 +127,14 @@ class Sources:
         workers = launch.config.source[index].serve.pool.workers(usable_cores())
         spec = ServerSpec(launch.spec(index), served.secret, address, unconfined=True, workers=workers)
         if not self._shared:
-            return Spawned(spec, self.environment, served.log)
-        server = self._shared.servers[key] = SharedServer(spec, self.environment, self.redact)
+            return self._spawn(spec, served.log)
+        server = self._shared.servers[key] = SharedServer(functools.partial(self._spawn, spec), self.redact)
         return ServerUse(server, served.log)
+
+    def _spawn(self, spec: ServerSpec, log: ChildLog) -> Spawned:
+        if not self._fork_server and forking.IS_SUPPORTED and len(self._by_source) > 1:
+            self._fork_server = ForkServer(self.environment, log)
+        return Spawned(spec, self.environment, log, self._fork_server)
 
     def _start_on_ray(self, index: int) -> None:
         from launcher.ray.bundle import pack

@@ -14,7 +14,7 @@ import msgspec
 
 from evalstream.errors import ConfigError
 from evalstream.system.child import Child
-from evalstream.system.processes import describe_exit, python_command
+from evalstream.system.processes import describe_exit, kill_group, python_command
 from launcher.inference.download_bar import DownloadBar
 from launcher.inference.startup_messages import Downloading, Failed, Listening, Loaded, Report, StartupMessage
 from launcher.processes.child_log import ChildLog
@@ -75,7 +75,7 @@ class ServerProcess:
             while isinstance(report := await self._next_report(), Loaded):
                 self._startup.loaded = report
             if self._child:  # kill it first: if it is alive, closing its stdin makes it delete the converted weights
-                self._child.process.kill()
+                kill_group(self._child.process.pid)
             death, now = self._end_child(), time.monotonic()
             deaths = [when for when in deaths if now - when < _RESTART_WINDOW_SECONDS] + [now]
             if len(deaths) > _RESTARTS:

@@ -8,9 +8,11 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from evalstream.system.child import Child
-from evalstream.system.processes import describe_exit, python_command
+from evalstream.system.forking import forkable
+from evalstream.system.processes import describe_exit, python_command, worker_environment
 from evalstream.wire.messages import ServerSpec
 from launcher.processes.child_log import ChildLog
+from launcher.processes.fork_server import ForkServer
 from orchestrator.servers.connection import Died, EnvServerError
 
 log = logging.getLogger("evalstream")
@@ -36,16 +38,21 @@ class EnvServer:
 
 
 class Spawned(EnvServer):
-    """Starts at once, so that all sources load in parallel, and again whenever it is found dead."""
+    """Starts at once, so that all sources load in parallel, and again whenever it is found dead.
+
+    With a `fork_server`, its first process is a fork of that.
+    """
 
     is_ours = True
 
-    def __init__(self, spec: ServerSpec, environment: Mapping[str, str], log: ChildLog) -> None:
+    def __init__(
+        self, spec: ServerSpec, environment: Mapping[str, str], log: ChildLog, fork_server: ForkServer | None = None
+    ) -> None:
         super().__init__()
         self._log = log
-        self._startup_message = msgspec.json.encode(spec)
+        self._spec = spec
         self._environment = environment
-        self._child = self._spawn()
+        self._child = self._spawn(fork_server)
         self._used = False
 
     async def locate(self) -> str:
@@ -59,7 +66,7 @@ class Spawned(EnvServer):
             self._child.end()
             if line:
                 raise EnvServerError(line)
-            kind = Died if self._child.process.returncode < 0 else EnvServerError
+            kind = Died if (self._child.process.returncode or 0) < 0 else EnvServerError
             raise kind(f"its env-server {self._fate()}\n{self._log.tail()}".rstrip())
         self.address = line
         self.on_moved()
@@ -74,8 +81,16 @@ class Spawned(EnvServer):
     def _fate(self) -> str:
         return describe_exit(self._child.process.poll())
 
-    def _spawn(self) -> Child:
-        return Child(python_command("env_server"), self._log, self._environment, self._startup_message)
+    def _spawn(self, fork_server: ForkServer | None = None) -> Child:
+        arguments = [str(self._spec.workers[0])]
+        if fork_server:
+            child = fork_server.fork(arguments, self._spec.taskset.id, self._log)
+        else:
+            command = [*python_command("env_server"), *arguments]
+            command, environment = forkable(command, worker_environment(self._environment))
+            child = Child(command, self._log, environment, None)
+        child.send(msgspec.json.encode(self._spec))
+        return child
 
 
 def is_free_loopback(address: str) -> bool:

@@ -1,9 +1,8 @@
 """Env-servers that the variants of a sweep use together, so that more models need no more processes."""
 
 import asyncio
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 
-from evalstream.wire.messages import ServerSpec
 from launcher.config.checked_config import Launch
 from launcher.processes.child_log import ChildLog
 from launcher.processes.env_servers import EnvServer, Spawned
@@ -31,10 +30,10 @@ class _CopiedLog(ChildLog):
 class SharedServer:
     """Starts at once, and ends when the last run that uses it does."""
 
-    def __init__(self, spec: ServerSpec, environment: Mapping[str, str], redact: Callable[[str], str]) -> None:
+    def __init__(self, spawn: Callable[[ChildLog], Spawned], redact: Callable[[str], str]) -> None:
         self.users: list[ChildLog] = []
         """The log of each run that uses it."""
-        self.spawned = Spawned(spec, environment, _CopiedLog(self.users, redact))
+        self.spawned = spawn(_CopiedLog(self.users, redact))
         self.locating: asyncio.Future[str] | None = None
         """Gives the address of its latest process."""
 

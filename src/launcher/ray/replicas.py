@@ -1,7 +1,6 @@
 """A source's env-servers on a Ray cluster, as the launcher sees them."""
 
 import asyncio
-import contextlib
 import importlib.util
 import logging
 import os
@@ -71,10 +70,7 @@ class Cluster:
             command, startup_message = python_command("launcher.ray.driver"), msgspec.json.encode(self._startup_message)
             self._child = Child(command, self._log, self._environment, startup_message)
             self._reader = asyncio.create_task(self._read(self._child))
-        assert self._child.process.stdin
-        with contextlib.suppress(BrokenPipeError):  # the reader is about to see it end
-            self._child.process.stdin.write(b"%d\n" % replica)
-            self._child.process.stdin.flush()
+        self._child.send(b"%d" % replica)
         self._waiting[replica] = asyncio.get_running_loop().create_future()
         return self._waiting[replica]
 
