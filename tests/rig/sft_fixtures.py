@@ -7,7 +7,7 @@ import pytest
 import tomli_w
 from aiohttp import web
 
-from evalstream.config.base_model import merge
+from evalstream.system.nested import merge
 from rig.model import failure
 from rig.workspace import wait_until
 

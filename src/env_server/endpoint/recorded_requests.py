@@ -19,6 +19,7 @@ from evalstream.dialects.translation import text_and_calls
 from evalstream.errors import EpisodeError
 from evalstream.limits import TOOL_OUTPUT_BYTES
 from evalstream.system.json_values import digest, dumps, loads
+from evalstream.system.nested import strings_in
 
 Json = Mapping[str, Any]
 _Distance = tuple[int, int]
@@ -52,7 +53,7 @@ class _Message:
 
     @cached_property
     def text(self) -> str:
-        return "\n".join(_strings([self.value.get("name"), self.value.get("content")]))
+        return "\n".join(strings_in([self.value.get("name"), self.value.get("content")]))
 
     @cached_property
     def word_pairs(self) -> Counter[tuple[str, str]]:
@@ -104,7 +105,7 @@ class RecordedRequests:
 
     def note(self, reply: Json) -> None:
         self._replies.add(digest(said := text_and_calls(reply)))
-        self._said.extend(_strings(said))
+        self._said.extend(strings_in(said))
 
     def settle(self, messages: Sequence[Json], tools: bytes, options: bytes) -> tuple[list[Json], bytes]:
         """The messages and tools to send: a recorded request's, or these with what is recognised of them replaced.
@@ -231,11 +232,3 @@ def _distance(one: Sequence[_Message], other: Sequence[_Message]) -> int:
 def _said_to_model(last: _Message) -> Iterator[str]:
     """A prompt's text, but for the system's, in which equal requests may state different times."""
     return (message.text for message in last.prompt() if message.value["role"] not in ("system", "developer"))
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, Mapping | list):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _strings(item)

@@ -4,6 +4,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from evalstream.system.nested import merge
+
 
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True, protected_namespaces=())
@@ -19,12 +21,3 @@ class Table(BaseModel):
             old, new = getattr(self, name), getattr(override, name)
             update[name] = merge(old, new) if isinstance(old, dict) and isinstance(new, dict) else new
         return self.model_copy(update=update)
-
-
-def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """Lay `over` on a copy of `base`. Tables merge; anything else, lists too, is replaced."""
-    merged = dict(base)
-    for key, value in over.items():
-        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = merge(merged[key], value) if both_tables else value
-    return merged

@@ -1,12 +1,12 @@
 """Gives `env.<seat>.harness` the meaning that it has in prime-rl, where that is not simply one of our harnesses."""
 
 from evalstream.config.agent import HarnessConfig
-from evalstream.config.base_model import merge
 from evalstream.config.eval import EnvConfig
 from evalstream.config.seat import SeatConfig
 from evalstream.errors import ConfigError
 from evalstream.loading.plugins import installed
 from evalstream.loading.tasksets import ENTRY_POINTS, taskset_replacement
+from evalstream.system.nested import merge
 from evalstream.tasksets import BUILT_IN
 
 _DEFAULT_HARNESS = {"terminal-bench-2": "bash", "swebench-verified": "bash"}

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from evalstream.config.values import alternatives, anchor_paths, explain, from_flag, unsets
 from evalstream.errors import ConfigError, explain_os_errors
 from evalstream.limits import CONFIG_BYTES, too_large
+from evalstream.system.nested import map_leaves
 from evalstream.system.text import decode_text
 from launcher.config.arguments import Arity, Flag
 from launcher.config.keys import KeyPath, UnknownKey, dotted, item_of, locate, lookup, table_in
@@ -63,9 +64,8 @@ def read_layer(path: Path) -> Layer:
 
 
 def _copy(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _copy(item) for key, item in value.items()}
-    return [_copy(item) for item in value] if isinstance(value, list) else value
+    """Unlike `deepcopy`, this also parts a table that stands in two places, since later layers write into each."""
+    return map_leaves(value, lambda leaf: leaf)
 
 
 class Layers(Generic[M]):
@@ -105,7 +105,7 @@ class Layers(Generic[M]):
             for key, inner in value.items():
                 self.put((*path, key), inner, origin)
             return
-        holder[path[-1]] = _copy(value)  # later layers write into it
+        holder[path[-1]] = _copy(value)
         self._origins = {key: was for key, was in self._origins.items() if key[: len(path)] != path}
         self._origins[path] = origin
 

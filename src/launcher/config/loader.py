@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from evalstream.config.base_model import merge
 from evalstream.config.eval import LAUNCH_KEYS
 from evalstream.errors import ConfigError
 from evalstream.store.folder import RunFolder
 from evalstream.system.files import safe_name
+from evalstream.system.nested import merge
 from launcher.config.arguments import Arguments, Flag
 from launcher.config.checked_config import Launch
 from launcher.config.counts import drop_other_count, drop_other_counts

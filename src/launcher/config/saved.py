@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import tomli_w
 
-from evalstream.config.base_model import merge
 from evalstream.config.client import ClientConfig
 from evalstream.config.eval import LAUNCH_KEYS
 from evalstream.config.select import SelectConfig
@@ -19,6 +18,7 @@ from evalstream.store.plan import Plan
 from evalstream.store.records import FORMAT_VERSION
 from evalstream.system.files import safe_name, write_atomic, write_json
 from evalstream.system.json_values import loads, plain, scrub
+from evalstream.system.nested import merge
 from launcher.config.checked_config import Launch
 from launcher.config.env_vars import read_variables
 from launcher.config.keys import KeyPath, dotted, lookup

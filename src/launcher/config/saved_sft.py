@@ -14,6 +14,7 @@ from evalstream.store.folder import RunFolder
 from evalstream.store.records import FORMAT_VERSION
 from evalstream.system.files import write_atomic, write_json
 from evalstream.system.json_values import loads, plain
+from evalstream.system.nested import map_strings
 from launcher.config.layers import read_toml
 from launcher.config.saved import SavedConfig, load_saved, secret_sources, without_nulls
 from orchestrator.client.secrets import REDACTED, Redactor, url_secrets
@@ -49,7 +50,7 @@ def save_config(
     config: SftConfig, identity: dict[str, Any], changes: list[str], folder: RunFolder, attempt: int, redact: Redactor
 ) -> None:
     """Save `sft.toml` and its record. The eval's part is taken from the copy that the attempt has just saved."""
-    own = _hidden(plain(config.model_dump(exclude_unset=True, exclude={"eval"})), redact)
+    own = map_strings(plain(config.model_dump(exclude_unset=True, exclude={"eval"})), redact)
     directory = folder.configs(attempt)
     evals = read_toml(directory / "eval.toml")
     _forget_port(own, evals)
@@ -109,14 +110,6 @@ def _restored(saved: Any, original: Any) -> Any:
     original = words(original) if isinstance(saved, list) else original
     pattern = ".+".join(map(re.escape, repr(saved).split(REDACTED)))
     return original if re.fullmatch(pattern, repr(original)) else saved
-
-
-def _hidden(value: Any, redact: Redactor) -> Any:
-    if isinstance(value, dict):
-        return {key: _hidden(item, redact) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_hidden(item, redact) for item in value]
-    return redact(value) if isinstance(value, str) else value
 
 
 def _forget_port(own: dict[str, Any], evals: dict[str, Any]) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from evalstream.config.base_model import merge
 from evalstream.errors import ConfigError
 from evalstream.system.json_values import plain
+from evalstream.system.nested import merge
 from evalstream.taskset import Taskset, option_types
 from launcher.config.arguments import Arguments
 from launcher.config.checked_config import Launch

@@ -26,6 +26,7 @@ from evalstream.limits import MIB, too_large
 from evalstream.loading.fingerprint import local_imports
 from evalstream.loading.options import build_taskset
 from evalstream.system.json_values import plain
+from evalstream.system.nested import strings_in
 from evalstream.taskset import Chain, Taskset, option_types
 from evalstream.wire.messages import Description, TasksetSpec
 from launcher.config.checked_config import file_of
@@ -142,7 +143,7 @@ def _check_portable(taskset: Taskset, files: dict[str, Path]) -> None:
     """Refuse tasks that hold a packed file's absolute path: their digests would differ on each replica and resume."""
     try:
         first = next(iter(taskset.tasks()))
-        texts = list(_texts(plain(first.tasks if isinstance(first, Chain) else first)))
+        texts = list(strings_in(plain(first.tasks if isinstance(first, Chain) else first)))
     except (Exception, SystemExit):  # the nodes report it, if it fails there too
         return
     for text in filter(os.path.exists, filter(os.path.isabs, texts)):
@@ -152,14 +153,6 @@ def _check_portable(taskset: Taskset, files: dict[str, Path]) -> None:
                 "it relative to its folder. On a shared file system, serve.ray.ship_data = false leaves data in place",
                 "serve.ray",
             )
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
 
 
 def _files_within(paths: list[Path], room: int) -> dict[str, Path] | None:

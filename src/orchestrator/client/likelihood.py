@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from typing import cast
 
-import msgspec
-
 from evalstream import likelihood
 from evalstream.dialects import echo
 from evalstream.dialects.base import Completion, Dialect
 from evalstream.dialects.echo import ScoredPrompt
 from evalstream.likelihood import Likelihood
-from evalstream.messages import Usage, text_of
+from evalstream.messages import text_of
+from evalstream.results.tally import Spend
 from evalstream.system.json_values import dumps, loads
 from orchestrator.client.call import CompletionRequest
 from orchestrator.client.faults import Fault
@@ -38,7 +37,7 @@ class LikelihoodScorer:
         # Tokenizers join a space to the word after it, so a context's last white space counts as the continuation's.
         kept = context.rstrip()
         found = await self._score(calls, kept, [context[len(kept) :] + text for text in continuations])
-        return Completion(likelihood.write_reply(continuations, found), calls.usage, seconds=calls.seconds)
+        return Completion(likelihood.write_reply(continuations, found), calls.spend.total, seconds=calls.seconds)
 
     async def _score(self, calls: "_Calls", context: str, continuations: Sequence[str]) -> list[Likelihood]:
         context = context or await self._opening_text(calls)
@@ -75,7 +74,7 @@ class _Calls:
     """The HTTP calls for one likelihood request, which are recorded as one turn."""
 
     def __init__(self, client: ModelClient, call: CompletionRequest) -> None:
-        self.usage = Usage()
+        self.spend = Spend()
         self.seconds = 0.0
         self._client = client
         self._call = call
@@ -100,9 +99,7 @@ class _Calls:
         self._is_paid_for = True
         self._call.seconds_left -= completion.seconds
         self.seconds += completion.seconds
-        for name, value in msgspec.structs.asdict(completion.usage).items():
-            if value is not None:
-                setattr(self.usage, name, (getattr(self.usage, name) or 0) + value)
+        self.spend.add(completion.usage)
         return scored
 
     def _admit_unless_paid_for(self) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from evalstream import ConfigError, SandboxSpec
+from evalstream.system.nested import map_strings
 
 DEFAULT_IMAGE = "python:3.12-bookworm"
 """What Inspect gives a task that asks for Docker and names no image."""
@@ -71,10 +72,4 @@ def _build_folder(build: str | dict[str, Any] | None, folder: Path) -> Path | No
 
 def _substitute(value: Any, variables: Mapping[str, str]) -> Any:
     """Fill in `${NAME}` and `${NAME:-default}`."""
-    if isinstance(value, Mapping):
-        return {key: _substitute(item, variables) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_substitute(item, variables) for item in value]
-    if isinstance(value, str):
-        return _VARIABLE.sub(lambda use: variables.get(use[1]) or use[2] or "", value)
-    return value
+    return map_strings(value, lambda text: _VARIABLE.sub(lambda use: variables.get(use[1]) or use[2] or "", text))

@@ -13,6 +13,7 @@ from evalstream.adapters.lm_eval.refusals import Definition, refusal
 from evalstream.adapters.lm_eval.requests import Request, answer
 from evalstream.errors import import_extra, nearest
 from evalstream.system.json_values import digest, plain
+from evalstream.system.nested import map_strings
 
 Document = dict[str, Any]
 
@@ -66,7 +67,7 @@ class LMEval(Taskset):
             self._subtasks = {name: Subtask(task, *settings) for name, task in tasks.items()}
         self._refuse({name: subtask.definition() for name, subtask in self._subtasks.items()})
         self._rewards = self._choose_rewards()
-        grading = [[_with_code(task.get(key)) for key in _GRADING_KEYS] for task in definitions.values()]
+        grading = [[map_strings(task.get(key), _with_code) for key in _GRADING_KEYS] for task in definitions.values()]
         vars(self)["version"] = f"{_VERSION}, lm-eval {release}, grading {digest(grading)}"
         if not self._rewards:
             vars(self)["reward_range"] = (0, 0)
@@ -206,13 +207,9 @@ def _as_json(doc: Any) -> Any:
     return kept
 
 
-def _with_code(value: Any) -> Any:
-    """Part of a definition, with each `!function` as its module's text in place of a path on this machine."""
-    if isinstance(value, dict):
-        return {key: _with_code(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_with_code, value))
-    if isinstance(value, str) and value.startswith("/") and (folder := Path(value).parent).is_dir():
+def _with_code(value: str) -> Any:
+    """For a `!function` in a definition, its module's text in place of a path on this machine."""
+    if value.startswith("/") and (folder := Path(value).parent).is_dir():
         module, _, function = Path(value).name.rpartition(".")
         file = folder / f"{module.replace('.', '/')}.py"
         return [module, function, file.read_bytes() if file.is_file() else None]

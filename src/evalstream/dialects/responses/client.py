@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-from evalstream.config.base_model import merge
 from evalstream.dialects import chat
 from evalstream.dialects.base import Completion, NoReply, OutgoingRequest, count
 from evalstream.dialects.responses.items import parts_of, read_assistant, write_assistant, write_content
@@ -17,6 +16,7 @@ from evalstream.dialects.translation import (
 )
 from evalstream.messages import Reply, Usage
 from evalstream.system.json_values import dumps, loads
+from evalstream.system.nested import merge
 
 if TYPE_CHECKING:
     from evalstream.config.client import Sampling

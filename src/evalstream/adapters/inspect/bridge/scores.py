@@ -12,6 +12,7 @@ from evalstream.adapters.inspect.bridge.context import InspectError
 from evalstream.adapters.inspect.bridge.loaded import LoadedTask, Row, as_data
 from evalstream.adapters.inspect.bridge.sample import Played
 from evalstream.errors import nearest
+from evalstream.system.nested import map_leaves
 
 _to_float = theirs.value_to_float()
 _LONGEST_REASON = 300
@@ -88,11 +89,7 @@ def _sample_scores(loaded: LoadedTask, episode: EpisodeResult) -> dict[str, Any]
 
 def _with_nan(value: Any) -> Any:
     """Inspect marks what is unscored with NaN, which JSON holds as null."""
-    if isinstance(value, dict):
-        return {key: _with_nan(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_nan(item) for item in value]
-    return math.nan if value is None else value
+    return map_leaves(value, lambda leaf: math.nan if leaf is None else leaf)
 
 
 def _parts(value: Any) -> list[tuple[str, Any]]:
