@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import wreq
 from yarl import URL
 
-from evalstream.dialects.base import StreamReader
-from evalstream.dialects.sse import EventParser
+from evalstream.dialects.base import StreamReader, parse_body
+from evalstream.dialects.reply_stream import ReplyStream
 from evalstream.limits import REPLY_BYTES, too_large
 from evalstream.system.hosts import is_loopback
-from evalstream.system.json_values import dumps, loads
+from evalstream.system.json_values import dumps
 from orchestrator.client.certificates import trusted_certificates
 from orchestrator.client.faults import Fault
 from orchestrator.client.secrets import basic_credentials, public_url
@@ -78,7 +78,7 @@ class Response:
     def json(self) -> Any:
         """The parsed body, or None if it is not JSON."""
         try:
-            return loads(self.body) if self.parsed is None else self.parsed
+            return parse_body(self.body) if self.parsed is None else self.parsed
         except ValueError:
             return None
 
@@ -167,7 +167,7 @@ def _fault_for(error: Exception) -> Fault:
 
 async def _read(response: wreq.Response, status: int, streaming: Streaming | None) -> Response:
     is_stream = streaming and status == 200 and "event-stream" in (_header(response, "Content-Type") or "")
-    reader, parser = streaming.new_reader() if streaming and is_stream else None, EventParser()
+    stream = ReplyStream(streaming.new_reader()) if streaming and is_stream else None
     pieces, size = [], 0
     with response.stream() as body_pieces:
         async for piece in body_pieces:
@@ -176,18 +176,16 @@ async def _read(response: wreq.Response, status: int, streaming: Streaming | Non
             size += len(piece)
             if size > REPLY_BYTES:
                 raise Fault("request", too_large("the reply", REPLY_BYTES))
-            if reader is None:
+            if stream is None:
                 pieces.append(piece)
                 continue
-            if sum(reader.add(*event) for event in parser.feed(bytes(piece))) and streaming and streaming.on_progress:
+            if stream.feed(piece.tobytes()) and streaming and streaming.on_progress:
                 streaming.on_progress()
-            if reader.ended:
+            if stream.reader.ended:
                 break
-    if reader is None:
+    if stream is None:
         return Response(status, _header(response, "Retry-After"), b"".join(pieces))
-    for event in parser.feed(b"\n"):  # the last line may lack its end
-        reader.add(*event)
-    if (body := reader.body()) is None:
+    if (body := stream.body()) is None:
         raise Fault("network", "the stream ended before the reply did")
     return Response(200, None, dumps(body), body)
 
