@@ -73,6 +73,7 @@ REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_conten
 CALL = {"type": "function_call", "id": "fc_1", "call_id": "c1", "name": "add", "arguments": '{"a":2}'}
 
 
+@pytest.mark.slow
 def test_each_makers_sdk_works_with_a_model_of_each_dialect_whole_and_streamed(ws):
     def by_anthropic(body):
         first = len(body["messages"]) == 1

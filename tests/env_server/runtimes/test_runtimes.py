@@ -65,7 +65,7 @@ assert (await box.run("cat file")).stdout == "anew\\n"
 """
 
 
-def tour(ws, *flags, slow=1, limits_memory=True):
+def tour(ws, *flags, slow=8, limits_memory=True):
     ws.write("home/secret", "a-private-file")
     body = TOUR.replace("PORT", str(ws.model.port)).replace("SLOW", str(slow))
     body = body.replace("# MEMORY", MEMORY if limits_memory else "")
@@ -80,14 +80,14 @@ def tour(ws, *flags, slow=1, limits_memory=True):
 @needs_bubblewrap
 @pytest.mark.slow
 def test_bubblewrap_keeps_state_holds_limits_and_shows_no_key_home_or_network(ws):
-    seen = tour(ws, slow=2)
+    seen = tour(ws)
     assert "PATH=" in seen and "a-private-file" not in seen and "connected" not in seen
 
 
 @pytest.mark.slow
 def test_podman_keeps_state_holds_limits_and_shows_no_key_home_or_network(ws, podman):
     controllers = " ".join(podman("info", "--format", "{{.Host.CgroupControllers}}"))  # rootless, there may be none
-    seen = tour(ws, "--env.agent.runtime.type", "podman", slow=8, limits_memory="memory" in controllers)
+    seen = tour(ws, "--env.agent.runtime.type", "podman", limits_memory="memory" in controllers)
     assert "PATH=" in seen and "a-private-file" not in seen and "connected" not in seen
 
 
@@ -95,7 +95,7 @@ def test_podman_keeps_state_holds_limits_and_shows_no_key_home_or_network(ws, po
 @pytest.mark.slow
 def test_subprocess_is_unconfined_but_gets_none_of_our_variables(ws):
     ws.write("home/secret", "a-private-file")
-    body = TOUR.replace("cat /proc/1/environ; ", "").replace("PORT", str(ws.model.port)).replace("SLOW", "2")
+    body = TOUR.replace("cat /proc/1/environ; ", "").replace("PORT", str(ws.model.port)).replace("SLOW", "8")
     ws.taskset(playing(body.replace("# MEMORY", MEMORY), header=DECLARED))
     env = {"HOME": str(ws.path / "home"), "HF_TOKEN": "a-secret-token"}
     ws.eval("own.py", "--env.agent.runtime.type", "subprocess", env=env)

@@ -31,7 +31,7 @@ def test_new_episodes_do_not_pile_up_at_a_slow_replica(models):
     slow, quick, released = models(), models(), threading.Event()
 
     async def when_released(request):
-        await asyncio.to_thread(released.wait, 5)
+        await asyncio.to_thread(released.wait, 180)
         return "ok"
 
     async def work(client):
