@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from evalstream.config.eval import EvalConfig
+from evalstream.results.stopping import StopRule
 from evalstream.results.tally import Spend
 from orchestrator.client.model import ModelClient
 from orchestrator.episodes.context import SourceContext
@@ -16,6 +17,7 @@ from orchestrator.scheduling.admission import Admission
 from orchestrator.scheduling.backlog import Backlog
 from orchestrator.scheduling.dispatcher import Dispatcher
 from orchestrator.scheduling.stop import GRACE_SECONDS, StopController, StopReason
+from orchestrator.scheduling.until import UntilBacklog, is_undecided
 from orchestrator.source import Source
 
 
@@ -28,6 +30,7 @@ class Orchestrator:
         recorder: Recorder,
         admission: Admission,
         attempt: int,
+        stop_rules: Mapping[str, StopRule],
     ) -> None:
         """A seat that is not in `clients` can only replay."""
         self.admission = admission
@@ -37,6 +40,7 @@ class Orchestrator:
         """Set it before `evaluate` if other runs count against the budget too."""
         self._config = config
         self._sources = sources
+        self._stop_rules = stop_rules
         self._clients = clients
         self._recorder = recorder
         self._turn_ids = (f"{attempt}.{number}" for number in itertools.count(1))
@@ -64,6 +68,11 @@ class Orchestrator:
         stop = self._stop = StopController(config.budget, recorder.tally, self.shared_spend)
         tallies, needs_cost = recorder.tally.at_step(step), config.budget.max_cost is not None
         redo = config.redo == "error"
+        deciding = {
+            name: UntilBacklog(name, step, rule, recorder, stop)
+            for name, rule in self._stop_rules.items()
+            if (only is None or name in only) and is_undecided(tallies[name])
+        }
         contexts = [
             SourceContext(source, step, weights, config.seed, clients, recorder, stop, self._turn_ids, needs_cost, redo)
             for source in self._sources
@@ -73,11 +82,15 @@ class Orchestrator:
         warmups = [len(range(index, config.warmup, len(contexts))) for index in range(len(contexts))]
         passes: list[Sequence[int | None]] = [warmups] if config.warmup else []
         for counts in [*passes, [None] * len(contexts)]:
-            work = [
-                (context, Backlog(tallies[context.source.name], recorder.outcome_at, count))
-                for context, count in zip(contexts, counts, strict=True)
-            ]
+            work = []
+            for context, count in zip(contexts, counts, strict=True):
+                backlog = Backlog(tallies[context.source.name], recorder.outcome_at, count)
+                if count is None and (until := deciding.get(context.source.name)):
+                    backlog, context.admit = until, until.admit
+                work.append((context, backlog))
             await Dispatcher(work, self.admission, stop).run()
+        for until in deciding.values():
+            until.record_decision()  # if the run was stopped while its last episodes were in flight
         if stop.deadline == math.inf and self.stopped is None:  # nothing is hurrying the attempt to its end
             self._stop = StopController(config.budget, recorder.tally)
             for source in self._sources:

@@ -12,6 +12,7 @@ from evalstream.config.monitors import MonitorsConfig
 from evalstream.config.seat import SeatConfig
 from evalstream.config.select import SelectConfig
 from evalstream.config.serve import ServeConfig
+from evalstream.config.until import Until, UntilConfig
 from evalstream.system.files import safe_name
 
 
@@ -67,6 +68,7 @@ class SourceConfig(Table):
     group_size: GroupSize | None = None
     shuffle: bool | None = None
     select: SelectConfig = Field(default_factory=SelectConfig)
+    until: Until = None
     sampling: Sampling = Field(default_factory=Sampling)
     system_prompt: str | None = None
     max_inflight: int | None = Field(default=None, ge=1)
@@ -124,6 +126,7 @@ class EvalConfig(Table):
     output_dir: Path = Path("outputs")
     """Where run folders go."""
     select: SelectConfig = Field(default_factory=SelectConfig)
+    until: Until = None
     run: RunConfig = Field(default_factory=RunConfig)
     client: ClientConfig = Field(default_factory=ClientConfig)
     sampling: Sampling = Field(default_factory=Sampling)
@@ -165,6 +168,13 @@ class EvalConfig(Table):
         """A source's own value, or else the run's."""
         own = getattr(source, key)
         return getattr(self, key) if own is None else own
+
+    def until_of(self, source: SourceConfig) -> UntilConfig | None:
+        """A source's own keys over the run's. None if it has `until = false`, or no key is set."""
+        if source.until is None and "until" in source.model_fields_set:
+            return None
+        until = (self.until or UntilConfig()).under(source.until or UntilConfig())
+        return until if until.model_dump(exclude_none=True) else None
 
 
 LAUNCH_KEYS = {"resume", "allow_changes", "redo", "clean", "dry_run", "dashboard"}

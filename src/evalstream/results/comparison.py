@@ -9,16 +9,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from evalstream.results import stats
+from evalstream.results.stopping import paired_rewards, rewards_digest
 from evalstream.results.tally import EpisodeSummary, SourceTally, Tally
+from evalstream.store.plan import SourcePlan
+from evalstream.store.records import SequentialTest, SequentialVerdict
 
 ALPHA = 0.05
 FEW_MOVED = 6
 """With fewer changed tasks than this, even all of them changing one way is likelier than ALPHA by chance."""
 _ROUNDING = 1e-12
 
-Verdict = Literal["better", "worse", "no clear difference", "too few tasks"]
+Verdict = SequentialVerdict | Literal["too few tasks"]
 
 
 class Difference(Struct):
@@ -59,11 +63,16 @@ class Comparison(Difference, kw_only=True):
     """From the greatest loss to the greatest gain."""
     notes: list[str]
     """What a reader must know before trusting the figures."""
+    unplayed: int = 0
+    """Shared tasks that come after the point at which `[until]` stopped one side."""
+    sequential: SequentialTest | None = None
+    """The test that one side ran against the other, as B against A. It then gives the interval, p-value and verdict."""
 
     @property
     def overlap(self) -> float:
         """The paired tasks, as a share of the side that has more."""
-        return self.tasks / max(1, self.tasks + self.changed + self.unscored + max(self.only_a, self.only_b))
+        shared = self.tasks + self.unplayed
+        return shared / max(1, shared + self.changed + self.unscored + max(self.only_a, self.only_b))
 
 
 class Settings(Struct):
@@ -98,18 +107,19 @@ def paired_test(clusters: Sequence[Sequence[float]], span: float = 1.0) -> Diffe
     return Difference(mean, 0.0, (max(-span, mean - half), min(span, mean + half)), 0.5 ** (count - 1))
 
 
-def pair_tasks(a: SourceTally, b: SourceTally) -> dict[str, str]:
+def pair_tasks(a: SourcePlan, b: SourcePlan) -> dict[str, str]:
     """For each task of A that B has too, its key there: the very same task, or else one from the same example."""
-    partners = {key: key for key, digest in a.digests.items() if b.digests.get(key) == digest}
-    names_examples = [any(task.example for task in side.plan.tasks) for side in (a, b)]
+    digests = {task.key: task.digest for task in b.tasks}
+    partners = {task.key: task.key for task in a.tasks if digests.get(task.key) == task.digest}
+    names_examples = [any(task.example for task in side.tasks) for side in (a, b)]
     if not partners and names_examples[0] != names_examples[1]:
         # One run is from before examples were recorded. When every task differs, a setting did it, not a correction.
-        return {key: key for key in a.digests if key in b.digests}
+        return {task.key: task.key for task in a.tasks if task.key in digests}
     unpaired: dict[str | None, list[str]] = defaultdict(list)
-    for task in reversed(b.plan.tasks):
+    for task in reversed(b.tasks):
         if task.example and task.key not in partners:
             unpaired[task.example].append(task.key)
-    for task in a.plan.tasks:
+    for task in a.tasks:
         if task.key not in partners and (keys := unpaired.get(task.example)):
             partners[task.key] = keys.pop()
     return partners
@@ -120,12 +130,15 @@ def compare_sources(a: SourceTally, b: SourceTally) -> Comparison:
     clusters: dict[str, list[float]] = defaultdict(list)
     pairs: list[Flip] = []
     moved: set[str] = set()
-    changed = unscored = 0
-    partners = pair_tasks(a, b)
-    taken = set(partners.values())
-    for task in a.plan.tasks:
+    changed = unscored = unplayed = 0
+    partners = pair_tasks(a.whole_plan, b.whole_plan)
+    unpaired = {task.key for task in b.whole_plan.tasks}.difference(partners.values())
+    for task in a.whole_plan.tasks:
         if (partner := partners.get(task.key)) is None:
-            changed += task.key in b.digests and task.key not in taken
+            changed += task.key in unpaired
+            continue
+        if task.key not in a.episodes or partner not in b.episodes:
+            unplayed += 1
             continue
         before, after = _mean(a.episodes[task.key]), _mean(b.episodes[partner])
         if before is None or after is None or not (a.plan.is_graded and b.plan.is_graded):
@@ -139,7 +152,7 @@ def compare_sources(a: SourceTally, b: SourceTally) -> Comparison:
         clusters[task.chain or task.key].append(after - before)
     ends = [*a.plan.reward_range, *b.plan.reward_range, *(end for pair in pairs for end in (pair.a, pair.b))]
     found = paired_test(list(clusters.values()), max(ends) - min(ends))
-    shared = len(pairs) + changed + unscored
+    shared = len(pairs) + changed + unscored + unplayed
     comparison = Comparison(
         found.difference,
         found.stderr,
@@ -150,13 +163,17 @@ def compare_sources(a: SourceTally, b: SourceTally) -> Comparison:
         mean_a=math.fsum(pair.a for pair in pairs) / len(pairs) if pairs else None,
         mean_b=math.fsum(pair.b for pair in pairs) / len(pairs) if pairs else None,
         verdict=_verdict(found, len(clusters)),
-        only_a=len(a.digests) - shared,
-        only_b=len(b.digests) - shared,
+        only_a=len(a.whole_plan.tasks) - shared,
+        only_b=len(b.whole_plan.tasks) - shared,
         changed=changed,
         unscored=unscored,
         flips=sorted((pair for pair in pairs if pair.a != pair.b), key=lambda pair: pair.b - pair.a),
         notes=[],
+        unplayed=unplayed,
     )
+    if test := _test_against(a, b) or _mirrored(_test_against(b, a)):
+        comparison.sequential, comparison.verdict = test, test.verdict
+        comparison.ci95, comparison.p_value = test.ci95, test.p_value
     comparison.notes = _notes(comparison, a, b, len(moved))
     return comparison
 
@@ -191,6 +208,21 @@ def is_regression(comparison: Difference, tolerance: float) -> bool:
     return comparison.p_value < ALPHA and comparison.difference < -tolerance * (1 + _ROUNDING)
 
 
+def _test_against(baseline: SourceTally, other: SourceTally) -> SequentialTest | None:
+    """The sequential test that `other` ran, if that was against these very scores."""
+    if other.decision is None or (test := other.decision.test) is None:
+        return None
+    rewards = paired_rewards(baseline, pair_tasks(baseline.whole_plan, other.whole_plan))
+    return test if rewards_digest(rewards, other.episodes) == test.scores else None
+
+
+def _mirrored(test: SequentialTest | None) -> SequentialTest | None:
+    if test is None:
+        return None
+    opposite: dict[str, SequentialVerdict] = {"better": "worse", "worse": "better"}
+    return replace(test, verdict=opposite.get(test.verdict, test.verdict), ci95=(-test.ci95[1], -test.ci95[0]))
+
+
 def _mean(rollouts: Sequence[EpisodeSummary | None]) -> float | None:
     rewards = [episode.reward for episode in rollouts if episode and episode.reward is not None]
     return math.fsum(rewards) / len(rewards) if rewards else None
@@ -214,11 +246,18 @@ def _notes(found: Comparison, a: SourceTally, b: SourceTally, moved: int) -> lis
                 f"{side} is incomplete: {source.owed:,} of {source.plan.episodes:,} episodes have no "
                 "score, and they may be the hard ones."
             )
+        if source.decision and source.is_cut_short:
+            counts = f"{len(source.plan.tasks):,} of {len(source.whole_plan.tasks):,} tasks"
+            notes.append(f"{side} was stopped by [until] on {counts}: {source.decision.reason}.")
+        if source.decision and source.decision.test and not found.sequential:
+            notes.append(f"{side} ran its sequential test against other scores, so this is the ordinary test.")
+    if found.sequential:
+        notes.append("The interval, p-value and verdict are those of the sequential test of until.baseline.")
     if found.unscored:
         notes.append(f"Shared tasks left out as one side has no score for them: {found.unscored:,}.")
     if a.plan.group_size != b.plan.group_size:
         notes.append(f"Rollouts of each task differ: {a.plan.group_size} in A and {b.plan.group_size} in B.")
-    if found.verdict in ("better", "worse") and moved < FEW_MOVED:
+    if found.verdict in ("better", "worse") and moved < FEW_MOVED and not found.sequential:
         unit = "tasks" if found.clusters == found.tasks else "chains"
         notes.append(f"The verdict rests on only {moved} {unit} that moved, so the p-value is rough.")
     return notes

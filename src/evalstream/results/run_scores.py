@@ -26,6 +26,9 @@ class SourceScore(Struct):
     judges: dict[str, Any]
     """The keys of its identity that belong to a judge."""
     redrawn: int = 0
+    tasks: int = 0
+    of_tasks: int = 0
+    """More than `tasks` where `[until]` stopped it early."""
 
 
 class RunScores(Struct):
@@ -70,13 +73,16 @@ def _source_score(plan: SourcePlan, summary: Summary | None, identity: Mapping[s
             judges |= {key: value for key, value in identity.items() if key.startswith(f"env.{name}.")}
     versions = frozenset((task.key, task.digest) for task in plan.tasks)  # all that a run from before examples has
     examples = frozenset(task.example or (task.key, task.digest) for task in plan.tasks)
+    tasks = summary["tasks"] if summary and "until" in summary else len(plan.tasks)
     return SourceScore(
         convert(summary["reward"] or {}, Estimate) if summary else Estimate(),
         summary["scored"] if summary else 0,
-        plan.episodes,
+        tasks * plan.group_size,
         plan.group,
         plan.reward_range,
         frozenset(map(hash, (versions, examples))),
         judges,
         summary.get("redrawn", 0) if summary else 0,
+        tasks,
+        len(plan.tasks),
     )

@@ -35,17 +35,21 @@ def estimate(clusters: Sequence[Sequence[float]], episodes: int, *, unit: bool) 
     mean, stderr = mean_and_stderr(clusters)
     if stderr is None:
         return Estimate(mean)
-    count = len(clusters)
+    return Estimate(mean, stderr, interval(mean, stderr, len(clusters), episodes, unit=unit))
+
+
+def interval(mean: float, stderr: float, count: int, episodes: int, *, unit: bool) -> tuple[float, float]:
+    """The 95% interval of a mean over `count` clusters."""
     t = t_quantile(0.975, count - 1)
     if not unit:
-        return Estimate(mean, stderr, (mean - t * stderr, mean + t * stderr))
+        return mean - t * stderr, mean + t * stderr
     size = float(count)
     if stderr > 1e-9 and 0 < mean < 1:
         # The number of coin flips that would be this precise; exactly n for n pass-or-fail tasks. Beyond the
         # number of episodes the claim rests on an estimated variance, and is discounted as Student's t does.
         flips = mean * (1 - mean) / (stderr**2 * (count - 1) / count)
         size = max(min(flips, episodes), flips * (Z95 / t) ** 2)
-    return Estimate(mean, stderr, wilson(mean, size))
+    return wilson(mean, size)
 
 
 def wilson(rate: float, size: float) -> tuple[float, float]:

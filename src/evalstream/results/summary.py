@@ -10,7 +10,7 @@ import msgspec
 
 from evalstream.results import stats, voting
 from evalstream.results.tally import EpisodeSummary, SeatTally, SourceTally, Spend, Tally
-from evalstream.store.records import FORMAT_VERSION
+from evalstream.store.records import FORMAT_VERSION, Decision
 from evalstream.system.compact import CompactList
 
 Summary = dict[str, Any]
@@ -65,6 +65,17 @@ def summarize_source(source: SourceTally) -> Summary:
         },
         "seats": {name: _seat(source, name, name in rewarded_seats) for name in plan.seats},
         "tags": {tag: _scores(source, by_tag[tag]) for tag in sorted(by_tag)},
+        **({"until": _until(source, source.decision)} if source.decision else {}),
+    }
+
+
+def _until(source: SourceTally, decision: Decision) -> Summary:
+    return {
+        "met": decision.met,
+        "reason": decision.reason,
+        "tasks": len(source.plan.tasks),
+        "of_tasks": len(source.whole_plan.tasks),
+        "test": decision.test and msgspec.structs.asdict(decision.test) | {"ci95": list(decision.test.ci95)},
     }
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from evalstream.results.comparison import ALPHA, Comparison, compare_sources, identity_differences
+from evalstream.results.comparison import ALPHA, Comparison, Verdict, compare_sources, identity_differences
 from evalstream.results.run_scores import RunScores, SourceScore
 from evalstream.results.stats import Estimate
 from evalstream.results.tally import Tally
@@ -37,6 +37,11 @@ class SourceCell(Cell, kw_only=True):
     significant: bool = False
     redrawn: int = 0
     """Episodes that `--redo error` drew again."""
+    tasks: int = 0
+    of_tasks: int = 0
+    """More than `tasks` where `[until]` stopped it early. That is no mark, since the tasks were drawn at random."""
+    verdict: Verdict | None = None
+    """That of its sequential test against the baseline, if it ran one. It then decides `significant`."""
 
 
 class Row(Struct):
@@ -156,16 +161,18 @@ def _marks(scores: Mapping[str, SourceScore], baseline: str | None) -> dict[str,
 def _source_cell(score: SourceScore, marks: list[Mark], paired: Comparison | None) -> SourceCell:
     reward = score.reward
     cell = SourceCell(reward.mean, reward.stderr, reward.ci95, marks=marks, scored=score.scored, planned=score.planned)
-    cell.redrawn = score.redrawn
+    cell.redrawn, cell.tasks, cell.of_tasks = score.redrawn, score.tasks, score.of_tasks
     if paired:
         cell.difference, cell.difference_ci95, cell.p_value = paired.difference, paired.ci95, paired.p_value
+        cell.verdict = paired.verdict if paired.sequential else None
     return cell
 
 
 def _correct(cells: Sequence[SourceCell]) -> None:
     tested = [(cell, cell.p_value) for cell in cells if cell.p_value is not None]
     for (cell, _), adjusted in zip(tested, holm([p_value for _, p_value in tested]), strict=True):
-        cell.p_adjusted, cell.significant = adjusted, adjusted < ALPHA
+        cell.p_adjusted = adjusted
+        cell.significant = cell.verdict in ("better", "worse") if cell.verdict else adjusted < ALPHA
 
 
 def _marks_of(row: Mapping[str, SourceCell], sources: Sequence[str]) -> list[Mark]:

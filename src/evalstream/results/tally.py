@@ -3,7 +3,6 @@
 It does no I/O. The live run and every reader feed it the same records, so all report the same figures.
 """
 
-import functools
 import itertools
 import math
 from array import array
@@ -12,12 +11,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from evalstream.messages import Usage
 from evalstream.store.plan import Plan, PlannedTask, SourcePlan
 from evalstream.store.records import (
     Attempt,
     CorpusMetrics,
+    Decision,
     End,
     Epoch,
     Failure,
@@ -133,6 +134,9 @@ class SourceTally:
 
     def __init__(self, plan: SourcePlan, weights: str | None = None) -> None:
         self.plan = plan
+        """Once `[until]` has stopped the source, it has only the tasks that the decision rests on."""
+        self.whole_plan = plan
+        self.decision: Decision | None = None
         self.weights = weights
         self.episodes = Episodes(plan)
         self.seats = {name: SeatTally() for name in plan.seats}
@@ -154,9 +158,9 @@ class SourceTally:
         self.seconds = 0.0
         self.last_seen = math.inf
 
-    @functools.cached_property
-    def digests(self) -> dict[str, str]:
-        return {task.key: task.digest for task in self.plan.tasks}
+    @property
+    def is_cut_short(self) -> bool:
+        return len(self.plan.tasks) < len(self.whole_plan.tasks)
 
     @property
     def owed(self) -> int:
@@ -206,6 +210,21 @@ class SourceTally:
         elif type(record) is Rejection and record.redo:
             self.redrawn.add((record.task, record.rollout))
         return True
+
+    def apply(self, decision: Decision) -> None:
+        """Forget the scores of the tasks that a decision leaves out. What their calls cost stays in the totals."""
+        self.decision, keys = decision, set(decision.tasks or ())
+        if not (tasks := [task for task in self.plan.tasks if task.key in keys]):
+            return
+        before, self.plan = self.episodes, replace(self.plan, tasks=tasks)
+        self.episodes = Episodes(self.plan)
+        self.scored, self.errors, self.reward_sum, self.metric_sums = 0, 0, 0.0, {}
+        for index, episode in enumerate(episode for task in tasks for episode in before[task.key]):
+            if episode:
+                self.episodes.all[index] = episode
+                self._count(episode, +1)
+        for marked in (self.redrawn, self.recurring, self.stale):
+            marked -= {episode for episode in marked if episode[0] not in keys}
 
     def _record_outcome(self, offset: int, outcome: Outcome, position: int) -> None:
         if outcome.weights != self.weights:
@@ -317,6 +336,9 @@ class Tally:
         elif type(record) is CorpusMetrics:
             if source := self.source_tallies.get((record.source, record.step)):
                 source.corpus = record
+        elif type(record) is Decision:
+            if (source := self.source_tallies.get((record.source, record.step))) and source.plan.until == record.rule:
+                source.apply(record)
         elif isinstance(record, Attempt):
             self.attempts.append(record)
             self.identity.update(record.identity)

@@ -42,6 +42,8 @@ class SourcePlan(msgspec.Struct, omit_defaults=True):
     tasks: Sequence[PlannedTask]
     group: str | None = None
     """The sources that `table` averages it with."""
+    until: str | None = None
+    """A hash of its stop rule. Only a decision that was made under this rule counts."""
 
     @property
     def episodes(self) -> int:

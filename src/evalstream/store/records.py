@@ -17,6 +17,7 @@ ABSENT = Raw()
 """The value of a raw field that is left out of the line."""
 
 Stop = Literal["done", "length", "max_turns", "max_tokens", "context", "timeout", "filtered"]
+SequentialVerdict = Literal["better", "worse", "within the margin", "no clear difference"]
 EpisodeKey = tuple[str, int | None, str, int]
 """Source, step, task and rollout."""
 
@@ -98,6 +99,37 @@ class CorpusMetrics(Record, tag="corpus_metrics"):
     episodes: str
     """A hash of which episodes those were."""
     metrics: dict[str, float]
+
+
+class SequentialTest(Struct):
+    """How a source compares with its `until.baseline`."""
+
+    baseline: str
+    scores: str
+    """A hash of the baseline's scores on the tasks that were tested."""
+    margin: float | None
+    verdict: SequentialVerdict
+    ci95: tuple[float, float]
+    """Of the source's mean minus the baseline's."""
+    p_value: float
+
+    def describe(self) -> str:
+        is_within = self.verdict == "within the margin"
+        return f"within {self.margin:g} of {self.baseline}" if is_within else f"{self.verdict} than {self.baseline}"
+
+
+class Decision(Record, tag="until"):
+    """`[until]` has ended a source. It stands while the plan has this `rule`, and a later one replaces it."""
+
+    source: str
+    step: int | None
+    rule: str
+    met: bool
+    """False if there were no more tasks to decide by."""
+    reason: str
+    tasks: list[str] | None = None
+    """The keys of the only tasks that count, in the order of play. None for all."""
+    test: SequentialTest | None = None
 
 
 class OfEpisode(Record):
@@ -233,6 +265,7 @@ AnyRecord = (
     | End
     | TaskData
     | CorpusMetrics
+    | Decision
     | Epoch
     | Outage
     | Start

@@ -26,6 +26,7 @@ from launcher.attempt.model_names import name_models
 from launcher.attempt.older_grading import track_grading
 from launcher.attempt.prepare import Prepared, prepare
 from launcher.attempt.run_folder import LockedRun, check_identity, check_named_folder, lock_folder, writing_to
+from launcher.attempt.until import with_stop_rules
 from launcher.config.checked_config import Launch
 from launcher.config.retry_names import warnings_after, warnings_before
 from launcher.config.saved import hide_secrets, save_config
@@ -36,7 +37,7 @@ from orchestrator.recording.recorder import Recorder
 from orchestrator.recording.writer import StreamError
 from orchestrator.scheduling.shared_caps import SharedAdmission
 from orchestrator.scheduling.stop import CANCELLED, GRACE_SECONDS, StopReason
-from orchestrator.source import plan_of, seats_of
+from orchestrator.source import seats_of
 
 if TYPE_CHECKING:
     from launcher.sweep.shared import Shared
@@ -56,7 +57,7 @@ async def open_eval(
     """Begin an attempt of a standalone eval. Raises ConfigError or Unavailable, and then changes no run."""
     check_named_folder(launch.config)
     async with prepare(launch, notify, monitors, shared) as prepared:
-        prepared = keep_earlier_tasks(await name_models(prepared, check=launch.config.clean))
+        prepared = with_stop_rules(keep_earlier_tasks(await name_models(prepared, check=launch.config.clean)))
         run = await open_run_folder(prepared)
         tallies = run.tally.at_step(None)
         owing = [source for source in prepared.sources if tallies[source.name].owed]
@@ -75,7 +76,7 @@ async def open_run_folder(prepared: Prepared, *, online: bool = False) -> Locked
     prepared.notify(describe_models(prepared.sources))
     with writing_to(folder):
         recorder = Recorder(
-            folder.traces, _with_other_sources(plan_of(prepared.sources, online), prepared, folder), lock.is_mine
+            folder.traces, _with_other_sources(prepared.plan(online=online), prepared, folder), lock.is_mine
         )
     return LockedRun.open(folder, recorder, prepared.stack)
 
@@ -137,7 +138,9 @@ class Attempt:
         if shared := prepared.shared:
             shared.join(run.folder.path.name, run.tally, served.clients)
             admission = SharedAdmission(admission, sources, shared.caps)
-        orchestrator = Orchestrator(config, sources, served.clients, run.recorder, admission, run.attempt)
+        orchestrator = Orchestrator(
+            config, sources, served.clients, run.recorder, admission, run.attempt, prepared.stop_rules
+        )
         if served.unreachable:
             orchestrator.stop(StopReason("provider", served.unreachable))
         attempt = cls(prepared, run, monitors, orchestrator)

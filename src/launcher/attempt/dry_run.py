@@ -18,13 +18,14 @@ from launcher.attempt.estimate import describe_estimate, estimate
 from launcher.attempt.model_names import name_models, recorded_models, with_models
 from launcher.attempt.prepare import Prepared, prepare
 from launcher.attempt.run_folder import check_identity, check_named_folder, choose_folder, named_folder, read_tally
+from launcher.attempt.until import with_stop_rules
 from launcher.config.checked_config import Launch
 from launcher.config.retry_names import warnings_before
 from launcher.console.notices import count_episodes, describe_models, provider_warnings
 from launcher.console.results import print_table
 from launcher.console.text import inert, plural, say
 from orchestrator.models.seats import encode_rules
-from orchestrator.source import Source, plan_of
+from orchestrator.source import Source
 
 if TYPE_CHECKING:
     from launcher.sweep.shared import Shared
@@ -44,12 +45,16 @@ async def dry_run(
         tallies: dict[str, SourceTally] = {}
         if config.resume and not config.online:
             prepared, tallies = await _read_run_to_resume(prepared)
+        if not prepared.stop_rules:
+            prepared = with_stop_rules(prepared)
         sources = prepared.sources
         for line in [describe_models(sources), *provider_warnings(sources)]:
             say(line)
         for source in sources:
             for warning in (*source.warnings, *warnings_before(source)):
                 say(warning)
+        if prepared.stop_rules:
+            say(f"[until] may stop {', '.join(prepared.stop_rules)} sooner; the figures below are for every task")
         owed = {name: tally.owed for name, tally in tallies.items()}
         prompts = await asyncio.gather(*(_preview(source, config.seed, owed.get(source.name)) for source in sources))
     return {
@@ -78,14 +83,14 @@ async def _read_run_to_resume(prepared: Prepared) -> tuple[Prepared, dict[str, S
         if not all(seat.model for seat in prepared.seats):
             say("Which run would be resumed depends on the model, and its server does not say; name it with -m")
             return prepared, {}
-    prepared = keep_earlier_tasks(prepared)
+    prepared = with_stop_rules(keep_earlier_tasks(prepared))
     folder = choose_folder(config, prepared.sources)
     if not folder.is_run():
         say("There is no run to resume, so a new one would start")
         return prepared, {}
     if is_held(folder.lock):
         raise ConfigError(f"{folder.path} is in use by a live run; let it end, or stop it first")
-    tally = read_tally(folder, plan_of(prepared.sources))
+    tally = read_tally(folder, prepared.plan())
     roots = await prepared.models.read_roots_if_reachable(prepared.seats)
     for change in check_identity(folder, config, prepared.sources, roots, tally):
         say(f"Would allow a change: {change}")

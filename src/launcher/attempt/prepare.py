@@ -3,18 +3,20 @@
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evalstream.config.eval import EvalConfig
 from evalstream.monitor import Monitor
+from evalstream.results.stopping import StopRule
+from evalstream.store.plan import Plan
 from launcher.attempt.log_file import claim_log_records
 from launcher.attempt.sources import Sources
 from launcher.config.checked_config import Launch
 from orchestrator.models.seats import Seat
 from orchestrator.monitors.loading import load_monitors
-from orchestrator.source import Source, seats_of
+from orchestrator.source import Source, plan_of, seats_of
 
 if TYPE_CHECKING:
     from launcher.sweep.shared import Shared
@@ -34,6 +36,8 @@ class Prepared:
     """Unwound when the launch ends. The later steps put their clean-ups on it."""
     shared: "Shared | None" = None
     """What it has in common with the other variants, in a sweep."""
+    stop_rules: Mapping[str, StopRule] = field(default_factory=dict)
+    """By source, for those that `[until]` applies to."""
 
     @property
     def config(self) -> EvalConfig:
@@ -42,6 +46,12 @@ class Prepared:
     @property
     def seats(self) -> list[Seat]:
         return seats_of(self.sources)
+
+    def plan(self, *, online: bool = False) -> Plan:
+        plan = plan_of(self.sources, online)
+        for name, rule in self.stop_rules.items():
+            plan.sources[name].until = rule.id
+        return plan
 
 
 @contextlib.asynccontextmanager

@@ -28,6 +28,7 @@ With several sources, --source.NAME.KEY is for one, and --env.SEAT.KEY for all t
 _CLOSING = "Exit status: 0 complete; 1 episodes are owed; 2 bad usage or config, or a refused resume; 130, 143 signals."
 _GROUPS = {
     "select": "Selecting tasks",
+    "until": "Stopping once the answer is known (--no-until plays every task, also on a resume)",
     "client": "Reaching the model",
     "sampling": "Sampling",
     "concurrency": "Concurrency",

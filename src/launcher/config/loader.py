@@ -233,6 +233,8 @@ class Loader:
                 layers.put(("source", index, key), value, _KEYWORDS)
         for key in () if "source" in keywords else keywords.keys() & _FOR_EVERY_SOURCE:
             drop_overrides(layers, (), (key,))
+        if "until" in keywords and not keywords["until"] and "source" not in keywords:
+            drop_overrides(layers, (), ("until",))
         for flag in flags:
             _put_flag(layers, syntax, flag)
         return layers
@@ -261,7 +263,7 @@ def _put_flag(layers: Layers[Any], syntax: Syntax, flag: Flag) -> None:
         layers.put_flag(path, flag)
         drop_other_count(layers, path)
     key = ".".join(parts).replace("-", "_").removeprefix("".join(f"{part}." for part in prefix))
-    if key in _FOR_EVERY_SOURCE:
+    if key in _FOR_EVERY_SOURCE or (key == "until" and layers.get((*prefix, key)) is None):
         drop_overrides(layers, prefix, tuple(key.split(".")))
     if key == "concurrency.max_inflight" and layers.base((*prefix, "concurrency", "min_inflight")) != Path():
         # This flag alone can lower a cap whose lower bound comes from a file or an earlier attempt.

@@ -83,6 +83,8 @@ def _keep_other_sources(given: dict[str, Any], full: dict[str, Any], names: list
                 changed += ["num_examples", "shuffle"]
             changed = [key for key in changed if key != "num_examples" or not own.get("limit")]
             source |= {key: old_full[key] for key in changed if source.get(key) is None}
+            if (until := old_full.get("until")) != full["until"] and (own := source.get("until", {})) is not None:
+                source["until"] = (until or {}) | own or None
         for new, old in ((given, old_given["config"]), (full, old_full)):
             by_name = {source["name"]: source for source in [*old["source"], *new["source"]]}
             new["source"] = [by_name[name] for name in names]

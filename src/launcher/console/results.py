@@ -41,6 +41,7 @@ def print_results(summary: Summary, folder: Path | None = None) -> None:
     for name, source in sources.items():
         demo = any(seat["demo"] for seat in source["seats"].values() if seat["role"] == "policy")
         notes = ["(demo model)"] * demo + [f"({source['redrawn']:,} redrawn)"] * bool(source["redrawn"])
+        notes += [f"({tasks})"] if (tasks := stopped_on(source)) else []
         rows.append([*_row(name, source, source["group_size"], several), " ".join(notes)])
         for tag, scores in list(source["tags"].items())[:_SHOWN_TAGS]:
             rows.append([*_row(f"  {tag}", scores, source["group_size"], several), ""])
@@ -51,6 +52,9 @@ def print_results(summary: Summary, folder: Path | None = None) -> None:
             print(inert(f"{name}: {line}" if number == 0 else f"  {line}"))
         for line in _many_unread(name, source, folder, summary["step"]):
             print(inert(f"  {line}"))
+    if folder and summary["step"] is None and any(map(stopped_on, sources.values())):
+        resume = command_line("eval", "--resume", short_path(folder), "--no-until")
+        print(inert(f"\nTo play the remaining tasks: {resume}"))
     if summary["changes"]:
         print(inert("\n  ".join(["\nThese results are mixed from before and after a change:", *summary["changes"]])))
 
@@ -76,6 +80,12 @@ def _row(name: str, scores: Summary, size: int, several: bool) -> list[str]:
 def _details(source: Summary) -> Iterator[str]:
     usage, timing = source["usage"], source["timing"]
     yield f"{_spent(usage)}{_latency(timing['latency'])}, {duration(timing['seconds'])} in all"
+    if until := source.get("until"):
+        tasks = stopped_on(source)
+        yield f"[until] {f'stopped it on {tasks}' if tasks else 'played every task'}: {until['reason']}"
+        if test := until["test"]:
+            low, high = test["ci95"]
+            yield f"the difference from {test['baseline']} lies in [{low:+.3f}, {high:+.3f}], by the sequential test"
     if source["owed"]:
         bounds = (
             f"; the full mean will lie in {interval(source['reward']['bounds'])}"
@@ -117,6 +127,14 @@ def _details(source: Summary) -> Iterator[str]:
         yield f"{plural(source['mended'], 'error')} mended by a retry or a resume"
     if len(source["tags"]) > _SHOWN_TAGS:
         yield f"{len(source['tags']) - _SHOWN_TAGS} more tags are in summary.json"
+
+
+def stopped_on(source: Summary) -> str | None:
+    """Such as "1,540 of 12,000 tasks", if `[until]` stopped the source early."""
+    until = source.get("until")
+    return (
+        f"{until['tasks']:,} of {until['of_tasks']:,} tasks" if until and until["tasks"] < until["of_tasks"] else None
+    )
 
 
 def _many_unread(name: str, source: Summary, folder: Path | None, step: int | None) -> Iterator[str]:

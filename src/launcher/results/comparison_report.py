@@ -67,8 +67,9 @@ def _sentence(found: Comparison) -> str:
     if found.verdict == "too few tasks" or found.ci95 is None:
         return f"too few to tell: {plural(found.clusters, 'task' if found.clusters == found.tasks else 'chain')}."
     low, high = found.ci95
-    if found.verdict == "no clear difference":
-        return f"no clear difference; B may be anywhere from {abs(low):.3f} worse to {abs(high):.3f} better."
+    if found.verdict not in ("better", "worse"):
+        margin = f" of {found.sequential.margin:g}" if found.verdict == "within the margin" and found.sequential else ""
+        return f"{found.verdict}{margin}; B may be anywhere from {abs(low):.3f} worse to {abs(high):.3f} better."
     least, most = sorted((abs(low), abs(high)))
     return f"B is {found.verdict} than A, likely by {least:.3f} to {most:.3f}."
 

@@ -35,6 +35,7 @@ from orchestrator.source import Source, plan_of, seats_of
 
 # Failed calls are copied too, since retried or abandoned slow calls bias the new score just as they did the old.
 _INHERITED = (records.Start, records.Turn, records.Result, records.LimitHit, records.Rejection, records.Failure)
+_KEPT_TASKS = "rescore"  # in place of a rule's hash, so that `eval --resume` applies the real rule to the new scores
 
 
 @contextlib.asynccontextmanager
@@ -102,6 +103,14 @@ class RescoreRecorder(Recorder):
         self._old = old
         self._plan = plan
         self._old_keys = {name: pair_tasks(old.tally.plan, plan, name) for name in plan.sources}
+        self._kept = {
+            name: decision
+            for name, tally in old.tally.at_step(None).items()
+            if name in plan.sources and (decision := tally.decision) and tally.is_cut_short
+        }
+        """The sources that `[until]` stopped early. They keep their tasks, since no other has a reply."""
+        for name in self._kept:
+            plan.sources[name].until = _KEPT_TASKS
         path.touch()
         self.is_new = not path.stat().st_size
         if self.is_new:
@@ -173,6 +182,10 @@ class RescoreRecorder(Recorder):
                 task = new_keys.get(record.source, {}).get(record.task)
                 if task and 0 <= record.rollout < self._plan.sources[record.source].group_size:
                     yield msgspec.structs.replace(record, task=task)
+        for name, old in self._kept.items():
+            tasks = [new_keys[name][key] for key in old.tasks or () if key in new_keys[name]]
+            reason = "the run that this one rescores was stopped there"
+            yield records.Decision(old.at, name, None, _KEPT_TASKS, True, reason, tasks)
         tally, last = self._old.tally, max(self._old.folder.attempts())
         if all(attempt.attempt < last for attempt in tally.attempts):  # its line is damaged, and its number still taken
             yield records.Attempt(tally.updated or 0.0, records.FORMAT_VERSION, last, {})

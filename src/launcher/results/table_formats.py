@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import msgspec
 
@@ -23,6 +23,7 @@ _MARKS: dict[Mark, tuple[str, str]] = {
     "other_judge": ("j", "graded by another judge than the rest of its column"),
 }
 _CSV_FIGURES = ("mean", "stderr", "ci95", "difference", "difference_ci95", "p_value", "p_adjusted", "scored", "planned")
+_CSV_LAST = ("redrawn", "tasks", "of_tasks", "verdict")
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|~&$#@]|:(?=//)|(?<=www)\.", re.IGNORECASE)  # a bare URL would become a link
 _LATEX = str.maketrans(
     {
@@ -101,7 +102,7 @@ def print_csv(table: Table) -> None:
     writer = csv.writer(sys.stdout)
     ends = {name: [f"{name}_low", f"{name}_high"] if name.endswith("ci95") else [name] for name in _CSV_FIGURES}
     writer.writerow(
-        ["run", "kind", "name", *(title for titles in ends.values() for title in titles), "marks", "redrawn"]
+        ["run", "kind", "name", *(title for titles in ends.values() for title in titles), "marks", *_CSV_LAST]
     )
     columns = list(_columns(table))
     for index, run in enumerate(table.runs):
@@ -112,7 +113,7 @@ def print_csv(table: Table) -> None:
             for name, titles in ends.items():
                 value = getattr(cell, name, None)
                 line += value if isinstance(value, tuple) else [value] * len(titles)
-            writer.writerow([*line, " ".join(cell.marks), getattr(cell, "redrawn", None)])
+            writer.writerow([*line, " ".join(cell.marks), *(getattr(cell, name, None) for name in _CSV_LAST)])
 
 
 def print_json(table: Table) -> None:
@@ -156,17 +157,31 @@ def _parts(cell: Cell | None) -> tuple[str, str, str]:
     marks = f" ({','.join(_MARKS[mark][0] for mark in cell.marks)})" if cell.marks else ""
     if isinstance(cell, SourceCell) and cell.redrawn:
         marks += f" ({cell.redrawn:,} redrawn)"
-    star = "*" if isinstance(cell, SourceCell) and cell.significant else ""
-    difference = "" if cell.difference is None else f"{cell.difference:+z.3f}{star}"
+    if _is_stopped(cell):
+        marks += f" ({cell.tasks:,} of {cell.of_tasks:,} tasks)"
+    finding = ""
+    if isinstance(cell, SourceCell):
+        finding = f" {cell.verdict}" if cell.verdict else "*" * cell.significant
+    difference = "" if cell.difference is None else f"{cell.difference:+z.3f}{finding}"
     return figure(cell.mean) + marks, interval(cell.ci95) if cell.ci95 else "", difference
+
+
+def _is_stopped(cell: Cell) -> TypeGuard[SourceCell]:
+    return isinstance(cell, SourceCell) and cell.tasks < cell.of_tasks
 
 
 def _notes(table: Table) -> Iterator[str]:
     columns = list(_columns(table))
     cells = [cell for column in columns for cell in column.cells if cell]
     yield f"Each score has its 95% interval{', and its paired difference from the baseline' * bool(table.baseline)}."
-    if tests := sum(isinstance(cell, SourceCell) and cell.p_value is not None for cell in cells):
-        yield f"A star means p < 0.05 after Holm's correction for {plural(tests, 'test')}. Averages are not tested."
+    tested = [cell for cell in cells if isinstance(cell, SourceCell) and cell.p_value is not None]
+    if not all(cell.verdict for cell in tested):
+        tests = plural(len(tested), "test")
+        yield f"A star means p < 0.05 after Holm's correction for {tests}. Averages are not tested."
+    if any(cell.verdict for cell in tested):
+        yield "A verdict in words is that of the run's own sequential test, at 5% for that cell alone."
+    if any(map(_is_stopped, cells)):
+        yield "A count of tasks means that until stopped the source early, on a random sample of that size."
     for mark, (sign, meaning) in _MARKS.items():
         if any(mark in cell.marks for cell in cells):
             yield f"({sign}) {meaning}."

@@ -9,7 +9,7 @@ from evalstream.results.summary import Summary, summarize
 from evalstream.store.records import Epoch, now
 from launcher.attempt.attempt import Attempt, is_acceptable
 from launcher.console.progress import Progress, show_progress
-from launcher.console.results import figure, interval, print_table
+from launcher.console.results import figure, interval, print_table, stopped_on
 from launcher.console.text import inert, plural, say
 from launcher.sft.trainer_process import Trainer, read_row
 from orchestrator.client.secrets import Redactor
@@ -132,14 +132,20 @@ def print_curve(summary: Summary, names: list[str]) -> None:
 
 
 def _point(source: Summary) -> Summary:
-    return {**source["reward"], **{key: source[key] for key in ("scored", "planned", "errors")}}
+    return {
+        **source["reward"],
+        **{key: source[key] for key in ("scored", "planned", "errors", "until") if key in source},
+    }
 
 
 def _score(point: Summary) -> str:
     if not point["scored"]:
         return "-"
     partial = f" ({point['scored']}/{point['planned']} scored)" if point["scored"] < point["planned"] else ""
-    return figure(point["mean"]) + (f" {interval(point['ci95'])}" if point["ci95"] else "") + partial
+    test = point.get("until", {}).get("test")
+    until = ", ".join(filter(None, [stopped_on(point), test and test["verdict"]]))
+    ends = f" {interval(point['ci95'])}" if point["ci95"] else ""
+    return figure(point["mean"]) + ends + partial + (f" ({until})" if until else "")
 
 
 def _loss(loss: float | None) -> str:

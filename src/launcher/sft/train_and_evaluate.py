@@ -19,6 +19,7 @@ from launcher.attempt.model_names import name_models
 from launcher.attempt.prepare import Prepared, open_models, prepare
 from launcher.attempt.run_folder import LockedRun, check_named_folder, find_matching_run, named_folder, writing_to
 from launcher.attempt.sources import Unavailable
+from launcher.attempt.until import with_stop_rules
 from launcher.config.saved_sft import read_record, save_config, trainer_changes
 from launcher.console.text import say
 from launcher.processes.child_log import ChildLog
@@ -106,7 +107,7 @@ async def open_session(job: Job) -> AsyncIterator[Session]:
         listed = not (config.inference.command or _is_unlisted(job))
         if evals.clean and not listed:
             divide_seats(prepared.sources, config.inference)
-        prepared = keep_earlier_tasks(await name_models(prepared, check=evals.clean and listed))
+        prepared = with_stop_rules(keep_earlier_tasks(await name_models(prepared, check=evals.clean and listed)))
         run = await open_run_folder(prepared, online=True)
         changes = _check_trainer(job, run)
         announce_run(prepared, run, {})

@@ -1,7 +1,7 @@
 """What the episodes of one source share while it is being evaluated."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from evalstream.system.json_values import canonical
@@ -28,6 +28,8 @@ class SourceContext:
     """There is a cost budget, which a reply without a cost would slip past."""
     redo_errors: bool = False
     """An error that recurs on replay is played again with new replies."""
+    admit: Callable[[], None] = field(init=False)
+    """Called before each model call. Raises Stopped unless it may be made."""
     rules: bytes = field(init=False)
     """The seats' settings that the env-server acts on."""
     seat_hashes: dict[str, bytes] = field(init=False)
@@ -35,6 +37,7 @@ class SourceContext:
     open_thoughts: dict[str, OpenThoughts] = field(init=False)
 
     def __post_init__(self) -> None:
+        self.admit = self.stop.admit
         self.open_thoughts = {name: OpenThoughts() for name in self.source.seats}
         self.rules = encode_rules(self.source.seats)
         self.seat_hashes = {}

@@ -61,7 +61,7 @@ class LiveCall:
             request.earlier_prompt,
             # Not a method: a cycle through it would keep the whole prompt until the next garbage collection.
             functools.partial(_record_failure, context, episode, ask.seat),
-            context.stop.admit,
+            context.admit,
             replicas,
             options=request.options,
         )
