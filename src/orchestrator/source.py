@@ -1,6 +1,6 @@
 """A source that is ready to be played."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -18,7 +18,7 @@ class Source:
     servers: EnvServerGroup
     description: Description
     seats: dict[str, Seat]
-    tasks: list[PlannedTask]
+    tasks: Sequence[PlannedTask]
     group_size: int
     warnings: tuple[str, ...] = ()
     """What the user should know of its config before it is played."""

@@ -11,22 +11,22 @@ from evalstream.store.plan import PlannedTask
 from evalstream.system.json_values import digest
 from evalstream.wire.selection import Match, Selection
 
-Example = list[tuple[PlannedTask, Any]]
-"""One task, or the links of one chain."""
+Example = list[tuple[PlannedTask, Any, int]]
+"""One task, or the links of one chain, each with the size of its JSON."""
 
 _FIELDS = {"ids": "id", "keys": "key", "names": "name"}
 
 
 def select(
     examples: Iterable[Example], count: int, shuffle_seed: int | None, selection: Selection, warn: Callable[[str], None]
-) -> list[Example]:
+) -> Iterator[Example]:
     """Choose `count` examples, or all if it is negative. `warn` is told of entries that name no task."""
     kept: Iterable[Example] = examples
     if selection.include or selection.exclude:
         kept = _filter(examples, selection, warn)
     if selection.among is not None:
         among = set(selection.among)
-        kept = (one for one in kept if any(task.key in among or task.example in among for task, _ in one))
+        kept = (one for one in kept if any(task.key in among or task.example in among for task, _, _ in one))
     end = None if count < 0 else min(selection.skip + count, sys.maxsize)
     if selection.permutation_seed is not None:
         kept = list(kept)
@@ -34,7 +34,7 @@ def select(
     elif shuffle_seed is not None:
         rank = lambda example: digest([shuffle_seed, example[0][0].key])  # noqa: E731
         kept = sorted(kept, key=rank) if end is None else heapq.nsmallest(end, kept, rank)
-    return list(itertools.islice(kept, selection.skip, end))
+    return itertools.islice(kept, selection.skip, end)
 
 
 def _filter(examples: Iterable[Example], selection: Selection, warn: Callable[[str], None]) -> Iterator[Example]:
@@ -65,7 +65,7 @@ class _Matcher:
         self._used_ranges.update(spans)
         found = bool(spans)
         for kind, wanted in self._values.items():
-            if named := wanted.intersection(value for link in example for value in _values_of(kind, *link)):
+            if named := wanted.intersection(value for link in example for value in _values_of(kind, *link[:2])):
                 self._unused[kind] -= named
                 found = True
         return found

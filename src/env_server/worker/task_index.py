@@ -2,15 +2,15 @@
 
 import contextlib
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any
 
 from env_server.worker.selection import Example, select
+from env_server.worker.task_store import TaskStore
 from evalstream.corrections import before_correction
 from evalstream.errors import ConfigError, EpisodeError
 from evalstream.store.plan import PlannedTask
-from evalstream.system.json_values import digest, scrub
+from evalstream.system.json_values import canonical, digest, digest_of_json, scrub
 from evalstream.taskset import Chain, Taskset, example_key, marked_methods
 from evalstream.wire.selection import Selection
 
@@ -27,7 +27,8 @@ class TaskIndex:
     def __init__(self, taskset: Taskset) -> None:
         self._taskset = taskset
         self._example_key = next(iter(marked_methods(taskset, example_key)), None)
-        self._known: dict[tuple[str, str], Any] = {}
+        self._known = TaskStore()
+        """By digest and key, joined."""
         self._unread: Iterator[Example] = iter(())
         self._may_reread = True
         """Whether a task that is not found starts a new pass. One is enough, however many tasks are gone."""
@@ -45,11 +46,18 @@ class TaskIndex:
         warn: Callable[[str], None] = lambda warning: None,
     ) -> list[PlannedTask]:
         """Choose `count` examples, or all if it is negative. It reads afresh, as the data may have changed."""
+        return [planned for planned, _ in self.choose_lazily(count, shuffle_seed, selection, warn)]
+
+    def choose_lazily(
+        self, count: int, shuffle_seed: int | None, selection: Selection | None, warn: Callable[[str], None]
+    ) -> Generator[tuple[PlannedTask, Any], None, None]:
+        """The same, each with its contents, as it is read. Nothing else can read tasks until this is closed."""
         with self._reading:
-            chosen = select(self._examples(), count, shuffle_seed, selection or Selection(), warn)
-            for example in chosen:
-                self._remember(example)
-        return [planned for example in chosen for planned, _ in example]
+            keep = self._known.add if self._known.is_empty else self._known.renew
+            for example in select(self._examples(), count, shuffle_seed, selection or Selection(), warn):
+                for planned, task, size in example:
+                    keep(planned.digest + planned.key, task, size)
+                    yield planned, task
 
     def choose_earlier(self, count: int, shuffle_seed: int | None, selection: Selection | None) -> list[PlannedTask]:
         """After `choose`: what it gave before a correction to the taskset, or nothing if that changed no task."""
@@ -65,7 +73,7 @@ class TaskIndex:
         return self._earlier
 
     def has(self, key: str, task_digest: str) -> bool:
-        return (key, task_digest) in self._known
+        return task_digest + key in self._known
 
     def find(self, key: str, task_digest: str) -> Any:
         if not self.has(key, task_digest):
@@ -74,13 +82,14 @@ class TaskIndex:
                     self._unread, self._may_reread = self._examples(), False
                 if not self._read_until(key, task_digest) and (earlier := self._before_correction()):
                     with contextlib.suppress(ConfigError):
-                        self._known[key, task_digest] = earlier.find(key, task_digest)
+                        task = earlier.find(key, task_digest)
+                        self._known.add(task_digest + key, task, len(canonical(task)))
                 if not self.has(key, task_digest):
                     raise UnknownTask(
                         f"tasks() no longer yields task {key} as it was planned. Either its data changed "
                         "during the run, or it does not yield the same tasks in every process."
                     )
-        return self._known[key, task_digest]
+        return self._known[task_digest + key]
 
     def _read_until(self, key: str, task_digest: str) -> bool:
         while not self.has(key, task_digest):
@@ -91,50 +100,47 @@ class TaskIndex:
                 raise
             if example is None:
                 return False
-            self._remember(example)
+            for planned, task, size in example:
+                self._known.renew(planned.digest + planned.key, task, size)
         return True
 
-    def _remember(self, example: Example) -> None:
-        for planned, task in example:
-            self._known[planned.key, planned.digest] = task
-
     def _examples(self) -> Iterator[Example]:
-        uses: Counter[str] = Counter()
+        taken: set[int] = set()  # the hashes of the keys, which take less memory than they would
+        uses: dict[str, int] = {}
         for item in self._taskset.tasks():
             example: Example = []
-            for task in item.tasks if isinstance(item, Chain) else [item]:
-                key, task_digest = self._identify(task)
-                if example:
-                    before = example[-1][0]
-                    key, task_digest = digest([before.key, key]), digest([before.digest, task_digest])
-                while key in uses:
-                    uses[key] += 1
-                    key = f"{key}~{uses[key]}"
-                uses[key] = 1
-                chain = (example[0][0].key if example else key) if isinstance(item, Chain) else None
-                origin = self._origin(task, example[-1][0] if example else None)
-                example.append((PlannedTask(key, task_digest, chain, self._tags(task), origin), task))
+            is_chain, before = isinstance(item, Chain), None
+            for task in item.tasks if is_chain else (item,):
+                planned, size = self._plan(task, before)
+                while (hashed := hash(planned.key)) in taken:
+                    uses[planned.key] = uses.get(planned.key, 1) + 1
+                    planned.key = f"{planned.key}~{uses[planned.key]}"
+                taken.add(hashed)
+                if is_chain:
+                    planned.chain, before = before.chain if before else planned.key, planned
+                example.append((planned, task, size))
             if example:
                 yield example
 
-    def _identify(self, task: Any) -> tuple[str, str]:
+    def _plan(self, task: Any, link_before: PlannedTask | None) -> tuple[PlannedTask, int]:
         try:
-            task_digest = digest(task)
+            encoded = canonical(task)
         except TypeError as error:
             raise ConfigError(f"a task must be data that JSON can hold ({error}): {task!r:.200}") from None
-        if (own := self._taskset.key(task)) is None:
-            return task_digest, task_digest
-        key = str(own)
-        return (key if 0 < len(key) <= _LONGEST_KEY and key.isprintable() else digest(key)), task_digest
+        task_digest = digest_of_json(encoded)
+        key = task_digest if (own := self._taskset.key(task)) is None else str(own)
+        if not (0 < len(key) <= _LONGEST_KEY and key.isprintable()):
+            key = digest(key)
+        example = None
+        if link_before:
+            key, task_digest = digest([link_before.key, key]), digest([link_before.digest, task_digest])
+        if self._example_key is not None and (name := self._example_key(task)) is not None:
+            example = digest([link_before and (link_before.example or link_before.key), str(name)])
+        tags = _as_tags(given) if (given := self._taskset.tags(task)) else ()
+        return PlannedTask(key, task_digest, None, tags, example), len(encoded)
 
-    def _origin(self, task: Any, link_before: PlannedTask | None) -> str | None:
-        if self._example_key is None or (name := self._example_key(task)) is None:
-            return None
-        return digest([link_before and (link_before.example or link_before.key), str(name)])
 
-    def _tags(self, task: Any) -> tuple[str, ...]:
-        if not (tags := self._taskset.tags(task)):
-            return ()
-        if isinstance(tags, Mapping):
-            tags = [f"{name}={value}" for name, value in tags.items()]
-        return tuple(dict.fromkeys(scrub(str(tag)) for tag in ([tags] if isinstance(tags, str) else tags)))
+def _as_tags(tags: Mapping[str, Any] | Iterable[str]) -> tuple[str, ...]:
+    if isinstance(tags, Mapping):
+        tags = [f"{name}={value}" for name, value in tags.items()]
+    return tuple(dict.fromkeys(scrub(str(tag)) for tag in ([tags] if isinstance(tags, str) else tags)))

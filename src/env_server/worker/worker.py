@@ -1,11 +1,13 @@
 """A worker's event loop: runs the dispatches and surveys that the front process sends."""
 
 import asyncio
+import contextlib
 import functools
 import socket
 import sys
 import traceback
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable, Iterator
+from typing import Any
 
 from env_server.episode.runner import TaskRunner, read_rules
 from env_server.episode.seat_setup import check_tasks, set_up_seats
@@ -15,11 +17,13 @@ from env_server.worker.load_warnings import collecting_warnings
 from env_server.worker.loop_accounting import LoopAccounting
 from env_server.worker.task_index import TaskIndex
 from evalstream.errors import ConfigError
+from evalstream.store.plan import PlannedTask
 from evalstream.system.json_values import scrub
 from evalstream.taskset import Taskset
 from evalstream.wire import messages as wire
 
 _TICK_SECONDS = 0.1
+_TASKS_PER_MESSAGE = 2000
 
 
 class Worker:
@@ -97,15 +101,29 @@ class Worker:
         self._send(await asyncio.to_thread(compute, self._taskset, self._task_index, corpus, scored))
 
     async def _survey(self, survey: wire.Survey) -> None:
+        loop = asyncio.get_running_loop()
+        unsent: list[PlannedTask] = []
+
+        def send_as_read(chosen: Iterable[tuple[PlannedTask, Any]]) -> Iterator[tuple[str, Any]]:
+            for planned, task in chosen:
+                if len(unsent) == _TASKS_PER_MESSAGE:
+                    loop.call_soon_threadsafe(self._send, wire.SomeTasks(survey.id, unsent.copy()))
+                    unsent.clear()
+                unsent.append(planned)
+                yield planned.key, task
+
         def choose() -> wire.Tasks | wire.Refusal:
             try:
                 seat_setup = self._set_up_seats(survey.rules)
                 choice = survey.count, survey.shuffle_seed, survey.selection
-                with collecting_warnings() as warnings:
-                    chosen = self._task_index.choose(*choice, warnings.append)
-                tasks = ((task.key, self._task_index.find(task.key, task.digest)) for task in chosen)
-                check_tasks(self._taskset, tasks, seat_setup)
-                return wire.Tasks(survey.id, chosen, warnings, self._task_index.choose_earlier(*choice))
+                with (
+                    collecting_warnings() as warnings,
+                    contextlib.closing(self._task_index.choose_lazily(*choice, warnings.append)) as chosen,
+                ):
+                    check_tasks(self._taskset, tasks := send_as_read(chosen), seat_setup)
+                    for _ in tasks:  # those that needed no check
+                        pass
+                return wire.Tasks(survey.id, unsent, warnings, self._task_index.choose_earlier(*choice))
             except BaseException as error:
                 return refusal(survey.id, error, "while loading its tasks")
 

@@ -32,7 +32,9 @@ def _nonblank_lines(file: TextFile) -> Iterator[tuple[int, str]]:
 
 
 def _by_line(file: TextFile) -> Iterator[Row]:
-    for number, line in _nonblank_lines(file):
+    for number, line in file.lines():
+        if line[0:1] != "{" and _SPACE.fullmatch(line):
+            continue
         where = file.where(number)
         if len(line) > ROW_BYTES // 4 and len(line.removesuffix("\n").encode()) > ROW_BYTES:
             raise oversized(where)

@@ -1,5 +1,6 @@
 """A text file as numbered lines, whatever its encoding and line ends. It is read only as far as it is needed."""
 
+import functools
 import gzip
 import io
 from collections.abc import Iterator
@@ -17,7 +18,11 @@ class TextFile:
     encoding: str | None = None
 
     def where(self, number: int) -> str:
-        return f"{self.path}, line {number}"
+        return f"{self._name}, line {number}"
+
+    @functools.cached_property
+    def _name(self) -> str:
+        return str(self.path)
 
     def head(self) -> bytes:
         with self._open() as file:

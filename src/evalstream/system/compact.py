@@ -18,8 +18,8 @@ T = TypeVar("T")
 UNPACKED = 50_000
 """How many entries are held as ordinary objects."""
 
-_BUCKETS = 1 << 13  # a million entries then make buckets of 2 KB, which `find` searches in well under a microsecond
-_NUMBER = struct.Struct("q")
+_BUCKETS = 1 << 13  # a million entries then make buckets of 2 KB, which take a microsecond to search
+_HASH, _ENTRY = struct.Struct("q"), struct.Struct("qq")
 _encode = msgspec.msgpack.Encoder().encode
 _decoder = functools.cache(msgspec.msgpack.Decoder)
 
@@ -31,22 +31,24 @@ class CompactList(Sequence[T]):
         self._decode = _decoder(kind).decode
         self._first: list[T] = []
         self._packed = bytearray()
-        self._starts, self._sizes = array("Q"), array("I")
+        self._starts, self._ends = array("Q"), array("Q")
         self.extend(items)
 
     def extend(self, items: Iterable[T]) -> None:
-        items, packed = iter(items), self._packed
+        items = iter(items)
         self._first += itertools.islice(items, max(0, UNPACKED - len(self._first)))
-        for encoded in map(_encode, items):
-            self._starts.append(len(packed))
-            self._sizes.append(len(encoded))
-            packed += encoded
+        while encoded := list(map(_encode, itertools.islice(items, 1000))):
+            bounds = array("Q", itertools.accumulate(map(len, encoded), initial=len(self._packed)))
+            self._packed += b"".join(encoded)
+            self._starts += bounds[:-1]
+            self._ends += bounds[1:]
 
     def __len__(self) -> int:
         return len(self._first) + len(self._starts)
 
     def __iter__(self) -> Iterator[T]:
-        return itertools.chain(self._first, map(self._unpack, self._starts, self._sizes))
+        packed = map(self._packed.__getitem__, map(slice, self._starts, self._ends))
+        return itertools.chain(self._first, map(self._decode, packed))
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -70,16 +72,13 @@ class CompactList(Sequence[T]):
         if (at := position - len(self._first)) < 0:
             self._first[position] = item
         else:
-            encoded = _encode(item)
-            self._starts[at], self._sizes[at] = len(self._packed), len(encoded)
-            self._packed += encoded
+            start = len(self._packed)
+            self._packed += _encode(item)
+            self._starts[at], self._ends[at] = start, len(self._packed)
 
     def _item(self, position: int) -> T:
         at = position - len(self._first)
-        return self._first[position] if at < 0 else self._unpack(self._starts[at], self._sizes[at])
-
-    def _unpack(self, start: int, size: int) -> T:
-        item: T = self._decode(self._packed[start : start + size])
+        item: T = self._first[position] if at < 0 else self._decode(self._packed[self._starts[at] : self._ends[at]])
         return item
 
 
@@ -96,9 +95,10 @@ class CompactMap:
 
     def get(self, key: str) -> int | None:
         if (value := self._first.get(key)) is None and self._buckets:
-            bucket, hashed = self._place(key)
-            if (at := bucket.rfind(hashed)) >= 0:
-                [value] = _NUMBER.unpack_from(bucket, at + _NUMBER.size)
+            hashed = hash((key,))  # that of the empty text itself is 0, which would be found among the values
+            bucket = self._buckets[hashed % _BUCKETS]
+            if (at := bucket.rfind(_HASH.pack(hashed))) >= 0:
+                _, value = _ENTRY.unpack_from(bucket, at)
         return value
 
     def __contains__(self, key: str) -> bool:
@@ -108,9 +108,4 @@ class CompactMap:
         if len(self._first) < UNPACKED or key in self._first:
             self._first[key] = value
         else:
-            bucket, hashed = self._place(key)
-            bucket += hashed + _NUMBER.pack(value)
-
-    def _place(self, key: str) -> tuple[bytearray, bytes]:
-        hashed = hash((key,))  # that of the empty text itself is 0, which would be found among the values
-        return self._buckets[hashed % _BUCKETS], _NUMBER.pack(hashed)
+            self._buckets[(hashed := hash((key,))) % _BUCKETS].extend(_ENTRY.pack(hashed, value))

@@ -61,6 +61,7 @@ def _unwrap(value: Any) -> Any:
 
 _in_order = msgspec.json.Encoder()
 _sorted = msgspec.json.Encoder(order="sorted")
+_blake2b = hashlib.blake2b(digest_size=8)
 
 
 def dumps(value: Any) -> bytes:
@@ -91,4 +92,10 @@ def loads(data: bytes | str) -> Any:
 
 
 def digest(value: Any) -> str:
-    return hashlib.blake2b(canonical(value), digest_size=8).hexdigest()
+    return digest_of_json(canonical(value))
+
+
+def digest_of_json(encoded: bytes) -> str:
+    hasher = _blake2b.copy()  # which is quicker than making one
+    hasher.update(encoded)
+    return hasher.hexdigest()

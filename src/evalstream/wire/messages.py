@@ -100,7 +100,15 @@ class Survey(Envelope):
     selection: Selection | None = None
 
 
+class SomeTasks(Envelope):
+    """The next of a survey's tasks. Many are sent in parts, so that no process holds them all as objects."""
+
+    tasks: list[PlannedTask]
+
+
 class Tasks(Envelope):
+    """The end of a survey, with the last of its tasks."""
+
     tasks: list[PlannedTask]
     warnings: list[str] = []
     earlier: list[PlannedTask] = []
@@ -242,7 +250,7 @@ class Lost(Envelope):
 Opening = Dispatch | Survey | Corpus
 """The messages that bring a new id."""
 ToServer = Hello | Corpus | Scored | Survey | Dispatch | Cancel | Answer | Denial | ResultRecorded
-ToClient = Welcome | Refusal | Ping | TaskData | Tasks | Ask | RecordResult | Reject | Entered | Done | Lost
+ToClient = Welcome | Refusal | Ping | TaskData | SomeTasks | Tasks | Ask | RecordResult | Reject | Entered | Done | Lost
 
 read_to_server = msgspec.msgpack.Decoder(list[ToServer]).decode
 read_to_client = msgspec.msgpack.Decoder(list[ToClient]).decode

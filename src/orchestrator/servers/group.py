@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from evalstream.store.plan import PlannedTask
+from evalstream.system.compact import CompactList
 from evalstream.wire import messages as wire
 from evalstream.wire.selection import Selection
 from orchestrator.servers.connection import Connection, Died, EnvServerError, ServerLocator, Unreachable
@@ -45,7 +46,7 @@ class EnvServerGroup:
     """Each episode goes to the server that has the fewest. The group is up while any of them is."""
 
     description: wire.Description
-    tasks: list[PlannedTask]
+    tasks: Sequence[PlannedTask]
     earlier_tasks: list[PlannedTask]
     warnings: list[str]
     """What the server had to say of the data and the selection."""
@@ -195,7 +196,15 @@ class EnvServerGroup:
     async def _choose_tasks(self, replica: _Replica, connection: Connection, description: wire.Description) -> None:
         survey = wire.Survey(next(_ids), *self._survey(description, connection.address))
         answer: asyncio.Future[wire.ToClient] = asyncio.get_running_loop().create_future()
-        replica.handlers[survey.id] = answer.set_result
+        tasks = CompactList[PlannedTask](PlannedTask)
+
+        def receive(message: wire.ToClient) -> None:
+            if isinstance(message, wire.SomeTasks | wire.Tasks):
+                tasks.extend(message.tasks)
+            if not isinstance(message, wire.SomeTasks):
+                answer.set_result(message)
+
+        replica.handlers[survey.id] = receive
         connection.send(survey)
         try:
             if not await connection.until(answer, self._startup):
@@ -207,10 +216,10 @@ class EnvServerGroup:
                 raise EnvServerError(refusal.message, refusal)
             case wire.Lost(cause=cause):
                 raise Died(f"its process {cause} while loading the tasks")
-            case wire.Tasks(tasks=tasks, warnings=warnings, earlier=earlier) if not self._first:
+            case wire.Tasks(warnings=warnings, earlier=earlier) if not self._first:
                 self.warnings, self.earlier_tasks = warnings, earlier
                 self._first, self.description, self.tasks = connection.address, description, tasks
-            case wire.Tasks(tasks=tasks) if tasks != self.tasks:
+            case wire.Tasks() if tasks != self.tasks:
                 raise _mismatch(f"the env-server at {connection.address} has other tasks", self._first)
 
     async def _maintain(self, replica: _Replica) -> None:

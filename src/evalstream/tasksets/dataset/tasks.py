@@ -30,7 +30,9 @@ _PICK_LETTERS = 'One or more choices may be right. End your reply with "Answer:"
 _AGREEMENT = "The response's final answer means the same as the reference. Wording and style do not matter."
 _LETTER = re.compile(r"[A-J]|\([A-Z]\)")
 _SOLVED = re.compile(r"\n####[ \t]*(\S[^\n]*)\Z")
+_LONGEST_NAME = 200  # a longer row is named by its hash, as the name is kept with the task
 _sorted_json = json.JSONEncoder(sort_keys=True, default=str).encode
+_quoted = json.encoder.encode_basestring_ascii
 
 
 class Task(dict[str, Any]):
@@ -69,7 +71,7 @@ def build_task(options: DatasetOptions, row: Row, path: Path | None, as_written:
 
     With `as_written`, choices keep their own letters, and objects show as JSON, as they did in older runs.
     """
-    example = _hash_of_row(row)
+    example = _name_of_row(row)
     choices = _choices(options, row, as_written)
     messages = _prompt(options, row, choices)
     if messages[-1]["role"] == "assistant" and options.answer_field not in row:  # fine-tuning data
@@ -86,6 +88,27 @@ def build_task(options: DatasetOptions, row: Row, path: Path | None, as_written:
         task.key = hashlib.sha256(_sorted_json(asked).encode()).hexdigest()[:16]
     task.example = example
     task.tags = [f"{name}={value}" for name in options.tag_fields for value in values_of(row, name)]
+    return task
+
+
+def has_plain_rows(options: DatasetOptions) -> bool:
+    """Whether the options make a task of just a row's question and answer, so that `build_plain_task` applies."""
+    others = options.prompt_template, options.messages_field, options.choices_field, options.image_field
+    return options.grader == "auto" and not any((*others, options.id_field, options.tag_fields, options.rubric))
+
+
+def build_plain_task(options: DatasetOptions, row: Row) -> Task | None:
+    """What `build_task` gives for the commonest row, in half the time. None if it is not such a row."""
+    prompt, gold = row.fields.get(options.prompt_field), row.fields.get(options.answer_field)
+    if type(prompt) is not str or not prompt.strip():
+        return None
+    if type(gold) is str and _is_integer(gold):
+        task = Task(messages=[{"role": "user", "content": prompt}], grader="numeric", answers=[gold])
+    else:
+        task = Task(messages=[{"role": "user", "content": prompt}], **_grading(options, row, None))
+    # This is what `_sorted_json` gives for those messages.
+    task.key = hashlib.sha256(f'[{{"content": {_quoted(prompt)}, "role": "user"}}]'.encode()).hexdigest()[:16]
+    task.example, task.tags = _name_of_row(row), []
     return task
 
 
@@ -123,10 +146,15 @@ def values_of(row: Row, column: str) -> list[str]:
     return [text for one in (value if isinstance(value, list) else [value]) if (text := as_text(one).strip())]
 
 
-def _hash_of_row(row: Row) -> str:
+def _name_of_row(row: Row) -> str:
     """The same whichever columns the options use, and in whichever format the file was saved."""
-    texts = {str(name): text for name, value in row.fields.items() if (text := as_text(value))}
-    return hashlib.sha256(_sorted_json(texts).encode()).hexdigest()[:16]
+    texts = []
+    for name, value in row.fields.items():
+        if text := value if type(value) is str else as_text(value):
+            texts.append(f"{name}\0{text}")
+    texts.sort()
+    whole = "\0".join(texts)
+    return whole if len(whole) <= _LONGEST_NAME else hashlib.sha256(whole.encode(errors="replace")).hexdigest()
 
 
 def _choices(options: DatasetOptions, row: Row, as_written: bool) -> Choices | None:
@@ -248,8 +276,12 @@ def _auto_grader(row: Row, golds: list[str]) -> str:
     return "exact"
 
 
+def _is_integer(gold: str) -> bool:
+    return len(gold) < 100 and gold.isascii() and gold.isdigit()
+
+
 def _check_golds(row: Row, grader: str, golds: list[str]) -> None:
-    if grader == "numeric" and len(golds) == 1 and len(golds[0]) < 100 and golds[0].isascii() and golds[0].isdigit():
+    if grader == "numeric" and len(golds) == 1 and _is_integer(golds[0]):
         return  # a plain integer is always valid, and skipping the check loads a large file faster
     try:
         if grader == "maths":

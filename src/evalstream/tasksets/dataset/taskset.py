@@ -23,7 +23,9 @@ from evalstream.tasksets.dataset.tasks import (
     Task,
     asked_in,
     build_example,
+    build_plain_task,
     build_task,
+    has_plain_rows,
     right_answer,
     values_of,
     wanted_columns,
@@ -65,7 +67,11 @@ class Dataset(DatasetOptions):
                 pass
         elif self.few_shot:
             rows = self._take_examples(rows, self.path, examples)
-        built = checking_golds(self, self._build(self._chosen(rows), examples))
+        if self.where or self.few_shot:
+            rows = self._chosen(rows)
+        elif has_plain_rows(self) and self.chain_field is None:
+            return (build_plain_task(self, row) or self._task(row, self.path) for row in rows)
+        built = checking_golds(self, self._build(rows, examples))
         if self.chain_field is None:
             return (task for _, task in built)
         chains: dict[str, list[Task]] = {}
