@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import logging
 import time
-from collections import deque
 
 from msgspec import Raw
 
@@ -35,27 +34,6 @@ class _Failed(Exception):
         self.error = error
 
 
-class _Inbox:
-    """A queue with one reader. asyncio.Queue costs several times as much to make, and there is one an episode."""
-
-    __slots__ = ("_arrival", "_items")
-
-    def __init__(self) -> None:
-        self._items: deque[wire.ToClient | LiveCall] = deque()
-        self._arrival: asyncio.Future[None] | None = None
-
-    def put(self, item: wire.ToClient | LiveCall) -> None:
-        self._items.append(item)
-        if self._arrival is not None and not self._arrival.done():
-            self._arrival.set_result(None)
-
-    async def get(self) -> wire.ToClient | LiveCall:
-        if not self._items:
-            self._arrival = asyncio.get_running_loop().create_future()
-            await self._arrival
-        return self._items.popleft()
-
-
 class EpisodeRunner:
     _retry_budget: RetryBudget | None = None
     _failed_status: int | None = None
@@ -69,8 +47,8 @@ class EpisodeRunner:
         self._earlier = earlier
         self._servers = context.source.servers
         self._cache = context.recorder.replay_cache(self.key, task.digest, context.weights)
-        self._inbox = _Inbox()
-        """The env-server's messages, and the live calls that have ended."""
+        self._serving: tuple[DispatchState, asyncio.Future[wire.Done | wire.Lost | None]] | None = None
+        """The dispatch that is under way, and how it ends: with None if the run stops."""
         self._crashes = CrashCount()
         self._replicas: dict[str, int] = {}
         self._started = time.monotonic()
@@ -92,7 +70,8 @@ class EpisodeRunner:
         """Play the episode to an outcome, record that, and return its error if it is one."""
         self._crashes.note_retry()
         state, done = await self._play()
-        await self._finish_live_calls()
+        if self.live_calls:
+            await self._finish_live_calls()
         self._record_outcome(state, done)
         return done.error
 
@@ -112,31 +91,21 @@ class EpisodeRunner:
             return False
         return context.recorder.tally.source_tallies[source, step].episodes[task][rollout] is not None
 
-    async def _wait_for_env_server(self) -> None:
-        """Wait until one is up or the run stops. Calls go on ending meanwhile, and one's fault may stop the run."""
-        waiting = asyncio.create_task(self.context.stop.wait_for(self._servers.up))
-        waiting.add_done_callback(lambda _: self._inbox.put(wire.Ping(0)))  # of no dispatch: it only wakes us
-        try:
-            while not waiting.done():
-                if type(item := await self._inbox.get()) is LiveCall:
-                    self._collect(item)
-        finally:
-            waiting.cancel()
-
     async def _play(self) -> tuple[DispatchState, wire.Done]:
         """Dispatch the episode, and again whenever its worker is lost. Each new dispatch replays what is recorded."""
         while True:
             if not self._servers.is_up:
-                await self._wait_for_env_server()
+                await self.context.stop.wait_for(self._servers.up)
             if self.context.stop.reason is not None:
                 raise Stopped
-            state = self._dispatch()
+            state, ending = self._serving = self._dispatch(), asyncio.get_running_loop().create_future()
             try:
-                end = await self._serve(state)
-            except _Failed as failed:
-                end = wire.Done(state.id, None, failed.error)
+                end = await ending  # meanwhile, `_receive` answers its requests
             finally:
+                self._serving = None
                 self._servers.cancel(state.id)
+            if end is None:
+                raise Stopped
             if isinstance(end, wire.Done):
                 return state, end
             if self._crashes.add(end):
@@ -145,8 +114,9 @@ class EpisodeRunner:
 
     def _dispatch(self) -> DispatchState:
         context, task, rollout = self.context, self._task, self.key[3]
-        self._record(records.Start(now(), *self.key, task.digest, context.weights))
-        state = DispatchState(self._servers.open(self._inbox.put))
+        context.recorder.append_soon(start := records.Start(now(), *self.key, task.digest, context.weights))
+        self._cache.feed(start)
+        state = DispatchState(self._servers.open(self._receive))
         results = self._cache.results
         if context.source.primary not in context.clients:  # a rescore grades the very transcript that was recorded
             results = self._cache.outdated_results | results
@@ -159,31 +129,45 @@ class EpisodeRunner:
         )
         return state
 
-    async def _serve(self, state: DispatchState) -> wire.Done | wire.Lost:
-        """Handle one dispatch's messages until its last. Raises _Failed or Stopped."""
-        while True:
-            item = await self._inbox.get()
-            if type(item) is LiveCall:
+    def _receive(self, item: wire.ToClient | LiveCall) -> None:
+        """Take a message from the env-server, or a live call that has ended, and end the dispatch if it is the last."""
+        state, ending = self._serving if self._serving and not self._serving[1].done() else (None, None)
+        end: wire.Done | wire.Lost | None = None
+        try:
+            if isinstance(item, LiveCall):
                 result = self._collect(item)
-                if item.request.ask.id == state.id:
+                if state and item.request.ask.id == state.id:
                     self._reply(state, item.request, result)
-            elif not isinstance(item, wire.Envelope) or item.id != state.id:
-                continue  # left over from an earlier dispatch
-            elif type(item) is wire.Ask:
-                self._handle_request(state, item)
-            elif isinstance(item, (wire.Done, wire.Lost)):
-                return item
-            elif type(item) is wire.TaskData:
-                if self._task.digest not in self.context.recorder.tally.task_data:  # another rollout may have sent it
-                    self.context.recorder.append(records.TaskData(now(), self._task.digest, Raw(item.data)))
-            elif type(item) is wire.RecordResult:
-                self._record(records.Result(now(), *self.key, item.name, Raw(item.value)))
-                if item.request:
-                    self._servers.send(wire.ResultRecorded(state.id, item.request))
-            elif type(item) is wire.Reject:
-                self._record(records.Rejection(now(), *self.key, state.reject(item.request).id))
-            elif type(item) is wire.Entered:
-                self._record(records.Phase(now(), *self.key, item.phase))
+                return
+            if not state or item.id != state.id or not (end := self._handle_message(state, item)):
+                return
+        except _Failed as failed:
+            end = wire.Done(0, None, failed.error)
+        except Stopped:
+            pass
+        except Exception as error:
+            self.context.stop.request_for_error(error, f"in episode {self.key}")
+        if ending:
+            ending.set_result(end)
+
+    def _handle_message(self, state: DispatchState, message: wire.ToClient) -> wire.Done | wire.Lost | None:
+        """Return the message if it is the dispatch's last. Raises _Failed or Stopped."""
+        if type(message) is wire.Ask:
+            self._handle_request(state, message)
+        elif type(message) is wire.Done or type(message) is wire.Lost:
+            return message
+        elif type(message) is wire.TaskData:
+            if self._task.digest not in self.context.recorder.tally.task_data:  # another rollout may have sent it
+                self.context.recorder.append_soon(records.TaskData(now(), self._task.digest, Raw(message.data)))
+        elif type(message) is wire.RecordResult:
+            self._record(records.Result(now(), *self.key, message.name, Raw(message.value)))
+            if message.request:
+                self._servers.send(wire.ResultRecorded(state.id, message.request))
+        elif type(message) is wire.Reject:
+            self._record(records.Rejection(now(), *self.key, state.reject(message.request).id))
+        elif type(message) is wire.Entered:
+            self._record(records.Phase(now(), *self.key, message.phase))
+        return None
 
     def _handle_request(self, state: DispatchState, ask: wire.Ask) -> None:
         """Answer from the record, refuse at a limit, or call the model."""
@@ -204,7 +188,7 @@ class EpisodeRunner:
             raise _Failed(Error("PromptChanged", message, seat.name))
         else:
             draw = self._cache.rejections(key)
-            self.live_calls[key] = LiveCall(self.context, self.key, request, draw, self._replicas, self._inbox.put)
+            self.live_calls[key] = LiveCall(self.context, self.key, request, draw, self._replicas, self._receive)
 
     def _collect(self, call: LiveCall) -> Turn | Stopped | OutOfTime | Fault:
         """Take note of a call that has ended, whether or not the episode still wants it."""
@@ -248,8 +232,7 @@ class EpisodeRunner:
         for call in self.live_calls.values():
             call.cancel_unless_sent()
         while self.live_calls:
-            if type(item := await self._inbox.get()) is LiveCall:
-                self._collect(item)
+            await asyncio.wait([call.task for call in self.live_calls.values()])
 
     def _record_outcome(self, state: DispatchState, done: wire.Done) -> None:
         self._servers.note_progress()

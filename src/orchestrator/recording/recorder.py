@@ -1,5 +1,6 @@
 """Appends records to the run's trace stream, keeps the tally up to date, and finds what a replay needs."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -10,6 +11,8 @@ from evalstream.store.records import AnyRecord, EpisodeKey, OfEpisode, Outcome, 
 from evalstream.store.stream import StreamReader, read_at
 from orchestrator.recording.writer import StreamWriter, repair_last_line
 from orchestrator.replay.cache import ReplayCache
+
+_SOON_SECONDS = 0.02
 
 
 class Recorder:
@@ -25,9 +28,21 @@ class Recorder:
         self.damaged_lines = reader.damaged
         self._history: dict[EpisodeKey, list[int]] = {}
         self._writer = StreamWriter(path, may_write)
+        self._is_flush_due = False
 
     def append(self, record: AnyRecord) -> None:
         self.tally.feed(self._writer.append(record), record)
+
+    def append_soon(self, record: AnyRecord) -> None:
+        """Append a record that a crash may lose at no cost. It shares a write with the records that follow it."""
+        self.tally.feed(self._writer.append_later(record), record)
+        if not self._is_flush_due:
+            self._is_flush_due = True
+            asyncio.get_running_loop().call_later(_SOON_SECONDS, self._flush)
+
+    def _flush(self) -> None:
+        self._is_flush_due = False
+        self._writer.flush()
 
     def index_owed(self, sources: Collection[str], step: int | None) -> None:
         """Find the records of the episodes that are owed, for `replay_cache`."""

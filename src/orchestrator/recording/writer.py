@@ -1,8 +1,9 @@
-"""Appends to `traces.jsonl`. A record reaches the operating system at once, and the disk within a second."""
+"""Appends to `traces.jsonl`. A turn reaches the operating system at once, and the disk within a second."""
 
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from evalstream.store.records import AnyRecord, Outcome
 from evalstream.store.stream import parse_line
 
 _SYNC_SECONDS = 0.5
+_CHECK_SECONDS = 0.01
 _encode = msgspec.json.Encoder().encode
 
 
@@ -51,6 +53,8 @@ class StreamWriter:
         self._may_write = may_write
         self._fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
         self._size = self._synced = os.fstat(self._fd).st_size
+        self._unwritten = bytearray()
+        self._checked_at = 0.0
         self._failure: str | None = None
         self._closing = threading.Event()
         self._syncer = threading.Thread(target=self._keep_synced, name="stream-sync", daemon=True)
@@ -58,27 +62,48 @@ class StreamWriter:
 
     def append(self, record: AnyRecord) -> int:
         """Write a record and return its offset. After one failure every append fails, so a torn line stays last."""
+        # So that no run counts as complete with its scores in a lost file.
+        if type(record) is Outcome and (now := time.monotonic()) - self._checked_at > _CHECK_SECONDS:
+            self._checked_at = now
+            self._check_file()
+        offset = self.append_later(record)
+        self.flush()
+        if self._unwritten:
+            raise self._error()
+        return offset
+
+    def append_later(self, record: AnyRecord) -> int:
+        """As `append`, but the record is written only with the next that is appended, or by `flush`."""
+        if self._failure is not None:
+            raise self._error()
+        unwritten = self._unwritten
+        offset = self._size + len(unwritten)
+        unwritten += _encode(record)
+        unwritten += b"\n"
+        return offset
+
+    def flush(self) -> None:
+        """Write what is waiting. A failure is raised by the next append."""
         if self._failure is None and not self._may_write():
             self._failure = "another process has taken over this run"
-        if type(record) is Outcome:  # so that no run counts as complete with its scores in a lost file
-            self._check_file()
-        if self._failure is None:
-            line, offset = _encode(record) + b"\n", self._size
-            try:
-                written = 0
-                while written < len(line):
-                    written += os.write(self._fd, line[written:])
+        try:
+            while self._unwritten and self._failure is None:
+                written = os.write(self._fd, self._unwritten)
                 self._size += written
-                return offset
-            except OSError as error:
-                self._failure = error.strerror
-        raise StreamError(f"cannot write to {self.path}: {self._failure}")
+                del self._unwritten[:written]
+        except OSError as error:
+            self._failure = error.strerror
 
     def close(self) -> None:
+        if self._unwritten:
+            self.flush()
         self._closing.set()
         self._syncer.join()
         self._failure = self._failure or "it is closed"
         os.close(self._fd)
+
+    def _error(self) -> StreamError:
+        return StreamError(f"cannot write to {self.path}: {self._failure}")
 
     def _check_file(self) -> None:
         """Fail unless the path still leads to all that was written."""

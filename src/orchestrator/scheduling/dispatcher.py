@@ -1,16 +1,14 @@
 """Starts the episodes that the sources owe, fairly and under one cap, until none is left or the run is stopped."""
 
 import asyncio
-import contextlib
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from orchestrator.episodes.context import SourceContext
 from orchestrator.episodes.model_call import LiveCall
 from orchestrator.episodes.runner import EpisodeRunner
-from orchestrator.recording.writer import StreamError
 from orchestrator.scheduling.admission import Admission
 from orchestrator.scheduling.backlog import Backlog, OwedEpisode
 from orchestrator.scheduling.stop import GRACE_SECONDS, StopController, StopReason
@@ -69,10 +67,12 @@ class Dispatcher:
             self._all_done.set()
 
     async def _fill_when_a_cap_rises(self) -> None:
-        with self._stopping_on_error("while starting episodes"):
+        try:
             while await self._admission.has_room.wait():
                 self._admission.has_room.clear()
                 self._fill()
+        except Exception as error:
+            self._stop.request_for_error(error, "while starting episodes")
 
     def _next_source(self) -> SourceContext | None:
         """The source with the fewest episodes in flight; among equals, the one that has waited longest."""
@@ -86,24 +86,15 @@ class Dispatcher:
 
     async def _run_episode(self, runner: EpisodeRunner, owed: OwedEpisode) -> None:
         source = runner.context.source
-        with self._stopping_on_error("in episode %s", runner.key):
+        try:
             await runner.run()
             del self._running[runner]
             self._admission.leave(source)
             if self._backlogs[source.name].queue_next_link(owed):
                 self._unfinished.setdefault(source.name, runner.context)
             self._fill()
-
-    @contextlib.contextmanager
-    def _stopping_on_error(self, where: str, *arguments: object) -> Iterator[None]:
-        """Stop the run for an error of our own, which in a task that nobody awaits would go unseen."""
-        try:
-            yield
-        except StreamError as error:
-            self._stop.request(StopReason("internal", str(error)), grace=0)
         except Exception as error:
-            log.error(f"Internal error {where}", *arguments, exc_info=error)
-            self._stop.request(StopReason("internal", f"internal error: {error!r}"), grace=0)
+            self._stop.request_for_error(error, f"in episode {runner.key}")
 
     async def _drain(self) -> None:
         """After a stop, wait for the calls that a provider already has, and a little longer for their scores."""
@@ -120,9 +111,11 @@ class Dispatcher:
                     log.warning("Stopping once the %d calls in flight are recorded", sent)
 
     def _announce_slow_calls(self) -> None:
-        with self._stopping_on_error("while recording slow calls"):
+        try:
             for call in self._live_calls():
                 call.announce_if_slow()
+        except Exception as error:
+            self._stop.request_for_error(error, "while recording slow calls")
 
     def _live_calls(self) -> list[LiveCall]:
         return [call for runner in self._running for call in runner.live_calls.values()]

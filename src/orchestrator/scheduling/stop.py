@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -9,6 +10,9 @@ from typing import Literal, NamedTuple
 
 from evalstream.config.eval import Budget
 from evalstream.results.tally import Spend, Tally
+from orchestrator.recording.writer import StreamError
+
+log = logging.getLogger("evalstream")
 
 GRACE_SECONDS = 5.0
 """How long an interrupted run waits for the calls in flight."""
@@ -45,6 +49,14 @@ class StopController:
         self.reason = self.reason or reason
         self.deadline = min(self.deadline, time.monotonic() + grace)
         self._requested.set()
+
+    def request_for_error(self, error: Exception, where: str) -> None:
+        """Stop at once for an error of our own, which in a callback or a task that nobody awaits would go unseen."""
+        if isinstance(error, StreamError):
+            self.request(StopReason("internal", str(error)), grace=0)
+        else:
+            log.error("Internal error %s", where, exc_info=error)
+            self.request(StopReason("internal", f"internal error: {error!r}"), grace=0)
 
     async def wait_for(self, event: asyncio.Event, timeout: float | None = None) -> None:
         """Wait until the event is set, a stop is requested, or the time is up."""

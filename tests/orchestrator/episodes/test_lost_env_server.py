@@ -23,7 +23,7 @@ def test_a_fatal_fault_stops_the_run_while_the_episode_waits_for_its_env_server(
         runner = EpisodeRunner(context, SimpleNamespace(key="t", digest="d"), 0, [])
         call = runner.live_calls["key"] = object.__new__(LiveCall)  # one that the lost dispatch had started
         call.request, call.task = SimpleNamespace(key="key"), asyncio.create_task(refused())
-        call.task.add_done_callback(lambda _: runner._inbox.put(call))
+        call.task.add_done_callback(lambda _: runner._receive(call))
         await asyncio.wait_for(runner.run(), 60)
         return stop.reason
 
