@@ -136,10 +136,11 @@ class Episode(ABC):
         """
 
     @abstractmethod
-    def phase(self, name: PhaseName, *, timeout: float | None = None) -> PhaseScope:
+    def phase(self, name: PhaseName, *, timeout: float | None = None, restart: bool = False) -> PhaseScope:
         """Switch to the deadline of that phase; in a `with` block, switch back at its end.
 
         An episode starts in "rollout". `timeout` is the task's own deadline, used unless the config sets one.
+        A deadline is for all the time spent in its phase; `restart` counts from now, even if it had passed.
         """
 
     @abstractmethod

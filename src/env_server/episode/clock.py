@@ -40,6 +40,11 @@ class Clock:
         if timeout is not None and phase not in self._configured:
             self._limits[phase] = timeout
 
+    def restart(self, phase: str) -> None:
+        """Forget the time that a phase has spent, and any deadline that `switch` gave it."""
+        self._settle()
+        self._spent[phase], self._limits[phase] = 0.0, self._configured.get(phase, DEFAULT_SECONDS[phase])
+
     def pause(self) -> tuple[str, float]:
         """Stop the clock, and return the phase and its spent seconds, for `resume`. Pauses may overlap."""
         self._settle()

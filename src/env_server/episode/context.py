@@ -41,6 +41,10 @@ class DispatchContext:
         """Whether the policy may have changed this seat's sandbox."""
         return self.rules[seat].role == "policy" and self.requests.policy_has_acted
 
+    def restart_phase(self, phase: str) -> None:
+        self.account.clock.restart(phase)
+        self.requests.out_of_time &= phase != "rollout"
+
     def enter_phase(self, phase: str, timeout: float | None = None) -> None:
         if phase == "rollout" and self.requests.out_of_time:
             phase, timeout = "scoring", None

@@ -95,7 +95,6 @@ class LiveEpisode(Episode):
         return likelihood.read_reply(await requests.ask(requests.new_trace(seat), [message], b"[]"))
 
     async def sandbox(self, seat: str = "agent") -> Sandbox:
-        self.context.requests.check_seat(seat)
         if self.lease is None:
             from env_server.sandbox.lease import Lease
 
@@ -110,10 +109,12 @@ class LiveEpisode(Episode):
         async with open_endpoint(self.context, seat, self._numbered(seat)) as endpoint:
             yield endpoint
 
-    def phase(self, name: PhaseName, *, timeout: float | None = None) -> PhaseScope:
+    def phase(self, name: PhaseName, *, timeout: float | None = None, restart: bool = False) -> PhaseScope:
         if name not in PHASES:
             raise ValueError(f"there is no phase {name!r}; choose from {', '.join(PHASES)}")
         before = self.context.account.clock.phase
+        if restart:
+            self.context.restart_phase(name)
         self.context.enter_phase(name, timeout)
         return _PhaseScope(lambda: self.context.enter_phase(before))
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -111,15 +111,33 @@ def set_up_seats(taskset: Taskset, rules: Mapping[str, SeatRules], unconfined: b
     return {seat: _set_up_seat(taskset, seat, own, unconfined) for seat, own in rules.items()}
 
 
+def seat_of(name: str, seats: Container[str]) -> str:
+    """The seat to which a sandbox belongs. Its own has its name, and an extra one, as for tests, is `SEAT/LABEL`."""
+    return name if name in seats else name.partition("/")[0]
+
+
+def setup_of(name: str, needs: Mapping[str, SandboxSpec], seat_setup: Mapping[str, SeatSetup]) -> SeatSetup:
+    """The set-up for one of these sandboxes. An extra one gets its seat's runtime and no agent.
+
+    `runtime.image` stands for the image of the seat's own sandbox, so an extra one with another image keeps that.
+    """
+    own = seat_setup[seat := seat_of(name, seat_setup)]
+    if name == seat:
+        return own
+    extra, main = needs[name], needs.get(seat, SandboxSpec())
+    image = {} if (extra.image, extra.build) == (main.image, main.build) else {"image": None}
+    return dataclasses.replace(own, harness=Harness, runtime_keys=own.runtime_keys | image)
+
+
 def sandbox_needs(taskset: Taskset, task: Any, seat_setup: Mapping[str, SeatSetup]) -> dict[str, SandboxSpec]:
-    """Collect the sandboxes that the taskset and the harnesses declare for one task, by seat."""
+    """Collect the sandboxes that the taskset and the harnesses declare for one task, by name."""
     needs = {seat: SandboxSpec() for seat, own in seat_setup.items() if own.harness.needs_sandbox}
-    for seat, spec in taskset.sandboxes(task).items():
-        if seat not in seat_setup:
+    for name, spec in taskset.sandboxes(task).items():
+        if (seat := seat_of(name, seat_setup)) not in seat_setup:
             raise ConfigError(f"sandboxes() names {seat!r}, which is no seat; {nearest(seat, seat_setup)}", ID_KEY)
         if not isinstance(spec, SandboxSpec):
-            raise ConfigError(f"sandboxes() gives {spec!r:.80} for {seat!r}, where a SandboxSpec is needed", ID_KEY)
-        needs[seat] = spec
+            raise ConfigError(f"sandboxes() gives {spec!r:.80} for {name!r}, where a SandboxSpec is needed", ID_KEY)
+        needs[name] = spec
     return needs
 
 
@@ -129,16 +147,17 @@ def check_tasks(taskset: Taskset, tasks: Iterable[tuple[str, Any]], seat_setup: 
         tasks = itertools.islice(tasks, 1)
     passed = set()
     for key, task in tasks:
-        for seat, spec in sandbox_needs(taskset, task, seat_setup).items():
-            if (need := (seat, repr(spec))) in passed:
+        for name, spec in (needs := sandbox_needs(taskset, task, seat_setup)).items():
+            if (need := (name, repr(spec))) in passed:
                 continue
             try:
-                runtime = seat_setup[seat].choose_runtime(spec)
+                own = setup_of(name, needs, seat_setup)
+                runtime = own.choose_runtime(spec)
                 if runtime.local:
                     from env_server.runtimes.container import machine_of
                     from env_server.sandbox.capacity import check_fits
 
-                    check_fits(runtime.spec, seat_setup[seat].config, seat, machine_of(runtime))
+                    check_fits(runtime.spec, own.config, own.seat, machine_of(runtime))
             except ConfigError as error:
                 raise ConfigError(f"for task {key}, {error}", error.key) from None
             passed.add(need)

@@ -309,7 +309,7 @@ def test_a_name_that_opens_with_an_exclamation_mark_leaves_tasks_out(ws):
         return [task["name"] for task in Harbor(path=ws.path / "tasks", tasks=list(patterns)).tasks()]
 
     for name in ("a1", "a2", "b"):
-        harbor_task(ws, name, toml="steps = [{}]" if name == "a2" else "")
+        harbor_task(ws, name, toml="verifier.environment.gpus = 1" if name == "a2" else "")
     with pytest.raises(ConfigError, match='"!a2" in env'):
         chosen()
     assert chosen("!a2") == ["a1", "b"] and chosen("!a2", "a*") == ["a1"]
@@ -397,8 +397,12 @@ def test_a_task_gets_the_network_unless_it_says_otherwise_and_presets_take_a_loc
         ("[environment]\ngpus = 1", {}, "GPUs"),
         ("[environment]\nnetwork_mode = 'allowlist'", {}, "allowed hosts"),
         ("verifier.network_mode = 'public'", {}, "changes between phases"),
-        ("verifier.environment_mode = 'separate'", {}, "separate container"),
-        ("steps = [{ name = 'one' }]", {}, "several steps"),
+        ("verifier.environment.gpus = 1", {}, "GPUs"),
+        ("verifier.collect = [{ command = 'true', service = 'db' }]", {}, "Compose service"),
+        ("steps = [{ name = 'one' }]", {}, "steps/one/instruction.md"),
+        ("steps = [{ name = '../good' }]", {}, "steps.0.name"),
+        ("steps = [{ name = 'a' }, { name = 'a' }]", {}, "two steps of one name"),
+        ("steps = [{ name = 'a' }, { name = 'b', agent.user = 5 }]", {}, "user that changes"),
         ("verifier.env.KEY = '${PATH}'", {}, r"asks for \$PATH"),
     ],
 )

@@ -1,5 +1,8 @@
 """The processes that an agent has left running in its sandbox."""
 
+import contextlib
+from collections.abc import AsyncIterator
+
 from evalstream import Sandbox, SandboxWrecked
 
 ROOT = "0"
@@ -23,6 +26,13 @@ class BackgroundProcesses:
     async def find(self) -> list[str]:
         listed = await self._sandbox.run(LIST_PROCESSES, user=ROOT)
         return [pid for pid in listed.stdout.split() if pid not in self._at_start]
+
+    @contextlib.asynccontextmanager
+    async def sparing(self) -> AsyncIterator[None]:
+        """Processes that start inside the block are the task's own, and are never found or killed."""
+        before = set(await self.find())
+        yield
+        self._at_start |= set(await self.find()) - before
 
     async def kill(self) -> None:
         for _ in range(10):  # they may fork meanwhile

@@ -61,14 +61,41 @@ class Agent(Section):
     network_mode: NetworkMode | None = None
 
 
+class CollectHook(Section):
+    """A command that runs in the agent's sandbox before the tests, to save state as an artifact."""
+
+    command: str
+    service: str = "main"
+    timeout_sec: Seconds = 60
+    user: str | None = None
+
+
 class Verifier(Section):
     timeout_sec: Seconds = 600
     user: str | None = None
     network_mode: NetworkMode | None = None
     env: dict[str, str] = {}
-    environment_mode: str | None = None
-    environment: Any = None
-    collect: list[Any] = []
+    environment_mode: Literal["shared", "separate"] | None = None
+    environment: Environment | None = None
+    collect: list[CollectHook] = []
+
+    @property
+    def mode(self) -> str | None:
+        return self.environment_mode or ("separate" if self.environment else None)
+
+
+class Artifact(Section):
+    source: str
+    exclude: list[str] = []
+
+
+class StepSettings(Section):
+    name: Annotated[str, Field(pattern=r"^[^/\\.][^/\\]*$")]
+    agent: Agent = Field(default_factory=Agent)
+    verifier: Verifier = Field(default_factory=Verifier)
+    min_reward: float | dict[str, float] | None = None
+    healthcheck: Healthcheck | None = None
+    artifacts: list[str | Artifact] = []
 
 
 class Solution(Section):
@@ -96,7 +123,26 @@ class Settings(Section):
     verifier: Verifier = Field(default_factory=Verifier)
     solution: Solution = Field(default_factory=Solution)
     metadata: Metadata = Field(default_factory=Metadata)
-    steps: list[Any] = []
+    artifacts: list[str | Artifact] = []
+    steps: list[StepSettings] = []
+    multi_step_reward_strategy: Literal["mean", "final"] = "mean"
+
+    def each_step(self) -> list[StepSettings]:
+        """The steps, with what they leave unsaid taken from the task. A plain task is one step, with no name."""
+        steps = []
+        for step in self.steps or [StepSettings.model_construct(name="")]:
+            agent = self.agent.model_copy(update={key: value for key, value in step.agent if value is not None})
+            own = {key: getattr(step.verifier, key) for key in step.verifier.model_fields_set}
+            own["env"] = {**self.verifier.env, **step.verifier.env}
+            own["collect"] = self.verifier.collect + step.verifier.collect
+            own["environment_mode"] = step.verifier.mode or self.verifier.mode
+            whole = {"verifier": self.verifier.model_copy(update=own), "artifacts": self.artifacts + step.artifacts}
+            steps.append(step.model_copy(update={"agent": agent, **whole}))
+        return steps
+
+    def test_environment(self, step: StepSettings) -> Environment:
+        """Where the tests of one of `each_step` run."""
+        return (step.verifier.mode == "separate" and step.verifier.environment) or self.environment
 
 
 def read_task_file(path: Path) -> str:
@@ -123,18 +169,24 @@ def read_settings(folder: Path) -> Settings:
 
 
 def _unsupported(settings: Settings, folder: Path) -> list[str]:
-    environment, verifier = settings.environment, settings.verifier
+    steps = settings.each_step()
+    environments = [settings.environment, *map(settings.test_environment, steps)]
+    contexts = [folder / "environment"]
+    for step in steps:
+        contexts += [folder / "tests", folder / "steps" / step.name / "tests"] * (step.verifier.mode == "separate")
     features = {
-        "several steps": settings.steps,
-        "Docker Compose": any((folder / "environment").glob("docker-compose.y*ml")),
-        "another system than Linux": environment.os.lower() != "linux",
-        "GPUs or TPUs": environment.gpus or environment.tpu,
-        "MCP servers": environment.mcp_servers,
-        "a list of allowed hosts": environment.network == "allowlist",
-        "a network that changes between phases": {settings.agent.network_mode, verifier.network_mode}
-        - {None, environment.network},
-        "a separate container for its tests": verifier.environment is not None
-        or verifier.environment_mode == "separate",
-        "verifier.collect": verifier.collect,
+        "Docker Compose": any(any(context.glob("docker-compose.y*ml")) for context in contexts),
+        "another system than Linux": any(each.os.lower() != "linux" for each in environments),
+        "GPUs or TPUs": any(each.gpus or each.tpu for each in environments),
+        "MCP servers": settings.environment.mcp_servers,
+        "a list of allowed hosts": any(each.network == "allowlist" for each in environments),
+        "a network that changes between phases": any(
+            step.agent.network_mode not in (None, settings.environment.network)
+            or step.verifier.network_mode not in (None, settings.test_environment(step).network)
+            for step in steps
+        ),
+        "an agent's user that changes between steps": any(step.agent.user != steps[0].agent.user for step in steps),
+        "two steps of one name": len({step.name for step in steps}) < len(steps),
+        "a Compose service": any(hook.service != "main" for step in steps for hook in step.verifier.collect),
     }
     return [feature for feature, used in features.items() if used]

@@ -3,9 +3,9 @@
 import asyncio
 import contextlib
 import dataclasses
-import functools
 import sys
 import time
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,7 +24,10 @@ from evalstream import (
     Score,
     Taskset,
 )
-from evalstream.adapters.harbor.folder import TaskFolder
+from evalstream.adapters.harbor.artifacts import copy_artifact
+from evalstream.adapters.harbor.background_processes import ROOT, BackgroundProcesses
+from evalstream.adapters.harbor.folder import Step, TaskFolder
+from evalstream.adapters.harbor.rewards import falls_short, join_steps
 from evalstream.adapters.harbor.settings import Healthcheck
 from evalstream.adapters.harbor.sources import check_out, find_tasks
 from evalstream.adapters.harbor.verifier import MAX_TEST_RUNS, Verifier, upload
@@ -74,6 +77,7 @@ class Harbor(Taskset):
         self.tasks = names = _CallableNames(self.tasks)
         names.read = self._read_tasks
         self._folders: dict[str, TaskFolder] = {}
+        self._current_steps: weakref.WeakKeyDictionary[Sandbox, Step] = weakref.WeakKeyDictionary()
 
     def key(self, task: Task) -> str:
         return task["name"]
@@ -84,36 +88,78 @@ class Harbor(Taskset):
         return {name: value for name, value in groups.items() if isinstance(value, str) and value}
 
     def sandboxes(self, task: Task) -> Mapping[str, SandboxSpec]:
-        spec = self._folders[task["name"]].spec
-        adjust = functools.partial(
-            dataclasses.replace,
+        folder = self._folders[task["name"]]
+        specs = {_tests_sandbox(step): step.test_spec for step in folder.steps if step.test_spec}
+        return {name: self._adjust(spec) for name, spec in {"agent": folder.spec, **specs}.items()}
+
+    def _adjust(self, spec: SandboxSpec) -> SandboxSpec:
+        return dataclasses.replace(
+            spec,
             network=spec.network if self.allow_internet is None else self.allow_internet,
             start_timeout=spec.start_timeout * self.timeout_multiplier,
+            fallback=spec.fallback and self._adjust(spec.fallback),
         )
-        return {"agent": adjust(spec, fallback=spec.fallback and adjust(spec.fallback))}
 
     async def run(self, task: Task, episode: Episode) -> Score:
         folder = self._folders[task["name"]]
-        settings, scale = folder.settings, self.timeout_multiplier
+        settings = folder.settings
         episode.phase("setup")
         sandbox = await episode.sandbox()
-        if settings.environment.healthcheck:
-            await _wait_until_healthy(sandbox, settings.environment.healthcheck)
-        verifier = Verifier(sandbox, folder, settings.verifier.timeout_sec * scale)
+        if (check := settings.environment.healthcheck) and (fault := await _wait_until_healthy(sandbox, check)):
+            raise SandboxError(fault)
+        verifier = Verifier(sandbox, folder.steps[0], self.timeout_multiplier)
         await verifier.set_up()
+        scores: dict[str, Score] = {}
+        for step in folder.steps:
+            self._current_steps[sandbox] = step
+            if scores:
+                episode.phase("setup", restart=True)
+                await verifier.move_on(step)
+            if fault := await _prepare(sandbox, step, verifier.background):
+                if all(score.reward >= 1 for score in scores.values()):
+                    raise SandboxError(fault)
+                reason = "its set-up failed, after a step that the agent had not passed"
+                scores[step.settings.name] = Score(0.0, info={"setup_failed": fault}, reason=reason)
+                break
+            scores[step.settings.name] = score = await self._play(folder, step, episode, verifier)
+            if falls_short(score, step.settings.min_reward):
+                break
+        return join_steps(scores, settings.multi_step_reward_strategy, len(folder.steps)) if settings.steps else score
 
-        episode.phase("rollout", timeout=settings.agent.timeout_sec and settings.agent.timeout_sec * scale)
+    async def _play(self, folder: TaskFolder, step: Step, episode: Episode, verifier: Verifier) -> Score:
+        sandbox, settings, scale = await episode.sandbox(), step.settings, self.timeout_multiplier
+        seconds = settings.agent.timeout_sec
+        episode.phase("rollout", timeout=seconds and seconds * scale, restart=True)
         with contextlib.suppress(LimitReached):  # what it has done by then is tested
-            await episode.chat().say(folder.instruction)
+            await episode.chat().say(step.instruction)
 
-        episode.phase("scoring", timeout=MAX_TEST_RUNS * settings.verifier.timeout_sec * scale + _SPARE_SECONDS)
-        return await verifier.verify(self.keep_processes and settings.metadata.evalstream.keep_processes)
+        seconds = MAX_TEST_RUNS * settings.verifier.timeout_sec * scale + _SPARE_SECONDS
+        seconds += sum(hook.timeout_sec for hook in settings.verifier.collect)
+        episode.phase("scoring", timeout=seconds, restart=True)
+        for hook in settings.verifier.collect:
+            done = await sandbox.run(hook.command, user=hook.user or "", timeout=hook.timeout_sec, max_output=2000)
+            if done.exit_code:  # as in Harbor, the tests decide what that costs
+                print(f"{folder.path.name}: verifier.collect failed: {done.stdout}{done.stderr}", file=sys.stderr)
+        keep_processes = self.keep_processes and folder.settings.metadata.evalstream.keep_processes
+        if not keep_processes:
+            await verifier.background.kill()
+        return await (self._test_apart(step, episode) if step.test_spec else verifier.verify(keep_processes))
+
+    async def _test_apart(self, step: Step, episode: Episode) -> Score:
+        sandbox = await episode.sandbox(_tests_sandbox(step))
+        verifier = Verifier(sandbox, step, self.timeout_multiplier)
+        await verifier.set_up()
+        for artifact in step.artifacts:
+            await copy_artifact(artifact, await episode.sandbox(), sandbox)
+        return await verifier.verify_apart()
 
     async def solve(self, task: Task, episode: Episode) -> str:
         folder, sandbox = self._folders[task["name"]], await episode.sandbox()
-        if not (folder.path / "solution" / "solve.sh").is_file():
-            raise EpisodeError(f"{folder.path} has no solution/solve.sh for the oracle")
-        await upload(sandbox, folder.path / "solution", "solve.sh")
+        path = self._current_steps.get(sandbox, folder.steps[0]).path
+        path = path if (path / "solution").is_dir() else folder.path
+        if not (path / "solution" / "solve.sh").is_file():
+            raise EpisodeError(f"{path} has no solution/solve.sh for the oracle")
+        await upload(sandbox, path / "solution", "solve.sh")
         env = {"DEBIAN_FRONTEND": "noninteractive", **folder.resolve(folder.settings.solution.env)}
         done = await sandbox.run("/solution/solve.sh </dev/null 2>&1", env=env, timeout=None, max_output=8000)
         if done.exit_code:
@@ -149,11 +195,34 @@ class SWEBenchVerified(Harbor):
     subdir = "datasets/swebench-verified"
 
 
-async def _wait_until_healthy(sandbox: Sandbox, check: Healthcheck) -> None:
+def _tests_sandbox(step: Step) -> str:
+    return f"agent/tests {step.settings.name}".strip()
+
+
+async def _prepare(sandbox: Sandbox, step: Step, background: BackgroundProcesses) -> str | None:
+    """Bring in a named step's files, run their setup.sh and wait for its health check. Returns what went wrong."""
+    if step.settings.name and (files := step.path / "workdir").is_dir():
+        try:
+            await sandbox.write(".", files, user=ROOT)
+        except OSError as error:
+            if error.filename:  # a file on the host could not be read, which is not the agent's doing
+                raise
+            return str(error)
+        if (files / "setup.sh").is_file():
+            async with background.sparing():
+                done = await sandbox.run('bash "$PWD/setup.sh" </dev/null 2>&1', timeout=None, max_output=2000)
+            if done.exit_code:
+                return f"{files / 'setup.sh'} exited with status {done.exit_code}: {done.stdout}"
+    return await _wait_until_healthy(sandbox, step.settings.healthcheck) if step.settings.healthcheck else None
+
+
+async def _wait_until_healthy(sandbox: Sandbox, check: Healthcheck) -> str | None:
+    """Returns how the check failed, if it did."""
     lenient_until, failures = time.monotonic() + check.start_period_sec, 0
     while (done := await sandbox.run(check.command, user="", timeout=check.timeout_sec, max_output=2000)).exit_code:
         starting = time.monotonic() < lenient_until
         failures += not starting
         if failures >= max(1, check.retries):
-            raise SandboxError(f"the task's health check failed {failures} times: {done.stdout}{done.stderr}")
+            return f"the task's health check failed {failures} times: {done.stdout}{done.stderr}"
         await asyncio.sleep(check.start_interval_sec if starting else check.interval_sec)
+    return None

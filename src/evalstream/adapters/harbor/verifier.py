@@ -11,7 +11,7 @@ from typing import Any
 
 from evalstream import Completed, Sandbox, SandboxError, SandboxWrecked, Score
 from evalstream.adapters.harbor.background_processes import LIST_PROCESSES, ROOT, BackgroundProcesses
-from evalstream.adapters.harbor.folder import TaskFolder
+from evalstream.adapters.harbor.folder import Step
 from evalstream.adapters.harbor.rewards import VerifierError, read_reward
 
 MAX_TEST_RUNS = 3
@@ -29,8 +29,9 @@ _INSPECT = f"""
 {LIST_PROCESSES}
 echo :; pwd
 echo :; cat /proc/mounts
-echo :; if [ -d /tests ]; then tar -cf - -C /tests . | base64; fi
+echo :
 """
+_SAVE_TESTS = "if [ -d /tests ]; then tar -cf - -C /tests . | base64; fi"
 _CLEAR = f"""
 [ -d /logs ] && [ ! -L /logs ] || rm -f /logs
 for folder in /tests /logs; do [ -L $folder ] || chmod -R u+rwx $folder 2>/dev/null; done
@@ -44,14 +45,16 @@ sleep SECONDS; [ ! -e {_REWARDS}/reward.json ] && [ "$(cat {_REWARDS}/reward.txt
 
 
 class Verifier:
-    def __init__(self, sandbox: Sandbox, task: TaskFolder, seconds: float) -> None:
+    def __init__(self, sandbox: Sandbox, step: Step, timeout_multiplier: float) -> None:
         self._sandbox = sandbox
-        self._task = task
-        self._seconds = seconds
+        self._step = step
+        self._multiplier = timeout_multiplier
 
     async def set_up(self) -> None:
         """Check and record the sandbox's state before the agent starts, so that later damage counts as the agent's."""
-        done = await self._sandbox.run(_INSPECT, user=ROOT, max_output=64 << 20)
+        done = await self._sandbox.run(
+            _INSPECT + (_SAVE_TESTS if self._saves_tests else ""), user=ROOT, max_output=64 << 20
+        )
         if done.truncated:
             raise SandboxError("the task's image holds over 45 MB in /tests; move them to the task's tests folder")
         if done.exit_code:
@@ -59,14 +62,30 @@ class Verifier:
         processes, self._workdir, mounts, archive = re.split(r"(?m)^:\n", done.stdout)
         if mounted := re.search(rf"(?m)^\S+ ((/tests|{_REWARDS})(/\S*)?) ", mounts):
             raise SandboxError(f"{mounted[1]} is a volume or a mount, and so cannot be made anew for the tests")
-        self._background = BackgroundProcesses(self._sandbox, processes)
+        self.background = BackgroundProcesses(self._sandbox, processes)
         self._own_disk = bool(re.search(r"(?m)^tmpfs / ", mounts))
         self._image_tests = base64.b64decode(archive)
 
+    @property
+    def _saves_tests(self) -> bool:
+        """Whether what the image holds in /tests is put back for the tests. Harbor does not do so for steps."""
+        return bool(self._step.tests) and not self._step.settings.name
+
+    async def move_on(self, step: Step) -> None:
+        """Remove the last step's tests and logs, so that the agent does not see them in this step."""
+        clear = "" if self._step.test_spec else f"{_CLEAR} mkdir -m 777 {_REWARDS}; "
+        await self._sandbox.run(f"{clear}rm -rf /logs/agent /logs/.??*; mkdir -m 777 /logs/agent", user=ROOT)
+        self._step = step
+
+    async def verify_apart(self) -> Score:
+        """Test in a sandbox that the agent never had."""
+        if self._step.tests:
+            return await self._score(await self._test(), _REWARDS)
+        await self._sandbox.run(f"rm -rf {_REWARDS}; mkdir -m 777 {_REWARDS}; chmod +x /tests/test.sh", user=ROOT)
+        return await self._score(await self._run_tests(""), _REWARDS)
+
     async def verify(self, keep_processes: bool) -> Score:
-        if not keep_processes:
-            await self._background.kill()
-        elif await self._background.find():
+        if keep_processes and await self.background.find():
             return await self._test_with_background_processes()
         return await self._score(await self._test(), _REWARDS)
 
@@ -77,7 +96,7 @@ class Verifier:
             score = await self._test_with_private_rewards()
         if score and await self._tests_unchanged():
             return score
-        await self._background.kill()
+        await self.background.kill()
         done = await self._test()
         if score and not await self._tests_unchanged():  # the tests change their files themselves
             return score
@@ -124,7 +143,8 @@ class Verifier:
                 raise OSError(cleared.stderr.strip() or "bash or tar is gone")
             if self._image_tests:
                 await self._sandbox.run("tar -xf - -C /tests", stdin=self._image_tests, user=ROOT)
-            await upload(self._sandbox, self._task.path / "tests", "test.sh")
+            for folder in self._step.tests:
+                await upload(self._sandbox, folder, "test.sh")
         except OSError as error:
             if error.filename:  # a file on the host could not be read, which is not the agent's doing
                 raise
@@ -135,9 +155,9 @@ class Verifier:
     async def _run_tests(self, opening: str) -> Completed:
         return await self._sandbox.run(
             f"{opening}/tests/test.sh </dev/null 2>&1",
-            env=self._task.verifier_env,
-            user=self._task.settings.verifier.user or "",
-            timeout=self._seconds,
+            env=self._step.verifier_env,
+            user=self._step.settings.verifier.user or "",
+            timeout=self._step.settings.verifier.timeout_sec * self._multiplier,
             max_output=_OUTPUT_BYTES,
         )
 
@@ -145,10 +165,9 @@ class Verifier:
         """Whether no file in /tests was rewritten and no conftest.py added. Tests often move or add other files."""
         look = "[ -f /tests/test.sh ] || exit 1; cd /tests; find . -type f -exec sha256sum {} +; exit 0"
         done = await self._sandbox.run(look, user=ROOT, max_output=64 << 20)
-        tests = self._task.path / "tests"
         for checksum, _, name in (line.partition("  ./") for line in done.stdout.splitlines()):
-            if (tests / name).is_file():
-                content = _script(tests / name) if name == "test.sh" else (tests / name).read_bytes()
+            if files := [folder / name for folder in self._step.tests if (folder / name).is_file()]:
+                content = _script(files[-1]) if name == "test.sh" else files[-1].read_bytes()
                 if hashlib.sha256(content).hexdigest() != checksum and "__pycache__" not in name:
                     return False
             elif name == "conftest.py" and not self._image_tests:
@@ -176,6 +195,8 @@ class Verifier:
 async def upload(sandbox: Sandbox, folder: Path, script: str) -> None:
     """Copy `tests` or `solution` to the root of the sandbox, with its script ready to be run by its own `#!` line."""
     await sandbox.write(f"/{folder.name}", folder, user=ROOT)
+    if not (folder / script).is_file():  # one of a step's two folders of tests
+        return
     target = f"/{folder.name}/{script}"
     command = f"rm -f {target} && cat >{target} && chmod 755 {target}"
     if (done := await sandbox.run(command, stdin=_script(folder / script), user=ROOT)).exit_code:
