@@ -13,7 +13,7 @@ from evalstream.store.folder import RunFolder
 from evalstream.store.lock import is_held
 from evalstream.store.plan import Plan
 from evalstream.store.records import Attempt, End, EpisodeKey, OfEpisode, Outcome, Phase, Start, TaskData
-from evalstream.store.stream import StreamReader, parse_line, read_at
+from evalstream.store.stream import StreamReader, read_at
 from evalstream.system.processes import no_collection
 
 Status = Literal["running", "interrupted", "incomplete", "complete"]
@@ -88,9 +88,7 @@ class RunIndex:
         """The JSON of a task's contents, if the run has recorded them."""
         if (offset := self.tally.task_data.get(digest)) is None:
             return None
-        with self.folder.traces.open("rb") as file:
-            file.seek(offset)
-            return bytes(record.data) if isinstance(record := parse_line(file.readline()), TaskData) else None
+        return next((bytes(record.data) for record in read_at(self.folder.traces, [offset], TaskData)), None)
 
     def _read(self, size: int, until: int | None) -> None:
         feed, offsets, unfinished, sizes = self.tally.feed, self.offsets, self.unfinished, self.sizes

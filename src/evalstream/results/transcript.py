@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from evalstream.messages import Message, Reply, Usage, decode_reply
+from evalstream.store.images import images_of
 from evalstream.store.records import EpisodeKey, Failure, OfEpisode, Outcome, Pending, Rejection, Result, Start, Turn
 
 _read = msgspec.json.decode
@@ -59,7 +60,7 @@ class Transcript:
     unanswered: list[Call] = field(default_factory=list)
     """Requests that were still waiting when the outcome came, such as the one that an error is about."""
     damaged: bool = False
-    """A call's line could not be read, so a conversation is missing or lacks its start."""
+    """A call's line could not be read, so a conversation is missing or lacks its start; or an image could not."""
 
 
 def build_transcript(key: EpisodeKey, records: Sequence[OfEpisode]) -> Transcript:
@@ -91,7 +92,7 @@ def build_transcript(key: EpisodeKey, records: Sequence[OfEpisode]) -> Transcrip
     shown = [calls[id] for id in (outcome.turns if outcome else current) if id in calls]
     unanswered = [calls[id] for id in current if calls[id].reply is None] if outcome else []
     lost = outcome is not None and any(id not in calls or calls[id].reply is None for id in outcome.turns)
-    damaged = lost or any(call.id in orphans for call in shown)
+    damaged = lost or any(call.id in orphans for call in shown) or any(map(images_of, records))
     failures = [record for record in records if isinstance(record, Failure)]
     return Transcript(key, outcome, shown, failures, unanswered, damaged)
 

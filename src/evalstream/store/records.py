@@ -89,6 +89,8 @@ class TaskData(Record, tag="task"):
 
     digest: str
     data: Raw
+    images: tuple[str, ...] = ()
+    """The files in `images/` that stand for data URLs in this record. So too in the other kinds."""
 
 
 class CorpusMetrics(Record, tag="corpus_metrics"):
@@ -167,6 +169,7 @@ class Pending(OfEpisode, tag="pending"):
     parent: str | None
     keep: int
     messages: list[Raw]
+    images: tuple[str, ...] = ()
 
 
 class Turn(OfEpisode, tag="turn"):
@@ -192,6 +195,7 @@ class Turn(OfEpisode, tag="turn"):
     """Those after the first `prompt_tokens_kept` of the parent's."""
     options: Raw = ABSENT
     """The `sampling`, `tool_choice` and `response_format` that applied to this call alone."""
+    images: tuple[str, ...] = ()
 
 
 class Failure(OfEpisode, tag="failure"):
@@ -221,6 +225,7 @@ class Result(OfEpisode, tag="result"):
 
     name: str
     value: Raw
+    images: tuple[str, ...] = ()
 
 
 class Error(Struct, omit_defaults=True):

@@ -4,10 +4,12 @@ import codecs
 import typing
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from evalstream.errors import ConfigError
+from evalstream.store.images import ImageFiles, images_of
 from evalstream.store.records import FORMAT_VERSION, AnyRecord, Attempt, OfEpisode
 
 _decode = msgspec.json.Decoder(AnyRecord).decode
@@ -78,10 +80,10 @@ class StreamReader:
                     yield offset, record
 
 
-def read_at(path: Path, offsets: Iterable[int]) -> Iterator[OfEpisode]:
-    """Yield the episode records at offsets that a `StreamReader` gave."""
+def read_at(path: Path, offsets: Iterable[int], kind: Any = OfEpisode) -> Iterator[Any]:
+    """Yield the records of this kind at offsets that a `StreamReader` gave, with their images put back."""
     with path.open("rb") as file:
         for offset in offsets:
             file.seek(offset)
-            if isinstance(record := parse_line(file.readline()), OfEpisode):
-                yield record
+            if isinstance(record := parse_line(file.readline()), kind):
+                yield ImageFiles(path.parent).put_back(record) if images_of(record) else record

@@ -41,6 +41,16 @@ def write_atomic(path: Path, data: bytes) -> None:
         file.write(data)
 
 
+def sync_folder(path: Path) -> None:
+    """Make the names of a folder's files survive a crash."""
+    with contextlib.suppress(OSError):  # not every file system syncs folders
+        folder = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
 def write_json(path: Path, value: Any) -> None:
     write_atomic(path, msgspec.json.format(dumps(value), indent=2) + b"\n")
 

@@ -13,6 +13,7 @@ from evalstream.errors import ConfigError
 from evalstream.results.index import RunIndex
 from evalstream.results.tally import EpisodeSummary
 from evalstream.store import records
+from evalstream.store.images import ImageFiles
 from evalstream.store.plan import Plan
 from evalstream.store.records import AnyRecord, EpisodeKey, Error, Outcome
 from evalstream.store.stream import StreamReader
@@ -116,7 +117,10 @@ class RescoreRecorder(Recorder):
         if self.is_new:
             # Atomically, since `eval --resume` would pay again for whatever a half-written copy lacked.
             with open_atomic(path, ".traces.jsonl.tmp") as file:
-                file.writelines(msgspec.json.encode(record) + b"\n" for record in self._inherited())
+                images, old_images = ImageFiles(path.parent), ImageFiles(old.folder.path)
+                for record in self._inherited():
+                    images.copy_from(old_images, record)
+                    file.write(msgspec.json.encode(record) + b"\n")
         elif next((record for _, record in StreamReader(path).read()), None) != next(self._inherited(), None):
             raise ConfigError(
                 f"{path.parent} is not a rescore of {old.folder.path}, so --resume cannot go on with it; "

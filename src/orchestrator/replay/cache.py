@@ -33,7 +33,7 @@ class ReplayCache:
             self.turns[record.request, record.occurrence] = record
             if self._same_task:
                 self.expected.add((record.request, record.occurrence))
-        elif type(record) is Result:
+        elif type(record) is Result and not record.images:  # one that has lost an image is made again
             holds = self._same_task or record.name.startswith("once:")  # a `once` result is keyed by its arguments
             (self.results if holds else self.outdated_results)[record.name] = bytes(record.value)
         elif type(record) is LimitHit:
