@@ -10,8 +10,8 @@ from perf.work import Work
 
 def throughput(bench: Bench) -> Iterator[Figure]:
     work = Work(bench.size(10_000))
-    trials = bench.in_turns(*((tool, work, {}) for tool in (bench.baseline, bench.ours, bench.lm_eval)))
-    earlier, ours, theirs = (trial.cost.seconds for trial in trials)
+    earlier, ours = (trial.cost.seconds for trial in bench.in_turns((bench.baseline, work, {}), (bench.ours, work, {})))
+    theirs = bench.run(bench.lm_eval, work).cost.seconds
     basis = f"{ours:.2f} s against {earlier:.2f} s"
     yield Figure(f"Speed against {bench.baseline.name}", earlier / ours, "at least", 1.25, "×", basis)
     yield Figure("Speed against lm-eval", theirs / ours, "at least", 6, "×", f"{ours:.2f} s against {theirs:.2f} s")
