@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import TypeVar
 
+from env_server.dispatch.loop_accounting import EpisodeAccount
 from env_server.episode.model_requests import ModelRequests
-from env_server.worker.loop_accounting import EpisodeAccount
 from evalstream.errors import EpisodeError
 from evalstream.wire.messages import Dispatch, Entered, SeatRules, ToClient
 

@@ -10,7 +10,7 @@ from rig.workspace import wait_until
 
 HELPERS = """
 import types
-from env_server.worker import loop_accounting
+from env_server.dispatch import loop_accounting
 
 skipped = []
 loop_accounting.running_time = types.SimpleNamespace(now=lambda: time.monotonic() + sum(skipped))

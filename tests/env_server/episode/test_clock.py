@@ -9,7 +9,7 @@ from rig.tasksets import playing
 
 STOPPED_CLOCK = """
 import time, types
-from env_server.worker import loop_accounting
+from env_server.dispatch import loop_accounting
 
 passed = [time.monotonic() + 86400]  # ahead of the worker's heartbeat, so that the front process sees no hang
 loop_accounting.running_time = types.SimpleNamespace(now=lambda: sum(passed))
