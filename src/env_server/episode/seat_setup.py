@@ -154,8 +154,8 @@ def check_tasks(taskset: Taskset, tasks: Iterable[tuple[str, Any]], seat_setup: 
                 own = setup_of(name, needs, seat_setup)
                 runtime = own.choose_runtime(spec)
                 if runtime.local:
+                    from env_server.runtimes.capacity import check_fits
                     from env_server.runtimes.container import machine_of
-                    from env_server.sandbox.capacity import check_fits
 
                     check_fits(runtime.spec, own.config, own.seat, machine_of(runtime))
             except ConfigError as error:

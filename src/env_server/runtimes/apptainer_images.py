@@ -8,9 +8,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from env_server.runtimes.capacity import exclusive
 from env_server.runtimes.host_processes import Tail, run_program
 from env_server.runtimes.images import in_full, is_path
-from env_server.sandbox.capacity import exclusive
 from evalstream.sandbox import SandboxError
 from evalstream.system.files import cache_dir
 from evalstream.system.json_values import digest

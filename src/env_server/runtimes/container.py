@@ -9,11 +9,11 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
+from env_server.runtimes.capacity import Machine, exclusive, this_host
 from env_server.runtimes.host_processes import Program, Sink, Tail, first_of, probe, run_program, split_marks
 from env_server.runtimes.images import DEFAULT_IMAGE, in_full
 from env_server.runtimes.reachable import LISTEN_INSIDE, Reachable
 from env_server.runtimes.shell import without_markers
-from env_server.sandbox.capacity import Machine, exclusive, this_host
 from evalstream.errors import ConfigError
 from evalstream.sandbox import Runtime, SandboxError
 from evalstream.system.hash_and_tar import tree_digest

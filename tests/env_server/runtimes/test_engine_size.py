@@ -1,7 +1,7 @@
 import pytest
 
 from env_server.runtimes import container, host_processes
-from env_server.sandbox.capacity import Machine, capacity_of, check_fits
+from env_server.runtimes.capacity import Machine, capacity_of, check_fits
 from evalstream.config.agent import RuntimeConfig
 from evalstream.errors import ConfigError
 from evalstream.sandbox import SandboxSpec
