@@ -59,7 +59,10 @@ def begins_in_thought(content: str) -> bool:
 
 
 def _holds_mark(content: str) -> bool:
-    return any(start in content and marks.search(content) for start, marks in _MARKS_BY_START.items())
+    for start, marks in _MARKS_BY_START.items():  # noqa: SIM110 (`any` takes three times as long, for every reply)
+        if start in content and marks.search(content):
+            return True
+    return False
 
 
 def _between_marks(content: str) -> tuple[list[str], str]:

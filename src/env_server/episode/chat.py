@@ -22,10 +22,10 @@ class LiveChat(Chat):
         self.reply = None
         self._context = context
         self._trace = trace
-        self._tools = {signature_of(tool).name: tool for tool in tools}
+        self._tools = {signature_of(tool).name: tool for tool in tools} if tools else {}
         if len(self._tools) < len(tools):
             raise ValueError("two tools of one chat have the same name")
-        self._schemas = dumps([signature_of(tool).schema for tool in tools])
+        self._schemas = dumps([signature_of(tool).schema for tool in tools]) if tools else b"[]"
         self._asked: Content | None = None
         self._unanswered = False
         """The last reply was rejected, so saying the same again adds no second message."""
@@ -151,5 +151,5 @@ class HarnessedChat(Chat):
 
 
 def _check_content(content: Any) -> None:
-    if content is not None and not isinstance(content, str | list):
+    if content is not None and not isinstance(content, (str, list)):
         raise TypeError(f"say() takes text or a list of content parts, not {type(content).__name__}")

@@ -43,6 +43,8 @@ class Trace:
 
     def shared(self, prompt: Sequence[bytes]) -> int:
         """Count the messages at the start of `prompt` that are the latest request's, or its reply."""
+        if self.reply is None and not self.prompt:
+            return 0
         for index, (old, new) in enumerate(zip(self.prompt, prompt, strict=False)):
             if old != new:
                 return index
@@ -223,7 +225,7 @@ def _encode_prompt(messages: Sequence[Any], rules: SeatRules) -> list[bytes]:
     if isinstance(messages, str) or not messages:
         raise ValueError("a model call needs a list of at least one message")
     for message in messages:
-        if not isinstance(message, Mapping) or "role" not in message:
+        if not isinstance(message, (dict, Mapping)) or "role" not in message:
             raise TypeError(f"a message is a dict with a role and content, not {message!r:.200}")
     if rules.system_prompt:
         messages = _with_system_prompt(rules.system_prompt, messages)

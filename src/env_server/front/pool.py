@@ -139,9 +139,10 @@ class Pool:
     def _receive(self, worker: WorkerHandle, message: wire.ToClient) -> None:
         if message.id in worker.assigned:
             self._emit(message)
-            if isinstance(message, wire.Done | wire.Tasks | wire.Refusal):
+            if isinstance(message, (wire.Done, wire.Tasks, wire.Refusal)):
                 self._release(worker, message.id)
-                self._assign_isolated()
+                if self._awaiting_isolation:
+                    self._assign_isolated()
         elif message.id == 0 and isinstance(message, wire.Welcome | wire.Refusal):
             self._greet(worker, message)
 

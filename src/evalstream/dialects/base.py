@@ -189,11 +189,12 @@ def parse_body(data: bytes) -> Any:
 def figure(table: Any, key: str) -> float | None:
     """A number in a server's JSON object, or None if there is no believable one."""
     value = table.get(key) if isinstance(table, dict) else None
-    return float(value) if isinstance(value, int | float) and 0 <= value < 1e15 else None
+    return float(value) if isinstance(value, (int, float)) and 0 <= value < 1e15 else None
 
 
 def count(table: Any, key: str) -> int | None:
-    return None if (value := figure(table, key)) is None else int(value)
+    value = table.get(key) if isinstance(table, dict) else None
+    return int(value) if isinstance(value, (int, float)) and 0 <= value < 1e15 else None
 
 
 def message_for(reply: Reply) -> dict[str, Any]:

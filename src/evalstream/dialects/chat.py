@@ -87,6 +87,8 @@ def read_reply(body: Any) -> Completion | NoReply | None:
     finish = str(choice.get("finish_reason") or "") or None
     # Google adds its own reason after a colon, and OpenRouter keeps the provider's in a field of its own.
     for reason in (finish, choice.get("native_finish_reason")):
+        if reason is None or reason == "stop":
+            continue
         kind, _, detail = str(reason).lower().partition(": ")
         if (detail or kind) == "malformed_function_call":
             return NoReply("malformed_call", f"finish reason {reason}", usage)

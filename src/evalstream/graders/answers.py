@@ -98,7 +98,7 @@ def spoken(reply: str) -> str:
 
 def accepted(gold: Gold) -> list[str]:
     """Each accepted answer, as text."""
-    golds = list(gold) if isinstance(gold, list | tuple) else [gold]
+    golds = list(gold) if isinstance(gold, (list, tuple)) else [gold]
     texts = [_as_text(one).strip() for one in golds]
     if not texts or not all(texts):
         raise GoldError("the gold answer is empty")
@@ -224,6 +224,6 @@ def _is_remark(label: re.Match[str]) -> bool:
 def _as_text(gold: object) -> str:
     if isinstance(gold, float) and gold == gold:
         return format(Decimal(repr(float(gold))), "f").removesuffix(".0")
-    if gold is None or isinstance(gold, float | dict | list):
+    if gold is None or isinstance(gold, (float, dict, list)):
         raise GoldError(f"the gold answer {gold!r:.80} is neither text nor a number")
     return str(gold)

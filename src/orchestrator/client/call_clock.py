@@ -9,7 +9,7 @@ import contextlib
 import math
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from evalstream.system import running_time
 
@@ -122,17 +122,18 @@ class CallClock:
         self._host = host
         self._seconds_left = seconds_left
         self._timeout = timeout
-        self._scope = asyncio.timeout(None)
-        self._timer: asyncio.TimerHandle | None = None
+        self._has_expired = False
+        self._task = cast("asyncio.Task[object]", asyncio.current_task())
 
-    async def __aenter__(self) -> None:
-        await self._scope.__aenter__()
-        self._check(self.began)
+    def __enter__(self) -> None:
+        # Neither a deadline nor a probe is due sooner, and a quick call never needs the full check.
+        first = min(_NEGLIGIBLE * self._seconds_left, self._timeout)
+        self._timer = self._task.get_loop().call_later(max(0.0, first), self._check)
 
-    async def __aexit__(self, *ending: object) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        await self._scope.__aexit__(*ending)  # type: ignore[arg-type]
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._timer.cancel()
+        if self._has_expired and not self._task.uncancel() and kind is asyncio.CancelledError:
+            raise TimeoutError
 
     def note_progress(self) -> None:
         self._progress_at = running_time.now()
@@ -148,13 +149,13 @@ class CallClock:
             return "silent"
         return "stalled" if await host.stalled(self.began, deadline, may_have_blocked=follows_stall) else "deadline"
 
-    def _check(self, now: float) -> None:
+    def _check(self) -> None:
         """End the block or probe, if either is due. The loop's timers run on in a suspension, so this may be early."""
-        allowed, host = self._seconds_left, self._host
+        now, allowed, host = running_time.now(), self._seconds_left, self._host
         deadline = self.began + allowed
         if now >= (end := min(deadline, self._progress_at + self._timeout)):
-            self._is_out_of_time = end == deadline
-            self._scope.reschedule(0)
+            self._has_expired, self._is_out_of_time = True, end == deadline
+            self._task.cancel()
             return
         unusual = max(_LEAST_SECONDS, _UNUSUAL * host.usual_seconds)
         worth_a_probe = max(_NEGLIGIBLE * allowed, min(unusual, _ALARMING * allowed))
@@ -162,8 +163,4 @@ class CallClock:
         if now >= (check_at := silent_since + worth_a_probe):
             host.probe_if_due(silent_since)
             check_at = now + _LEAST_SECONDS
-        delay = min(end, check_at) - now
-        self._timer = asyncio.get_running_loop().call_later(delay, self._on_timer)
-
-    def _on_timer(self) -> None:
-        self._check(running_time.now())
+        self._timer = self._task.get_loop().call_later(min(end, check_at) - now, self._check)

@@ -250,7 +250,7 @@ class ModelClient:
         call.sending = True
         self._learnt.replicas.in_flight[replica] += 1
         try:
-            async with clock:
+            with clock:
                 response = await host.request(dialect.PATH, dialect.write_request(request), streaming)
         except UnsupportedRequest as error:
             raise Fault("request", str(error)) from None

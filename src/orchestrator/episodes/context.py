@@ -1,5 +1,6 @@
 """What the episodes of one source share while it is being evaluated."""
 
+import asyncio
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -35,6 +36,8 @@ class SourceContext:
     seat_hashes: dict[str, bytes] = field(init=False)
     """The part of a request's hash that comes from its seat. These bytes are part of the run format."""
     open_thoughts: dict[str, OpenThoughts] = field(init=False)
+    loop: asyncio.AbstractEventLoop = field(init=False, default_factory=asyncio.get_running_loop)
+    """Kept, since looking it up is a system call."""
 
     def __post_init__(self) -> None:
         self.admit = self.stop.admit

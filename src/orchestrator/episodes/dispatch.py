@@ -77,6 +77,17 @@ class ModelRequest:
             request = request.parent
 
 
+class Totals(msgspec.Struct):
+    """What a dispatch's requests add up to."""
+
+    turn_ids: list[str]
+    asked: set[RequestKey]
+    policy_spend: Spend
+    model_seconds: float = 0.0
+    was_cut_off: bool = False
+    """A reply of the policy's ran into the token cap."""
+
+
 class DispatchState:
     def __init__(self, number: int) -> None:
         self.id = number
@@ -125,23 +136,18 @@ class DispatchState:
         self._freed.append(request.key)
         return request.turn
 
-    def turns(self) -> list[Turn]:
-        return [request.turn for request in self.requests.values() if request.turn]
-
-    def policy_spend(self) -> Spend:
-        spend = Spend()
+    def add_up(self) -> Totals:
+        totals = Totals([], set(), Spend())
         for request in self.requests.values():
-            if request.turn and request.seat.role == "policy":
-                spend.add(request.turn.usage)
-        return spend
-
-    def was_cut_off(self) -> bool:
-        """Whether a reply of the policy's ran into the token cap."""
-        return any(
-            _read_finish(request.turn.reply).finish_reason in CUT_OFF
-            for request in self.requests.values()
-            if request.turn and request.seat.role == "policy" and not request.rejected
-        )
+            totals.asked.add(request.key)
+            if (turn := request.turn) is None:
+                continue
+            totals.turn_ids.append(turn.id)
+            totals.model_seconds += turn.seconds
+            if request.seat.role == "policy":
+                totals.policy_spend.add(turn.usage)
+                totals.was_cut_off |= not request.rejected and _read_finish(turn.reply).finish_reason in CUT_OFF
+        return totals
 
     def _next_key(self, digest: str) -> RequestKey:
         for key in self._freed:

@@ -1,6 +1,5 @@
 """One live model call, from the request to the turn that records it."""
 
-import asyncio
 import functools
 import time
 from collections.abc import Callable
@@ -65,7 +64,7 @@ class LiveCall:
             replicas,
             options=request.options,
         )
-        self.task = asyncio.create_task(self._run())
+        self.task = context.loop.create_task(self._run())
         self.task.add_done_callback(lambda _: on_end(self))
 
     @property

@@ -98,7 +98,7 @@ class EpisodeRunner:
                 await self.context.stop.wait_for(self._servers.up)
             if self.context.stop.reason is not None:
                 raise Stopped
-            state, ending = self._serving = self._dispatch(), asyncio.get_running_loop().create_future()
+            state, ending = self._serving = self._dispatch(), self.context.loop.create_future()
             try:
                 end = await ending  # meanwhile, `_receive` answers its requests
             finally:
@@ -244,22 +244,20 @@ class EpisodeRunner:
             log.error("%s/%s/%d failed: %s", source, task, rollout, what, extra={"log_only": True})
 
     def _outcome(self, state: DispatchState, done: wire.Done) -> Outcome:
-        verdict, turns = done.verdict, state.turns()
+        verdict, played = done.verdict, state.add_up()
         outcome = Outcome(
             now(),
             *self.key,
             status="scored" if verdict else "error",
             reward=verdict.reward if verdict else None,
             passed=verdict.passed if verdict else None,
-            stop=done.limit or ("length" if state.was_cut_off() else "done"),
+            stop=done.limit or ("length" if played.was_cut_off else "done"),
             metrics=verdict.metrics if verdict else {},
-            usage=state.policy_spend().total,
-            timing=records.EpisodeTiming(
-                rounded(time.monotonic() - self._started), rounded(sum(turn.seconds for turn in turns))
-            ),
+            usage=played.policy_spend.total,
+            timing=records.EpisodeTiming(rounded(time.monotonic() - self._started), rounded(played.model_seconds)),
             error=done.error,
             digest=self._task.digest,
-            turns=[turn.id for turn in turns],
+            turns=played.turn_ids,
             weights=self.context.weights,
         )
         if verdict:
@@ -268,8 +266,7 @@ class EpisodeRunner:
             if not self.context.recorder.tally.plan.sources[outcome.source].is_graded:
                 outcome.reward = outcome.passed = None
             outcome.info = Raw(verdict.info) if verdict.info else records.ABSENT
-            asked = {request.key for request in state.requests.values()}
-            outcome.diverged = done.diverged or not self._cache.expected <= asked
+            outcome.diverged = done.diverged or not self._cache.expected <= played.asked
         return outcome
 
     def _may_retry(self, error: Error) -> bool:

@@ -44,11 +44,14 @@ class Backlog:
     def _owed(self) -> Iterator[OwedEpisode]:
         # Earlier errors go last, so that a few hopeless tasks cannot use up an attempt before the rest is tried.
         failed, tally = [], self._tally
+        is_new = not (tally.scored or tally.errors)
         for links in tally.plan.examples() if tally.owed else ():
             for rollout in range(tally.plan.group_size):
-                if tally.scored and all(self._scored(link, rollout) for link in links):
+                if is_new:
+                    yield OwedEpisode(links, rollout, [])
+                elif all(self._scored(link, rollout) for link in links):
                     continue
-                if owed := self._first_owed(OwedEpisode(links, rollout, [])):
+                elif owed := self._first_owed(OwedEpisode(links, rollout, [])):
                     if not tally.errors or tally.episodes[owed.task.key][rollout] is None:
                         yield owed
                     else:

@@ -31,6 +31,7 @@ class Dispatcher:
         self._stop = stop
         self._running: dict[EpisodeRunner, asyncio.Task[None]] = {}
         self._all_done = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
 
     async def run(self) -> None:
         for servers in self._servers:
@@ -62,7 +63,7 @@ class Dispatcher:
                 continue
             runner = EpisodeRunner(context, owed.task, owed.rollout, owed.earlier)
             self._admission.enter(context.source)
-            self._running[runner] = asyncio.create_task(self._run_episode(runner, owed))
+            self._running[runner] = self._loop.create_task(self._run_episode(runner, owed))
         if not (self._running or self._unfinished):
             self._all_done.set()
 
@@ -77,6 +78,9 @@ class Dispatcher:
     def _next_source(self) -> SourceContext | None:
         """The source with the fewest episodes in flight; among equals, the one that has waited longest."""
         admission = self._admission
+        if len(self._unfinished) == 1:
+            [only] = self._unfinished.values()
+            return only if admission.allows(only.source) and only.source.servers.is_up else None
         able = [one for one in self._unfinished.values() if one.source.servers.is_up and admission.allows(one.source)]
         if len(able) < 2:
             return able[0] if able else None

@@ -52,7 +52,7 @@ class Host:
         """The seconds that are charged, or why there is no reply."""
         clock = CallClock(self.liveness, left, timeout)
         try:
-            async with clock:
+            with clock:
                 await self.serve(seconds)
         except TimeoutError:
             return await clock.explain(is_retry)

@@ -1,6 +1,5 @@
 """How each grader scores a reply."""
 
-import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -32,7 +31,7 @@ class Answered:
 
 async def grade(one: Answered) -> Score:
     score = _GRADERS[one.task["grader"]](one)
-    return await score if inspect.isawaitable(score) else score
+    return score if isinstance(score, Score) else await score
 
 
 def _numeric(one: Answered, golds: list[str] | None = None) -> Score:
