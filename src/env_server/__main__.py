@@ -12,15 +12,18 @@ import msgspec
 
 from env_server.front.worker_process import fork_workers
 from evalstream.errors import ConfigError
-from evalstream.system.processes import on_orphaned
+from evalstream.system.processes import collect_less_often, on_orphaned
 from evalstream.wire.messages import ServerSpec
+
+_read_spec = msgspec.json.Decoder(ServerSpec).decode
 
 
 def main() -> int:
+    collect_less_often()
     fork_workers(int(sys.argv[1]) if sys.argv[1:] else 0)
     from env_server.front.server import Server, run_server  # after the fork, since workers have no use for ZeroMQ
 
-    spec = msgspec.json.decode(sys.stdin.buffer.readline(), type=ServerSpec)
+    spec = _read_spec(sys.stdin.buffer.readline())
 
     def announce(server: Server, stop: asyncio.Event) -> None:
         loop = asyncio.get_running_loop()

@@ -1,6 +1,7 @@
 """What an environment's author subclasses."""
 
 import copy
+import functools
 import inspect
 import typing
 from abc import ABC, abstractmethod
@@ -113,7 +114,8 @@ def marked_methods(taskset: Taskset, mark: Callable[..., Any]) -> list[Callable[
     return [getattr(taskset, name) for name in dict.fromkeys(names)]
 
 
-def option_types(kind: type) -> dict[str, Any]:
+@functools.lru_cache
+def option_types(kind: type) -> Mapping[str, Any]:
     """The options of a taskset, harness or runtime class, each with its annotation, base classes first."""
     # A taskset may annotate `version` or `seats` again without ClassVar, and that does not make them options.
     reserved = inspect.get_annotations(Taskset) if issubclass(kind, Taskset) else {}

@@ -140,7 +140,7 @@ def run_server(spec: wire.ServerSpec, on_bound: Callable[[Server, asyncio.Event]
     async def main() -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
         server = Server(spec)
         on_bound(server, stop)

@@ -71,8 +71,8 @@ class Child:
 
     def _adopt(self, process: Process, mark: str, log: Log | None) -> None:
         self.process, self._mark = process, mark
-        self._log_thread = threading.Thread(target=_copy_lines, args=(process.stderr, log), daemon=True)
         if log is not None:
+            self._log_thread = threading.Thread(target=_copy_lines, args=(process.stderr, log), daemon=True)
             self._log_thread.start()
 
     def send(self, line: bytes) -> None:

@@ -1,14 +1,15 @@
-"""Running `python -m module` in a fork of this process, which shares our imports and the memory that they fill.
+"""Running a package's `__main__.main` in a fork of this process, which shares our imports and their memory.
 
 From outside, a fork looks like a process that was started afresh: it has its own command line, mark and session.
 A fork inherits all of our memory but none of our threads, so fork before reading a key or starting a loop.
+It copies each page on which it so much as uses an object, so what can be worked out before the fork is.
 """
 
-import contextlib
 import ctypes
+import functools
 import gc
+import importlib
 import os
-import runpy
 import signal
 import sys
 import threading
@@ -33,48 +34,51 @@ def forkable(command: Sequence[str], environment: Mapping[str, str]) -> tuple[li
 
 
 def can_fork() -> bool:
-    return IS_SUPPORTED and _SPARE_MARKS[-1] in os.environ and threading.active_count() == 1
+    return IS_SUPPORTED and _SPARE_MARKS[0] in os.environ and threading.active_count() == 1
 
 
 def fork(module: str, arguments: Sequence[str], mark: str, streams: Sequence[int], pass_fds: Sequence[int] = ()) -> int:
-    """Start the module with `streams` as its stdin, stdout and stderr, and return its process id."""
+    """Do as `python -m module` would, with `streams` as stdin, stdout and stderr. Returns the process id."""
+    command_line, spare_marks = _shown_memory()
+    command = b"\0".join(map(os.fsencode, [*python_command(module), *arguments]))
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if we inherited SIG_IGN, no exit status would be kept
-    gc.freeze()  # a collection writes to every object that it visits, which would give each process its own copy
+    gc.freeze()  # a collection writes to every object that it visits
     if pid := os.fork():
         return pid
     try:
         os.setsid()
         _keep_only(streams, pass_fds)
-        _take_mark(mark)
-        _show_command([*python_command(module), *arguments])
+        command_line[:-1] = command[: len(command_line) - 1].ljust(len(command_line) - 1, b"\0")
+        spare, shown = spare_marks.popitem()
+        shown[:] = mark.encode()
+        del os.environ[spare]
+        os.environ[mark] = "1"
         sys.argv[1:] = arguments
-        runpy.run_module(module, run_name="__main__", alter_sys=True)
+        main = f"{module}.__main__"
+        os._exit((sys.modules.get(main) or importlib.import_module(main)).main() or 0)
     except BaseException as error:
         _exit_for(error)
-    os._exit(0)
+
+
+@functools.cache
+def _shown_memory() -> tuple[memoryview, dict[str, memoryview]]:
+    """The bytes from which the kernel shows our command line, and the name of each spare mark."""
+    libc = ctypes.CDLL(None)
+    libc.getenv.restype = ctypes.c_void_p
+
+    def view(address: int, size: int) -> memoryview:
+        return memoryview((ctypes.c_char * size).from_address(address)).cast("B")
+
+    start = ctypes.c_size_t.in_dll(libc, "program_invocation_name").value
+    command_line = view(start, sum(len(os.fsencode(argument)) + 1 for argument in sys.orig_argv))
+    return command_line, {name: view(libc.getenv(name.encode()) - len(f"{name}="), len(name)) for name in _SPARE_MARKS}
 
 
 def _keep_only(streams: Sequence[int], pass_fds: Sequence[int]) -> None:
     for number, fd in enumerate(streams):
         os.dup2(fd, number)
     for fd in {*map(int, os.listdir("/proc/self/fd"))} - {0, 1, 2, *pass_fds}:
-        with contextlib.suppress(OSError):  # the listing's own
-            os.close(fd)
-
-
-def _take_mark(mark: str) -> None:
-    spare = next(name for name in _SPARE_MARKS if name in os.environ)
-    getenv = ctypes.CDLL(None).getenv
-    getenv.restype = ctypes.c_void_p
-    ctypes.memmove(getenv(spare.encode()) - len(f"{spare}="), mark.encode(), len(spare))
-    del os.environ[spare]
-    os.environ[mark] = "1"
-
-
-def _show_command(command: Sequence[str]) -> None:
-    room = sum(len(os.fsencode(argument)) + 1 for argument in sys.orig_argv)
-    text = b"\0".join(map(os.fsencode, command))[: room - 1].ljust(room, b"\0")
-    ctypes.memmove(ctypes.c_void_p.in_dll(ctypes.CDLL(None), "program_invocation_name"), text, room)
+        os.closerange(fd, fd + 1)  # unlike `close`, it accepts the listing's own descriptor, which is closed by now
 
 
 def _exit_for(error: BaseException) -> NoReturn:

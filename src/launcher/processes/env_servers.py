@@ -84,7 +84,7 @@ class Spawned(EnvServer):
     def _spawn(self, fork_server: ForkServer | None = None) -> Child:
         arguments = [str(self._spec.workers[0])]
         if fork_server:
-            child = fork_server.fork(arguments, self._spec.taskset.id, self._log)
+            child = fork_server.fork(arguments, self._spec.taskset, self._log)
         else:
             command = [*python_command("env_server"), *arguments]
             command, environment = forkable(command, worker_environment(self._environment))

@@ -1,18 +1,20 @@
 """The launcher's side of `env_server.fork_server`, which starts a run's env-servers as forks of one process."""
 
 import contextlib
-import json
 import os
 import select
 import signal
 import socket
 from collections.abc import Mapping, Sequence
 
+import msgspec
+
 from evalstream.system.child import Child, Log
 from evalstream.system.forking import forkable
 from evalstream.system.processes import kill_marked, new_mark, python_command, worker_environment
-from evalstream.tasksets import BUILT_IN
+from evalstream.wire.messages import TasksetSpec
 
+_REQUEST_BYTES = 1 << 16
 _REPORT_SECONDS = 1.0  # for the fork server to report the death of a child that we have killed
 
 
@@ -27,13 +29,15 @@ class ForkServer:
             self._child = Child(command, log, environment, pass_fds=[theirs.fileno()])
         self._users: set[object] = {self}
 
-    def fork(self, arguments: Sequence[str], taskset_id: str, log: Log) -> Child:
-        """Start `python -m env_server` with these arguments."""
+    def fork(self, arguments: Sequence[str], taskset: TasksetSpec, log: Log) -> Child:
+        """Start `python -m env_server` with these arguments. `taskset` tells the fork server what to import."""
         mark, (stdin, stdout, stderr, status) = new_mark(), (os.pipe() for _ in range(4))
         theirs = [stdin[0], stdout[1], stderr[1], status[1]]
-        request = {"arguments": arguments, "mark": mark, "imports": _shared_imports(taskset_id)}
+        request = msgspec.json.encode((arguments, mark, taskset))
+        if len(request) > _REQUEST_BYTES:
+            request = msgspec.json.encode((arguments, mark, TasksetSpec("")))
         with contextlib.suppress(ConnectionError):  # it has died, which the closed pipes will show
-            socket.send_fds(self._requests, [json.dumps(request).encode()], theirs)
+            socket.send_fds(self._requests, [request], theirs)
         for fd in theirs:
             os.close(fd)
         child = _Grandchild(_Process(stdin[1], stdout[0], stderr[0], status[0]), mark, log, self)
@@ -48,12 +52,6 @@ class ForkServer:
         if self._users == {user}:
             self._child.end()
         self._users.discard(user)
-
-
-def _shared_imports(taskset_id: str) -> list[str]:
-    """The module of a built-in taskset. Other frameworks and the user's own code are imported by workers alone."""
-    module = BUILT_IN.get(taskset_id, "").partition(":")[0]
-    return [module] if module.startswith("evalstream.tasksets.") else []
 
 
 class _Process:
