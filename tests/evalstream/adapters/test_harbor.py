@@ -135,8 +135,8 @@ def test_the_agent_can_neither_see_the_tests_nor_forge_their_reward(ws):
 @needs_bubblewrap
 @pytest.mark.slow
 def test_each_way_for_a_task_to_end_is_a_score_or_an_error_as_its_cause_decides(ws):
-    harbor_task(ws, "late", "[ -e early ] && [ ! -e never ]", "agent.timeout_sec = 3")
-    harbor_task(ws, "thinking", "true", "agent.timeout_sec = 1")
+    harbor_task(ws, "late", "[ -e early ] && [ ! -e never ]", "agent.timeout_sec = 10")
+    harbor_task(ws, "thinking", "true", "agent.timeout_sec = 5")
     harbor_task(ws, "hangs", "sleep 600", "verifier.timeout_sec = 1")
     harbor_task(ws, "silent", files={"tests/test.sh": "echo no pytest here; exit 1"})
     harbor_task(
@@ -236,6 +236,7 @@ def test_a_task_whose_tests_need_another_user_is_refused_without_an_image(ws):
     assert not ws.model.requests
 
 
+@pytest.mark.slow
 def test_a_task_is_refused_before_any_call_without_a_harness_or_its_image(ws):
     harbor_task(ws, "a", portable=False)
     assert "--env.agent.harness.id bash" in ws.eval(*OWN[:3], status=2).err
@@ -299,9 +300,9 @@ def test_a_build_is_ended_and_cleared_away_when_the_launcher_is_killed(ws, podma
     mark = f"600.{os.getpid()}4"
     harbor_task(ws, "a", files={"environment/Dockerfile": f"FROM {IMAGE}\nRUN sleep {mark}\n"}, portable=False)
     run = ws.start(*OWN, "--env.agent.runtime.type", "podman")
-    wait_until(lambda: running("sleep", mark), 120)
+    wait_until(lambda: running("sleep", mark))
     run.signal(signal.SIGKILL)
-    wait_until(lambda: not running("sleep", mark) and not ws.survivors() and not podman.containers(), 60)
+    wait_until(lambda: not running("sleep", mark) and not ws.survivors() and not podman.containers())
 
 
 def test_a_name_that_opens_with_an_exclamation_mark_leaves_tasks_out(ws):

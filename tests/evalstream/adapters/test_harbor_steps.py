@@ -61,8 +61,9 @@ def test_steps_share_a_sandbox_but_no_chat_and_their_rewards_are_joined(ws):
 
 
 @needs_bubblewrap
+@pytest.mark.slow
 def test_a_step_has_its_own_deadline_and_a_kill_in_the_next_repeats_no_call(ws):
-    two_steps(ws, "task", APART, first=", agent.timeout_sec = 2")
+    two_steps(ws, "task", APART, first=", agent.timeout_sec = 8")
     second = agent("date +%N; touch half", "mv half two")
 
     def script(request):

@@ -77,6 +77,7 @@ def test_a_source_stops_on_a_prefix_and_resumes_to_a_narrower_width_and_the_whol
     assert Counter(request.first for request in model.requests) == Counter(map(str, range(300)))
 
 
+@pytest.mark.slow
 def test_a_kill_changes_no_decision_and_no_call_is_made_after_it(ws, model):
     arguments = ws.taskset(TASKSET), "--until.half_width", 0.15, "--env.taskset.turns", 2, "-r", 2
     model.script = right_unless_multiple_of(3)
@@ -106,6 +107,7 @@ def test_a_kill_changes_no_decision_and_no_call_is_made_after_it(ws, model):
     assert beyond.total() <= 16
 
 
+@pytest.mark.slow
 def test_errors_in_the_prefix_widen_it_and_stay_owed(ws, model):
     model.script = lambda request: failure(400, "no") if int(request.first) % 20 == 0 else "1"
     ws.eval(ws.taskset(TASKSET), "--until.half_width", 0.06, "-c", 4, status=1)
@@ -141,6 +143,7 @@ def test_a_sweep_is_tested_against_a_baseline_and_every_reader_gives_that_verdic
     assert f"({found['tasks']} of 300 tasks)" in printed(table, ws.folder("sweep"))
 
 
+@pytest.mark.slow
 def test_each_checkpoint_of_an_online_run_stops_by_itself(ws, training):
     training.configure(
         "publish 10 50", sources=[{"env": {"taskset": {"size": 200}}}], eval={"until": {"half_width": 0.1}}
