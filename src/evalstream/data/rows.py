@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from evalstream.errors import ConfigError
+from evalstream.errors import ConfigError, first_few
 from evalstream.limits import ROW_BYTES, too_large
 from evalstream.system.json_values import plain
 
@@ -75,8 +75,7 @@ def folded(name: str) -> str:
 
 
 def listed(names: Any) -> str:
-    shown = [f"{name!r:.40}" for name in names]
-    return ", ".join(shown[:20]) + (", ..." if len(shown) > 20 else "") or "none"
+    return first_few([f"{name!r:.40}" for name in names]) or "none"
 
 
 def as_text(value: Any) -> str:

@@ -5,7 +5,7 @@ docs/results.md gives the reasons.
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -105,6 +105,11 @@ def paired_test(clusters: Sequence[Sequence[float]], span: float = 1.0) -> Diffe
         return Difference(0.0, 0.0, (-unseen * span, unseen * span), 1.0)
     half = 2 * unseen * abs(mean)
     return Difference(mean, 0.0, (max(-span, mean - half), min(span, mean + half)), 0.5 ** (count - 1))
+
+
+def pair_sources(a: Collection[str], b: Collection[str]) -> list[tuple[str, str]]:
+    """Pair sources by name. Where each side has only one, those two pair up whatever their names."""
+    return list(zip(a, b, strict=True)) if len(a) == len(b) == 1 else [(name, name) for name in a if name in b]
 
 
 def pair_tasks(a: SourcePlan, b: SourcePlan) -> dict[str, str]:

@@ -19,6 +19,7 @@ class SourceScore(Struct):
     reward: Estimate
     scored: int
     planned: int
+    errors: int
     group: str | None
     reward_range: tuple[float, float]
     task_sets: frozenset[int]
@@ -52,7 +53,7 @@ def scores_from_summary(folder: RunFolder) -> RunScores | None:
 
 
 def scores_from_tally(tally: Tally) -> RunScores:
-    return collect_scores(tally.plan, summarize(tally, max(tally.steps, default=None)), tally.identity)
+    return collect_scores(tally.plan, summarize(tally, tally.latest_step), tally.identity)
 
 
 def collect_scores(plan: Plan, summary: Summary, identities: Mapping[str, Mapping[str, Any]]) -> RunScores:
@@ -61,8 +62,7 @@ def collect_scores(plan: Plan, summary: Summary, identities: Mapping[str, Mappin
         name: _source_score(source, summary.get("sources", {}).get(name), identities.get(name, {}))
         for name, source in plan.sources.items()
     }
-    models = dict.fromkeys(seat.model for source in plan.sources.values() for seat in source.policy_seats.values())
-    return RunScores(list(models), sources, summary.get("step"), bool(summary.get("changes")))
+    return RunScores(list(plan.policies), sources, summary.get("step"), bool(summary.get("changes")))
 
 
 def _source_score(plan: SourcePlan, summary: Summary | None, identity: Mapping[str, Any]) -> SourceScore:
@@ -78,6 +78,7 @@ def _source_score(plan: SourcePlan, summary: Summary | None, identity: Mapping[s
         convert(summary["reward"] or {}, Estimate) if summary else Estimate(),
         summary["scored"] if summary else 0,
         tasks * plan.group_size,
+        summary.get("errors", 0) if summary else 0,
         plan.group,
         plan.reward_range,
         frozenset(map(hash, (versions, examples))),

@@ -69,7 +69,7 @@ class Table(Struct):
 
 def compare_runs(baseline: Tally, other: Tally) -> dict[str, Comparison]:
     """Compare the sources that two runs share, each run at its latest step."""
-    ours, theirs = (tally.at_step(max(tally.steps, default=None)) for tally in (baseline, other))
+    ours, theirs = (tally.at_step(tally.latest_step) for tally in (baseline, other))
     return {name: compare_sources(ours[name], theirs[name]) for name in ours if name in theirs}
 
 

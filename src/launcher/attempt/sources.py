@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evalstream.config.serve import usable_cores
-from evalstream.errors import ConfigError, nearest
+from evalstream.errors import ConfigError, explain_import_errors, nearest
 from evalstream.store.folder import RunFolder
 from evalstream.system import forking
 from evalstream.system.files import safe_name, write_atomic
@@ -220,12 +220,8 @@ def _check_same_taskset(spec: TasksetSpec, served: Description, address: str) ->
 
     # What is operational and left unset here, such as where its data lies, is the server's to choose.
     theirs = {name: served.options[name] for name in served.operational if name not in spec.options}
-    try:
+    with explain_import_errors("it", ID_KEY):
         wanted = describe(build_taskset(spec, fallback=theirs), spec)
-    except ConfigError:
-        raise
-    except Exception as error:
-        raise ConfigError(f"it failed on import: {type(error).__name__}: {error}", ID_KEY) from None
     if (wanted.name, wanted.code) != (served.name, served.code):
         difference = f"serves {served.name}, not" if wanted.name != served.name else "has other code for"
         raise ConfigError(f"the env-server at {address} {difference} {wanted.name}; restart it from this code", ID_KEY)

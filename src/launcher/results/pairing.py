@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from evalstream.errors import ConfigError
-from evalstream.results.comparison import Comparison, Settings, compare_settings, compare_sources
+from evalstream.results.comparison import Comparison, Settings, compare_settings, compare_sources, pair_sources
 from evalstream.results.run import Run, index_of, select_tallies
 from evalstream.results.tally import SourceTally
 from launcher.results.selection import read_run
@@ -46,11 +46,7 @@ def read_side(argument: str) -> Side:
 
 
 def pair_up(a: Side, b: Side) -> dict[str, Pair]:
-    """Pair the sources by name. Where each side has only one, those two pair up whatever their names."""
-    names = [(name, name) for name in a.tallies if name in b.tallies]
-    if not names and len(a.tallies) == len(b.tallies) == 1:
-        names = list(zip(a.tallies, b.tallies, strict=True))
-    if not names:
+    if not (names := pair_sources(a.tallies, b.tallies)):
         raise ConfigError(
             f"no source is in both: A has {', '.join(a.tallies)} and B has {', '.join(b.tallies)}. "
             "Choose one of each, as in RUN:SOURCE."

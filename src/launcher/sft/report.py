@@ -77,7 +77,7 @@ class Report:
         """Write the run's summary: that of its latest epoch, with the scores of all earlier ones."""
         tally, trainer = self._attempt.tally, self._trainer
         complete = trainer.status == "finished" and self._checkpoints.is_final and not self._checkpoints.pending()
-        latest = summarize(tally, max((step for _, step in tally.source_tallies if step is not None), default=None))
+        latest = summarize(tally, tally.latest_step)
         step, loss = next(reversed(self._losses.items()), (None, None))
         summary = latest | {
             "status": "complete" if complete else "incomplete",

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from evalstream.dialects.base import count
-from evalstream.errors import ConfigError
+from evalstream.errors import ConfigError, first_few
 from orchestrator.client.faults import Fault
 from orchestrator.client.health import EndpointHealth
 from orchestrator.client.http import Host, Session
@@ -60,7 +60,7 @@ class Models:
                 host, listing = (await self._list_replicas(seat, self._hosts(seat, seat.client.urls)))[0]
                 listed = [entry["id"] for entry in listing]
                 if len(listed) != 1:
-                    found = f"lists {', '.join(listed[:8])}{', ...' * (len(listed) > 8)}" if listed else "lists none"
+                    found = f"lists {first_few(listed, 8)}" if listed else "lists none"
                     flag = "-m" if seat.role == "policy" else f"--env.{seat.name}.model"
                     raise ConfigError(f"which model? {host.name} {found}. Name one with {flag}.")
                 names[seat] = listed[0]

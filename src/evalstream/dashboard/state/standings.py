@@ -16,7 +16,6 @@ from evalstream.store.folder import RunFolder
 from evalstream.store.plan import Plan
 from evalstream.store.records import End
 from evalstream.store.stream import parse_line
-from evalstream.system.json_values import loads
 
 POLL_BYTES = 32 << 20
 """The most that one poll reads of all streams together."""
@@ -27,8 +26,6 @@ _TAIL_BYTES = 1 << 14
 class Standing(Struct):
     status: Status
     scores: RunScores
-    errors: dict[str, int] = {}
-    """By source."""
     waiting: bool = False
     """Whether it is waiting out an outage."""
     reading: bool = False
@@ -79,20 +76,18 @@ class Standings:
         scored_steps = [step for step in tally.steps if any(one.scored for one in tally.at_step(step).values())]
         step = max(scored_steps, default=None)
         scores = collect_scores(tally.plan, summarize(tally, step), tally.identity)
-        errors = {name: source.errors for name, source in tally.at_step(step).items()}
-        return Standing(status, scores, errors, waiting=status == "running" and bool(tally.outages))
+        return Standing(status, scores, waiting=status == "running" and bool(tally.outages))
 
 
 def _from_summary(folder: RunFolder) -> Standing | None:
-    """None after a kill, which leaves an earlier attempt's summary, and where an online run's last step is blank."""
+    """None after a kill, which leaves an earlier attempt's summary, and where the summary holds no score."""
     if (end := _last_end(folder.traces)) is None or (scores := scores_from_summary(folder)) is None:
         return None
     sources, online = scores.sources.values(), scores.step is not None
-    summary = loads(folder.summary().read_bytes())
-    if not any(source.scored for source in sources) and (online or not summary.get("sources")):
+    if not any(source.scored for source in sources):
         return None
     status = ended_status(end, online=online, owed=any(source.scored < source.planned for source in sources))
-    return Standing(status, scores, {name: source.get("errors", 0) for name, source in summary["sources"].items()})
+    return Standing(status, scores)
 
 
 def _blank(folder: RunFolder, running: bool) -> Standing:

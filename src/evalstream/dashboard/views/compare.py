@@ -1,6 +1,5 @@
 """Two runs, or two steps of one, side by side. The statistics are those of `evalstream compare`."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,7 +10,8 @@ from msgspec import Struct
 from evalstream.dashboard.state.open_runs import OpenRun, tally_stamp
 from evalstream.dashboard.state.run_directory import NotFound
 from evalstream.dashboard.views.overview import heading
-from evalstream.results.comparison import Flip, compare_settings, compare_sources
+from evalstream.dashboard.views.table import page_of
+from evalstream.results.comparison import Flip, compare_settings, compare_sources, pair_sources
 from evalstream.results.tally import SourceTally
 
 _PAGE = 100
@@ -28,9 +28,7 @@ class FlipPages(Struct):
 def compare(a: OpenRun, a_step: int | None, b: OpenRun, b_step: int | None, pages: FlipPages) -> dict[str, Any]:
     a_step, b_step = _step(a, a_step), _step(b, b_step)
     left, right = a.index.tally.at_step(a_step), b.index.tally.at_step(b_step)
-    pairs = [(name, name) for name in left if name in right]
-    if not pairs and len(left) == len(right) == 1:
-        pairs = list(zip(left, right, strict=True))
+    pairs = pair_sources(left, right)
     sources = []
     for first, second in pairs:
         key = "compare", first, a_step, b.id, second, b_step
@@ -70,10 +68,8 @@ def _step(run: OpenRun, step: int | None) -> int | None:
 
 
 def _page(flips: list[Flip], page: int, describe: Callable[[Flip], dict[str, Any]]) -> dict[str, Any]:
-    pages = max(1, math.ceil(len(flips) / _PAGE))
-    page = min(max(1, page), pages)
-    tasks = [describe(flip) for flip in flips[(page - 1) * _PAGE : page * _PAGE]]
-    return {"total": len(flips), "page": page, "pages": pages, "size": _PAGE, "tasks": tasks}
+    shown, position = page_of(flips, page, _PAGE)
+    return position | {"tasks": list(map(describe, shown))}
 
 
 def _flip(run: OpenRun, in_a: tuple[str, int | None], b: SourceTally, flip: Flip) -> dict[str, Any]:

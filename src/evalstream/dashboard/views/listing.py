@@ -98,8 +98,7 @@ class Listing:
         row |= {"status": standing.status, "step": scores.step, "waiting": standing.waiting}
         row["reading"] = standing.reading
         row["sources"] = [
-            {"name": name, "errors": standing.errors.get(name, 0)}
-            | {key: getattr(score, key) for key in ("group", "planned", "scored", "reward")}
+            {"name": name} | {key: getattr(score, key) for key in ("group", "planned", "scored", "errors", "reward")}
             for name, score in scores.sources.items()
         ]
         return scores

@@ -70,10 +70,15 @@ class Filters(Struct, frozen=True):
 def table(run: OpenRun, filters: Filters, page: int) -> dict[str, Any]:
     playing, search = run.index.playing(), _search(run, filters.q)
     rows = _matching(run, filters, playing, search)
-    pages = max(1, math.ceil(len(rows) / PAGE))
+    shown, position = page_of(rows, page, PAGE)
+    return position | {"run": heading(run), "rows": [_describe(run, row, playing, search) for row in shown]}
+
+
+def page_of(items: list[Any], page: int, size: int) -> tuple[list[Any], dict[str, Any]]:
+    """The items on a page, or on the nearest that exists, and the figures that a pager shows."""
+    pages = max(1, math.ceil(len(items) / size))
     page = min(max(1, page), pages)
-    shown = [_describe(run, row, playing, search) for row in rows[(page - 1) * PAGE : page * PAGE]]
-    return {"run": heading(run), "total": len(rows), "page": page, "pages": pages, "size": PAGE, "rows": shown}
+    return items[(page - 1) * size : page * size], {"total": len(items), "page": page, "pages": pages, "size": size}
 
 
 def place_in_table(run: OpenRun, filters: Filters, key: EpisodeKey) -> dict[str, Any]:
