@@ -35,7 +35,11 @@ class Layer(NamedTuple):
 
 
 class FlagText(str):
-    """A flag's text for a taskset's option, whose type only the env-server knows."""
+    """A flag's text for an option of a taskset or harness, whose type is not known until that is."""
+
+
+def _is_typed_later(path: KeyPath) -> bool:
+    return path[-2:-1] == ("taskset",) or ("harness" in path[-3:-1] and "taskset" not in path)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -120,7 +124,7 @@ class Layers(Generic[M]):
             self.remove(path)
             return
         if isinstance(value, str):
-            value = FlagText(value) if hint is Any and path[-2:-1] == ("taskset",) else from_flag(value, hint)
+            value = FlagText(value) if hint is Any and _is_typed_later(path) else from_flag(value, hint)
         if isinstance(value, bool) and table_in(hint):  # an optional block, switched on or off
             if not value and type(None) not in alternatives(hint):
                 raise ConfigError(f"{flag.spelling}: this table cannot be switched off")

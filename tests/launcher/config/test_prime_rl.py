@@ -121,3 +121,22 @@ def test_a_config_in_both_schemas_runs_and_resumes(ws):
     ws.model.requests = []
     ws.eval("--resume", ws.folder())
     assert not ws.model.requests
+
+
+@pytest.mark.parametrize(
+    ("harness", "key", "text", "value"),
+    [
+        ("program", "command", "true", "true"),
+        ("program", "setup", '"$SETUP"', '"$SETUP"'),
+        ("program", "env.VERSION", "1.10", {"VERSION": "1.10"}),
+        ("program", "env", '{"A": "b"}', {"A": "b"}),
+        ("codex", "args", "verbose", ["verbose"]),
+        ("bash", "timeout", "5", 5),
+        ("own", "setup", "true", True),
+        ("own", "a.b.c", "1", {"b": {"c": 1}}),
+    ],
+)
+def test_a_flag_for_a_harness_stays_text_where_an_agent_takes_text(harness, key, text, value):
+    flags = f"--env.agent.harness.{key}", text, "--env.agent.harness.id", harness
+    given = launch('env.taskset.id = "arithmetic"', *flags).config.source[0].env.seats["agent"].harness.given()
+    assert repr(given[key.partition(".")[0]]) == repr(value)
