@@ -24,7 +24,8 @@ from evalstream.system.json_values import dumps
 
 _KEEP_ALIVE_SECONDS = 2.0  # between bytes sent to a waiting client, so that no read timeout expires
 _CLOSING_SECONDS = 1.0  # how long a refusal waits for the block to end, which also slows a client that loops
-_INSTEAD_OF_CHAT = ("/responses", "/completions", "/messages")
+# An agent that asks the model nothing more after a 404 on one of these was stopped by us, and is not scored.
+_NEEDED_TO_GO_ON = ("/responses", "/completions", "/messages", "/count_tokens", "/input_tokens", "/compact")
 
 _warned_of: set[str] = set()
 
@@ -104,7 +105,7 @@ class EndpointSession:
         message = f"the endpoint serves {served} and GET /v1/models, not {' '.join(route):.200}"
         if request.method == "POST" and route[1].endswith("/embeddings"):  # no chat call can stand in for that
             self._end(UnsupportedRequest(message))
-        elif request.method == "POST" and (route[1].endswith(_INSTEAD_OF_CHAT) or not self._requests):
+        elif request.method == "POST" and (route[1].endswith(_NEEDED_TO_GO_ON) or not self._requests):
             self._unserved = message  # it may be a probe, if a chat call follows
         return listener.refusal(404, message)
 

@@ -142,11 +142,14 @@ class Agents(Cases):
     def case_mixed(self, episode):
         return self.asking(episode, "/chat/completions", "/completions")
 
+    def case_counting(self, episode):
+        return self.asking(episode, "/chat/completions", "/messages/count_tokens")
+
     def case_probing(self, episode):
-        return self.asking(episode, "/completions", "/chat/completions", "/tokenize")
+        return self.asking(episode, "/completions", "/messages/count_tokens", "/chat/completions", "/tokenize")
 """
     ws.eval(ws.taskset(CLIENT + code) + ":Agents", status=1)
-    refused = dict.fromkeys(["caught", "foreign", "embedding", "mixed"], "UnsupportedRequest")
+    refused = dict.fromkeys(["caught", "foreign", "embedding", "mixed", "counting"], "UnsupportedRequest")
     assert outcomes(ws) == refused | {"probing": (1, "done")}
 
 
