@@ -10,9 +10,8 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import tarfile
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import httpx
@@ -51,7 +50,7 @@ def cached(name: str, fill: Callable[[Path], None]) -> Path:
                 fill(partial)
                 _run("chmod", "-R", "a+rX", partial)  # for whichever user the image names
                 partial.rename(folder)
-    except (OSError, httpx.HTTPError, tarfile.TarError) as error:
+    except (OSError, httpx.HTTPError) as error:
         raise ConfigError(f"cannot fetch {name} into {folder}: {error}") from None
     return folder
 
@@ -61,7 +60,7 @@ def unpack_from_npm(package: str, version: str, folder: Path) -> None:
     registry = os.environ.get("NPM_CONFIG_REGISTRY", "https://registry.npmjs.org").rstrip("/")
     with (
         httpx.Client(follow_redirects=True, timeout=_READ_TIMEOUT_SECONDS) as client,
-        tempfile.TemporaryFile(dir=folder) as archive,
+        tempfile.NamedTemporaryFile(dir=folder) as archive,
     ):
         listing = client.get(f"{registry}/{package}/{version}")
         if listing.status_code == 404:
@@ -73,18 +72,16 @@ def unpack_from_npm(package: str, version: str, folder: Path) -> None:
         found = base64.b64encode(hashlib.file_digest(archive, "sha512").digest()).decode()
         if release.get("integrity") != f"sha512-{found}":
             raise OSError(f"{package}@{version} does not have the checksum that npm lists")
-        archive.seek(0)
-        with tarfile.open(fileobj=archive, mode="r|gz") as files:
-            files.extractall(folder, filter="data")
+        _run("tar", "-xozf", archive.name, "-C", folder)  # before Python 3.11.4, tarfile has no safe way to unpack
 
 
-def install_with_python(requirement: str, folder: Path) -> None:
-    """Install a package beside a copy of this interpreter. `folder/run MODULE ARGUMENTS` then runs a module."""
+def install_with_python(requirements: Sequence[str], folder: Path) -> None:
+    """Install packages beside a copy of this interpreter. `folder/run MODULE ARGUMENTS` then runs a module."""
     if uv := os.environ.get("UV") or shutil.which("uv"):
         install = [uv, "pip", "install", "--python", sys.executable, "--compile-bytecode", "--link-mode", "copy"]
     else:
         install = [sys.executable, "-m", "pip", "install"]
-    _run(*install, "--quiet", "--target", folder / "packages", requirement)
+    _run(*install, "--quiet", "--target", folder / "packages", *requirements)
     library, interpreter = Path(sysconfig.get_path("stdlib")), Path(sys.executable).resolve()
     shutil.copytree(
         library, folder / sys.platlibdir / library.name, ignore=shutil.ignore_patterns(*_LEFT_OUT_OF_PYTHON)

@@ -124,7 +124,8 @@ class MiniSweAgent(Preset):
 
     @classmethod
     def fetch(cls, version: str, folder: Path) -> None:
-        install_with_python(f"mini-swe-agent=={version}", folder)
+        pinned = Path(__file__).with_name(f"{cls.name}-{version}.txt")
+        install_with_python(["-r", str(pinned)] if pinned.exists() else [f"{cls.name}=={version}"], folder)
 
     def launch(self, endpoint: Endpoint, folder: str) -> str:
         variables = "MSWEA_CONFIGURED=true MSWEA_COST_TRACKING=ignore_errors LITELLM_LOCAL_MODEL_COST_MAP=True"
