@@ -66,3 +66,15 @@ def podman(store, ws, sandbox_host):
     ws.env |= store.env
     yield store
     wait_until(lambda: not store.containers())
+
+
+@pytest.fixture(scope="session")
+def apptainer_image(tmp_path_factory):
+    """A folder that Apptainer can run."""
+    if not (shutil.which("apptainer") and Path("/usr/bin/python3").exists()):
+        pytest.skip("needs apptainer, and /usr/bin/python3 for its image")
+    folder = tmp_path_factory.mktemp("image")
+    pack_root(folder / "root.tar")
+    (folder / "root").mkdir()
+    subprocess.run(["tar", "-xof", folder / "root.tar", "-C", folder / "root"], check=True)
+    return folder / "root"

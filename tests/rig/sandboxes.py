@@ -21,6 +21,8 @@ IMAGE = "docker.io/library/python:3.13-slim"
 _PROGRAMS = "awk base64 bash cat chmod cut date env find grep head hostname id ln ls mkdir mktemp mv pwd rm sed seq sh"
 _PROGRAMS += " setsid sha256sum sleep sort tar timeout touch python3"
 
+_REST_OF_GLIBC = ("libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1")  # older programs link these by name
+
 
 def _starts(*command):
     return bool(shutil.which(command[0])) and subprocess.run(command, capture_output=True).returncode == 0
@@ -93,7 +95,9 @@ def pack_root(archive):
     with tarfile.open(archive, "w", dereference=True) as root:
         for name, path in programs.items():
             root.add(path, f"usr/bin/{name}")
-        for path in set(re.findall(r"(/\S+) \(0x", linked)):
+        libraries = set(map(Path, re.findall(r"(/\S+) \(0x", linked)))
+        [libc] = (path for path in libraries if path.name == "libc.so.6")
+        for path in libraries | {libc.with_name(name) for name in _REST_OF_GLIBC}:
             root.add(path)
         root.add(library, filter=needed)
         link, scratch = tarfile.TarInfo("bin"), tarfile.TarInfo("tmp")

@@ -3,8 +3,6 @@
 import hashlib
 import json
 import os
-import shutil
-import subprocess
 import tarfile
 
 import pytest
@@ -14,7 +12,7 @@ from env_server.episode.seat_setup import set_up_seats
 from evalstream import ConfigError, SandboxSpec, Taskset
 from evalstream.system.json_values import digest
 from evalstream.wire.messages import SeatRules
-from rig.sandboxes import IMAGE, agent, harbor_task, pack_root, running
+from rig.sandboxes import IMAGE, agent, harbor_task, running
 from rig.tasksets import QUIZ, playing
 from rig.workspace import wait_until
 
@@ -24,26 +22,15 @@ from .test_runtimes import ENDINGS, tour
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("sandbox_host")]
 
 
-@pytest.fixture(scope="module")
-def root(tmp_path_factory):
-    if not (shutil.which("apptainer") and os.path.exists("/usr/bin/python3")):
-        pytest.skip("needs apptainer, and /usr/bin/python3 for its image")
-    folder = tmp_path_factory.mktemp("image")
-    pack_root(folder / "root.tar")
-    (folder / "root").mkdir()
-    subprocess.run(["tar", "-xof", folder / "root.tar", "-C", folder / "root"], check=True)
-    return folder / "root"
-
-
 @pytest.fixture
-def flags(root):
-    return "--env.agent.runtime.type", "apptainer", "--env.agent.runtime.image", str(root)
+def flags(apptainer_image):
+    return "--env.agent.runtime.type", "apptainer", "--env.agent.runtime.image", str(apptainer_image)
 
 
-def test_it_keeps_state_holds_limits_and_shows_no_key_home_or_network(ws, root):
+def test_it_keeps_state_holds_limits_and_shows_no_key_home_or_network(ws, apptainer_image):
     cached = ws.path / "cache/evalstream/apptainer" / digest(IMAGE)  # as if the default image had been pulled
     cached.mkdir(parents=True)
-    (cached / "root").symlink_to(root)
+    (cached / "root").symlink_to(apptainer_image)
     (cached / "workdir").write_text("/")
     ws.env["APPTAINER_BIND"] = str(ws.path / "home")
     seen = tour(ws, "--env.agent.runtime.type", "apptainer", slow=8)
@@ -68,7 +55,7 @@ def test_it_has_no_capability_and_no_writable_mount_of_the_hosts(ws, flags):
     assert modes["/.evalstream"] == modes["/proc/sys"] == "ro" and "/sys" not in modes
 
 
-def test_a_wrecked_sandbox_is_scored_but_one_that_is_killed_from_outside_is_an_error(ws, flags, root):
+def test_a_wrecked_sandbox_is_scored_but_one_that_is_killed_from_outside_is_an_error(ws, flags, apptainer_image):
     mark = f"600.{os.getpid()}7"
     scripts = {"q0": agent("kill -9 -1", "rm -rf /usr/bin", "true"), "q1": agent(f"sleep {mark}")}
     ws.model.script = lambda request: scripts[request.first](request)
@@ -81,7 +68,7 @@ def test_a_wrecked_sandbox_is_scored_but_one_that_is_killed_from_outside_is_an_e
     wrecked, lost = ws.episodes()
     assert (wrecked["status"], wrecked["reward"]) == ("scored", 0) and "wrecked" in wrecked["info"]
     assert (lost["reward"], lost["error"]["type"]) == (None, "SandboxError")
-    assert (root / "usr/bin/sh").exists()
+    assert (apptainer_image / "usr/bin/sh").exists()
 
 
 @pytest.mark.parametrize("ending", ["SIGINT", "SIGKILL"])
@@ -95,9 +82,9 @@ def test_nothing_is_left_however_the_launcher_ends(ws, flags, ending):
     wait_until(lambda: not running("sleep", mark) and not ws.survivors())
 
 
-def test_an_image_is_pulled_with_its_workdir_and_variables_and_a_failure_to_is_an_error(ws, root, models):
+def test_an_image_is_pulled_with_its_workdir_and_variables_and_a_failure_to_is_an_error(ws, apptainer_image, models):
     with tarfile.open(ws.path / "layer.tar", "w") as archive:
-        archive.add(root, ".", filter=lambda entry: None if "python3" in entry.name else entry)
+        archive.add(apptainer_image, ".", filter=lambda entry: None if "python3" in entry.name else entry)
     registry, kind = models(), "application/vnd.oci.image"
 
     def blob(content, media):
@@ -127,7 +114,7 @@ def test_an_image_is_pulled_with_its_workdir_and_variables_and_a_failure_to_is_a
     assert "could not pull" in episodes["missing"]["error"]["message"]
 
 
-def test_what_it_cannot_give_is_refused_with_what_to_do(root):
+def test_what_it_cannot_give_is_refused_with_what_to_do(apptainer_image):
     class Idle(Taskset):
         tasks = run = None
 
@@ -137,12 +124,14 @@ def test_what_it_cannot_give_is_refused_with_what_to_do(root):
 
     for spec, keys, said in [
         (SandboxSpec(network=True), {}, "--env.agent.runtime.network accepts that"),
-        (SandboxSpec(build=root), {}, "cannot build a Dockerfile"),
+        (SandboxSpec(build=apptainer_image), {}, "cannot build a Dockerfile"),
         (SandboxSpec(image="/absent.sif"), {}, "no image at /absent.sif"),
         (SandboxSpec(image="/usr/.."), {}, "all of this host's files"),
-        (SandboxSpec(), {"image": str(root), "unconfined": False}, "--allow_subprocess"),
+        (SandboxSpec(), {"image": str(apptainer_image), "unconfined": False}, "--allow_subprocess"),
     ]:
         with pytest.raises(ConfigError, match=said):
             choose(spec, **keys)
-    portable = choose(SandboxSpec(network=True, build=root, fallback=SandboxSpec(workdir="/w")), network=True)
+    portable = choose(
+        SandboxSpec(network=True, build=apptainer_image, fallback=SandboxSpec(workdir="/w")), network=True
+    )
     assert (portable.build, portable.workdir, portable.network) == (None, "/w", True)
