@@ -106,7 +106,7 @@ class LiveEpisode(Episode):
         from env_server.endpoint.lifecycle import open_endpoint
 
         self.context.requests.check_seat(seat)
-        async with open_endpoint(self.context, seat, self._numbered(seat)) as endpoint:
+        async with open_endpoint(self.context, seat, self.numbered(seat)) as endpoint:
             yield endpoint
 
     def phase(self, name: PhaseName, *, timeout: float | None = None, restart: bool = False) -> PhaseScope:
@@ -123,7 +123,7 @@ class LiveEpisode(Episode):
             call = digest([getattr(fn, "__name__", type(fn).__name__), args])
         except TypeError as error:
             raise TypeError(f"once() knows a call by its arguments, so JSON must hold them: {error}") from None
-        name = self._numbered(f"once:{call}")
+        name = self.numbered(f"once:{call}")
         if (value := self.context.dispatch.results.get(name)) is None:
             value = dumps(plain(await invoke(fn, self.context.account.in_thread, *args)))
             if len(value) > TOOL_OUTPUT_BYTES:
@@ -131,7 +131,7 @@ class LiveEpisode(Episode):
             await self.context.requests.record_result_and_wait(name, value)
         return loads(value)
 
-    def _numbered(self, name: str) -> str:
+    def numbered(self, name: str) -> str:
         """Add a count of this name's uses, so that a replay finds what each use recorded."""
         self._uses[name] += 1
         return f"{name}:{self._uses[name]}"

@@ -71,7 +71,7 @@ class Agent(RunsInSandbox):
             except Exception as error:
                 raise context.fail(as_sandbox_error(error)) from None
         # By the message too, so that chats that run at once find their own records in whatever order they start.
-        name = episode._numbered(f"program:{digest([self.seat, files, message])}")
+        name = episode.numbered(f"program:{digest([self.seat, files, message])}")
         places = _places(sandbox.runtime)
         requests = RecordedRequests(name, context.dispatch.results, context.requests.record_result, message, places)
         async with open_endpoint(context, self.seat, name, listening, requests) as endpoint:

@@ -128,6 +128,7 @@ def test_a_mistake_that_shows_only_when_the_sibling_asks_fails_the_episode_and_i
     ("place", "then", "now"),
     [
         (as_user, "<cwd>/tmp/a1</cwd><date>2026-12-26</date>", "<cwd>/tmp/b2</cwd><date>2027-01-04</date>"),
+        (as_user, "<timezone>Etc/UTC</timezone>", "<timezone>Europe/Paris</timezone>"),
         (as_user, "2026-12-26T11:50:01.25+00:00", "2027-01-04T09:00:00Z"),
         (as_user, "Sat Dec 26 11:50:01 UTC 2026", "Mon Jan  4 09:00:00 CET 2027"),
         (as_user, "Saturday, December 26th, 2026 at 3:04 PM", "Monday, January 4th, 2027 at 11:00 AM"),
