@@ -382,6 +382,16 @@ def test_a_task_gets_the_network_unless_it_says_otherwise_and_presets_take_a_loc
         assert [taskset.sandboxes(task)["agent"].network for task in taskset.tasks()] == expected
 
 
+def test_force_build_prefers_a_dockerfile_to_a_named_image(ws):
+    named = "[environment]\ndocker_image = 'named'"
+    both = harbor_task(ws, "both", toml=named)
+    harbor_task(ws, "only-named", toml=named, files={"environment/Dockerfile": None})
+    for force_build, first in ((False, ("named", None)), (True, (None, both / "environment"))):
+        taskset = Harbor(path=ws.path / "tasks", force_build=force_build)
+        specs = [taskset.sandboxes(task)["agent"] for task in taskset.tasks()]
+        assert [(spec.image, spec.build) for spec in specs] == [first, ("named", None)]
+
+
 @pytest.mark.parametrize(
     ("toml", "files", "complaint"),
     [

@@ -42,9 +42,10 @@ class Step:
 
 
 class TaskFolder:
-    def __init__(self, path: Path, pass_env: Collection[str]) -> None:
+    def __init__(self, path: Path, pass_env: Collection[str], force_build: bool = False) -> None:
         self.path = path
         self._pass_env = pass_env
+        self._force_build = force_build
         self._check_files(path)
         self.settings = settings = read_settings(path)
         self.steps = [self._read_step(step) for step in settings.each_step()]
@@ -136,8 +137,8 @@ class TaskFolder:
         fallback = self._without_image(spec, context) if is_portable else None
         if set(test_users) - {None, "root", "0"}:  # only an image has other users
             fallback = None
-        build = None if wanted.docker_image else context
-        return dataclasses.replace(spec, image=wanted.docker_image, build=build, fallback=fallback)
+        image = None if self._force_build and has_dockerfile else wanted.docker_image
+        return dataclasses.replace(spec, image=image, build=None if image else context, fallback=fallback)
 
     def _without_image(self, spec: SandboxSpec, context: Path) -> SandboxSpec:
         """The sandbox of a portable task under a runtime without images: its Dockerfile's WORKDIR, COPY and ENV."""

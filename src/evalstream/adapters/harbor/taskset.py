@@ -65,6 +65,8 @@ class Harbor(Taskset):
     """The names of the tasks to play, in which * and ? match; a leading ! leaves tasks out. Default: all."""
     allow_internet: bool | None = None
     """Overrides what each task says."""
+    force_build: bool = False
+    """Build each task's Dockerfile, even if the task names an image to pull."""
     timeout_multiplier: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
     """Scales each task's own deadlines."""
     keep_processes: bool = True
@@ -172,7 +174,7 @@ class Harbor(Taskset):
         root = self.path or check_out(self.url or "", self.ref, self.subdir)
         try:
             for name, path in find_tasks(root, self.tasks).items():
-                folder = self._folders[name] = TaskFolder(path, self.pass_env)
+                folder = self._folders[name] = TaskFolder(path, self.pass_env, self.force_build)
                 yield {"name": name, "files": folder.digest()}
         except OSError as error:
             raise ConfigError(f"cannot read {error.filename}: {error.strerror}") from None
