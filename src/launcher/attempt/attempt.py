@@ -29,7 +29,8 @@ from launcher.attempt.run_folder import LockedRun, check_identity, check_named_f
 from launcher.attempt.until import with_stop_rules
 from launcher.config.checked_config import Launch
 from launcher.config.retry_names import warnings_after, warnings_before
-from launcher.config.saved import hide_secrets, save_config
+from launcher.config.saved.eval import save_config
+from launcher.config.saved.secrets import hide_secrets
 from launcher.console.notices import describe_folder, describe_models, describe_resume, provider_warnings
 from orchestrator.identity import Roots, identify, precision_changes
 from orchestrator.monitors.group import MonitorGroup

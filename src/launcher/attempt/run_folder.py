@@ -20,7 +20,7 @@ from evalstream.store.stream import StreamReader
 from evalstream.system.files import safe_name
 from launcher.attempt.prepare import Prepared
 from launcher.attempt.sources import Unavailable
-from launcher.config.saved import check_kind
+from launcher.config.saved.eval import check_kind
 from orchestrator.identity import Roots, changes
 from orchestrator.recording.recorder import Recorder
 from orchestrator.recording.writer import StreamError

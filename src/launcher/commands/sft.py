@@ -7,7 +7,7 @@ from evalstream.errors import ConfigError
 from evalstream.results.summary import Summary
 from evalstream.training import numbered
 from launcher.attempt.sources import Unavailable
-from launcher.config.saved import public_command
+from launcher.config.saved.secrets import public_command
 from launcher.config.syntax import SFT
 from launcher.console.dashboard_link import show_dashboard_link
 from launcher.console.progress import show_warnings

@@ -18,8 +18,9 @@ from launcher.config.counts import drop_other_count, drop_other_counts
 from launcher.config.env_vars import read_variables, warn_of_unknown_variables
 from launcher.config.keys import lookup, nest
 from launcher.config.layers import Layer, Layers, Origin, read_layer
-from launcher.config.saved import SavedConfig, check_restored, load_saved
-from launcher.config.saved_sft import check_revealed, load_config
+from launcher.config.saved.eval import SavedConfig, load_saved
+from launcher.config.saved.secrets import check_restored
+from launcher.config.saved.sft import check_revealed, load_config
 from launcher.config.source_keys import choose_sources, drop_overrides, overridden_flags, place_key, sources_in
 from launcher.config.syntax import EVAL, SFT, Syntax
 from launcher.config.variants import Variant, lay_variant, read_variants

@@ -9,7 +9,7 @@ from launcher.attempt.run_folder import named_folder
 from launcher.config.arguments import Arguments, Flag
 from launcher.config.checked_config import Launch
 from launcher.config.loader import Loader
-from launcher.config.saved import load_saved
+from launcher.config.saved.eval import load_saved
 from launcher.config.syntax import EVAL
 
 

@@ -12,8 +12,8 @@ from evalstream.store.folder import RunFolder
 from evalstream.system.files import safe_name
 from launcher.config.checked_config import Launch
 from launcher.config.loader import Loader
-from launcher.config.saved import load_saved
-from launcher.config.saved_sweep import SWEEP_FILE, SavedVariant, is_sweep, load_variants
+from launcher.config.saved.eval import load_saved
+from launcher.config.saved.sweep import SWEEP_FILE, SavedVariant, is_sweep, load_variants
 from launcher.config.variants import Variant
 
 _MEASURED = ("model", "sampling", "seed", "source")

@@ -10,7 +10,7 @@ from evalstream.results.summary import Summary
 from launcher.attempt.attempt import Attempt, is_acceptable
 from launcher.attempt.sources import Unavailable
 from launcher.config.checked_config import Launch
-from launcher.config.saved import public_command
+from launcher.config.saved.secrets import public_command
 from launcher.console.progress import Progress, show_progress
 from launcher.console.results import print_results
 from launcher.console.text import command_line, say

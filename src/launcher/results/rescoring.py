@@ -24,7 +24,7 @@ from launcher.attempt.model_names import name_models
 from launcher.attempt.prepare import prepare
 from launcher.attempt.run_folder import LockedRun, check_identity, check_named_folder, lock_folder, writing_to
 from launcher.config.checked_config import Launch
-from launcher.config.saved import check_restored
+from launcher.config.saved.secrets import check_restored
 from launcher.console.notices import describe_folder, describe_resume
 from launcher.console.text import plural
 from orchestrator.client.secrets import REDACTED

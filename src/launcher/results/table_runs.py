@@ -13,7 +13,7 @@ from evalstream.results.table import Table, build_table, compare_runs
 from evalstream.results.tally import Tally
 from evalstream.store.folder import RunFolder
 from evalstream.system.json_values import scrub
-from launcher.config.saved_sweep import load_variants
+from launcher.config.saved.sweep import load_variants
 from launcher.console.text import say
 from launcher.results.selection import read_run
 

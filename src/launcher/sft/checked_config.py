@@ -14,7 +14,7 @@ from launcher.config.arguments import Arguments
 from launcher.config.checked_config import Launch
 from launcher.config.layers import Layers
 from launcher.config.loader import Loader
-from launcher.config.saved_sft import find_own_secrets
+from launcher.config.saved.sft import find_own_secrets
 from launcher.config.syntax import SFT
 from launcher.sft.chats import read_chats
 from launcher.sft.serving import free_url

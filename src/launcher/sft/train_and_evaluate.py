@@ -20,7 +20,7 @@ from launcher.attempt.prepare import Prepared, open_models, prepare
 from launcher.attempt.run_folder import LockedRun, check_named_folder, find_matching_run, named_folder, writing_to
 from launcher.attempt.sources import Unavailable
 from launcher.attempt.until import with_stop_rules
-from launcher.config.saved_sft import read_record, save_config, trainer_changes
+from launcher.config.saved.sft import read_record, save_config, trainer_changes
 from launcher.console.text import say
 from launcher.processes.child_log import ChildLog
 from launcher.sft.checked_config import Job

@@ -9,7 +9,7 @@ from evalstream.errors import ConfigError
 from evalstream.store.folder import RunFolder
 from launcher.attempt.dry_run import dry_run, print_plan
 from launcher.attempt.sources import Unavailable
-from launcher.config.saved import public_command
+from launcher.config.saved.secrets import public_command
 from launcher.config.sweep import Sweep
 from launcher.console.text import command_line, inert, plural, say, short_path
 from launcher.processes.signals import Signals

@@ -15,7 +15,7 @@ from launcher.attempt.attempt import Attempt, is_acceptable, open_eval
 from launcher.attempt.run_folder import check_named_folder, writing_to
 from launcher.attempt.sources import Unavailable
 from launcher.config.checked_config import Launch
-from launcher.config.saved_sweep import save_variants
+from launcher.config.saved.sweep import save_variants
 from launcher.config.sweep import Sweep
 from launcher.console.dashboard_link import show_dashboard_link
 from launcher.console.owed import explain_what_is_owed

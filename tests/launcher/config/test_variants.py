@@ -7,7 +7,7 @@ import pytest
 
 from evalstream.errors import ConfigError
 from launcher.config.loader import Loader, load_eval
-from launcher.config.saved_sweep import save_variants
+from launcher.config.saved.sweep import save_variants
 from launcher.config.sweep import load_sweep
 from launcher.config.syntax import EVAL
 

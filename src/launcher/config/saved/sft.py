@@ -16,7 +16,8 @@ from evalstream.system.files import write_atomic, write_json
 from evalstream.system.json_values import loads, plain
 from evalstream.system.nested import map_strings
 from launcher.config.layers import read_toml
-from launcher.config.saved import SavedConfig, load_saved, secret_sources, without_nulls
+from launcher.config.saved.eval import SavedConfig, load_saved, without_nulls
+from launcher.config.saved.secrets import secret_sources
 from orchestrator.client.secrets import REDACTED, Redactor, url_secrets
 
 _RESOLVED = "resolved/sft.json"

@@ -14,7 +14,8 @@ from evalstream.system.json_values import plain
 from launcher.config.checked_config import Launch
 from launcher.config.keys import KeyPath
 from launcher.config.layers import FlagText, Origin
-from launcher.config.saved import SavedConfig, hide_secrets, restore_secrets
+from launcher.config.saved.eval import SavedConfig
+from launcher.config.saved.secrets import hide_secrets, restore_secrets
 
 SWEEP_FILE = "sweep.json"
 
