@@ -9,8 +9,10 @@ from pathlib import Path
 
 import msgspec
 
+from evalstream.store.images import SHORTEST_BASE64, ImageFiles
 from evalstream.store.records import AnyRecord, Outcome
 from evalstream.store.stream import parse_line
+from evalstream.system.files import sync_folder
 
 _SYNC_SECONDS = 0.5
 _CHECK_SECONDS = 0.01
@@ -54,6 +56,7 @@ class StreamWriter:
         self._fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
         self._size = self._synced = os.fstat(self._fd).st_size
         self._unwritten = bytearray()
+        self._images = ImageFiles(path.parent)
         self._checked_at = 0.0
         self._failure: str | None = None
         self._closing = threading.Event()
@@ -78,7 +81,9 @@ class StreamWriter:
             raise self._error()
         unwritten = self._unwritten
         offset = self._size + len(unwritten)
-        unwritten += _encode(record)
+        if len(line := _encode(record)) > SHORTEST_BASE64 and b";base64," in line:
+            line = _encode(self._images.take_out(record))
+        unwritten += line
         unwritten += b"\n"
         return offset
 
@@ -119,14 +124,7 @@ class StreamWriter:
                 self._failure = self._failure or "it was moved, replaced or deleted during the run"
 
     def _keep_synced(self) -> None:
-        try:
-            folder = os.open(self.path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)  # the file's name must survive too
-            finally:
-                os.close(folder)
-        except OSError:
-            pass  # not every file system syncs folders
+        sync_folder(self.path.parent)  # the file's name must survive too
         closing = False
         while not closing:
             closing = self._closing.wait(_SYNC_SECONDS)
