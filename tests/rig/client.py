@@ -18,7 +18,7 @@ from orchestrator.client.secrets import Redactor
 
 def with_client(urls, work, sampling=None, **config):
     async def main():
-        with contextlib.closing(http.Session()) as session:
+        async with contextlib.aclosing(http.Session()) as session:
             hosts = [http.Host(session, url, {"Authorization": "Bearer sk-secret"}) for url in urls]
             settings = ClientConfig(**config), Sampling(**sampling or {})
             return await work(

@@ -3,10 +3,10 @@
 import functools
 import re
 import urllib.request
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import wreq
 from yarl import URL
@@ -19,6 +19,9 @@ from evalstream.system.json_values import dumps
 from orchestrator.client.certificates import trusted_certificates
 from orchestrator.client.faults import Fault
 from orchestrator.client.secrets import basic_credentials, public_url
+
+if TYPE_CHECKING:
+    from orchestrator.client.plain_streams import PlainStreams
 
 _MAX_REDIRECTS = 3
 _LARGE_BODY = 1 << 18
@@ -35,6 +38,7 @@ class Session:
     def __init__(self) -> None:
         self._runtime = wreq.Runtime(workers=1)  # not wreq's global one, whose threads a forked process would lack
         self._clients: dict[object, wreq.Client] = {}
+        self._plain_streams: PlainStreams | None = None
 
     def client_for(self, url: URL, headers: Mapping[str, str]) -> wreq.Client:
         if (key := (url.origin(), *headers.items())) not in self._clients:
@@ -55,9 +59,18 @@ class Session:
             )
         return self._clients[key]
 
-    def close(self) -> None:
+    def plain_streams(self) -> "PlainStreams":
+        if self._plain_streams is None:
+            from orchestrator.client.plain_streams import PlainStreams  # aiohttp is slow to import
+
+            self._plain_streams = PlainStreams()
+        return self._plain_streams
+
+    async def aclose(self) -> None:
         for client in self._clients.values():
             client.close()
+        if self._plain_streams:
+            await self._plain_streams.aclose()
 
 
 class Streaming(NamedTuple):
@@ -101,6 +114,10 @@ class Host:
         """Made for the first request, so that a bad proxy or header is that request's fault."""
         return self._session.client_for(self._base, self._headers)
 
+    @functools.cached_property
+    def _is_plain(self) -> bool:
+        return self._base.scheme == "http" and not _proxy_for(self._base)
+
     async def request(self, path: str, body: bytes | None = None, streaming: Streaming | None = None) -> Response:
         """GET a path, or POST if there is a body. A path that starts with / is from the host's root. Raises Fault."""
         try:
@@ -109,16 +126,22 @@ class Host:
                 full = route if route.startswith("/") else f"{self._base.path.rstrip('/')}/{route}"
                 url = self._urls[path] = self._base.with_path(full).with_query(self._base.query).extend_query(query)
             for _ in range(_MAX_REDIRECTS):
-                if body is None:
-                    response = await self._client.get(str(url))
-                elif len(body) <= _LARGE_BODY:
-                    response = await self._client.post(str(url), body=body)
+                if body and streaming and streaming.on_progress and self._is_plain:
+                    async with self._session.plain_streams().post(url, self._headers, body) as (plain, plain_pieces):
+                        answer = await _read(plain.status, plain.headers.get, plain_pieces, streaming)
                 else:
-                    response = await self._post_in_pieces(str(url), body)
-                status = response.status.as_int()
-                if not (300 <= status < 400 and (location := _header(response, "Location"))):
-                    return await _read(response, status, streaming)
-                url = url.join(URL(location)).with_user(None)
+                    if body is None:
+                        response = await self._client.get(str(url))
+                    elif len(body) <= _LARGE_BODY:
+                        response = await self._client.post(str(url), body=body)
+                    else:
+                        response = await self._post_in_pieces(str(url), body)
+                    with response.stream() as pieces:
+                        header = functools.partial(_header, response)
+                        answer = await _read(response.status.as_int(), header, pieces, streaming)
+                if isinstance(answer, Response):
+                    return answer
+                url = url.join(answer).with_user(None)
                 if url.origin() != self._base.origin():
                     break
         except _ERRORS as error:
@@ -165,26 +188,30 @@ def _fault_for(error: Exception) -> Fault:
     return Fault("network", f"the connection failed: {reason}")
 
 
-async def _read(response: wreq.Response, status: int, streaming: Streaming | None) -> Response:
-    is_stream = streaming and status == 200 and "event-stream" in (_header(response, "Content-Type") or "")
+async def _read(
+    status: int, header: Callable[[str], str | None], body_pieces: AsyncIterable[Any], streaming: Streaming | None
+) -> Response | URL:
+    """The response, or where it redirects to."""
+    if 300 <= status < 400 and (location := header("Location")):
+        return URL(location)
+    is_stream = streaming and status == 200 and "event-stream" in (header("Content-Type") or "")
     stream = ReplyStream(streaming.new_reader()) if streaming and is_stream else None
     pieces, size = [], 0
-    with response.stream() as body_pieces:
-        async for piece in body_pieces:
-            if type(piece) is not memoryview:  # trailers
-                continue
-            size += len(piece)
-            if size > REPLY_BYTES:
-                raise Fault("request", too_large("the reply", REPLY_BYTES))
-            if stream is None:
-                pieces.append(piece)
-                continue
-            if stream.feed(piece.tobytes()) and streaming and streaming.on_progress:
-                streaming.on_progress()
-            if stream.reader.ended:
-                break
+    async for piece in body_pieces:
+        if type(piece) is wreq.HeaderMap:  # trailers
+            continue
+        size += len(piece)
+        if size > REPLY_BYTES:
+            raise Fault("request", too_large("the reply", REPLY_BYTES))
+        if stream is None:
+            pieces.append(piece)
+            continue
+        if stream.feed(bytes(piece)) and streaming and streaming.on_progress:
+            streaming.on_progress()
+        if stream.reader.ended:
+            break
     if stream is None:
-        return Response(status, _header(response, "Retry-After"), b"".join(pieces))
+        return Response(status, header("Retry-After"), b"".join(pieces))
     if (body := stream.body()) is None:
         raise Fault("network", "the stream ended before the reply did")
     return Response(200, None, dumps(body), body)

@@ -47,7 +47,7 @@ class Models:
         self._redact = redact
         self._serve_embedded = serve_embedded
         self._session = Session()
-        stack.callback(self._session.close)
+        stack.push_async_callback(self._session.aclose)
         self._endpoints: dict[tuple[str, ...], EndpointHealth] = {}
         self._listings: dict[tuple[str, str], list[dict[str, Any]]] = {}
         self._embedded: dict[str, str] = {}

@@ -57,18 +57,15 @@ def event(value, end=b"\n\n"):
 def test_repeated_events_read_as_if_each_were_parsed(name, end):
     (dialect, first, kinds, last), draw = STREAMS[name], random.Random(0)
     middle = [kind(draw.choice(TEXTS)) for kind in draw.choices(kinds, k=100) for _ in range(draw.choice([1, 12]))]
-    events = [event(value, end) for value in (*first, *middle, last)]
-    stream, unsent = ReplyStream(dialect.stream_reader()), b""
-    for one in events:
-        unsent += one
-        cut = draw.choice([0, draw.randrange(len(unsent)), *[len(unsent)] * 20])
-        stream.feed(unsent[:cut])
-        unsent = unsent[cut:]
-    stream.feed(unsent)
-    assert stream.body() == assemble(dialect, b"".join(events))
+    data = b"".join(event(value, end) for value in (*first, *middle, last))
+    for size in (7, 500, 900, 2000, len(data)):
+        stream = ReplyStream(dialect.stream_reader())
+        for start in range(0, len(data), size):
+            stream.feed(data[start : start + size])
+        assert stream.body() == assemble(dialect, data)
 
 
-def test_a_run_of_tokens_reaches_the_reader_in_a_few_events_and_each_counts_as_progress():
+def test_a_run_of_tokens_reaches_the_reader_as_one_event_and_only_text_counts_as_progress():
     added = []
 
     class Counting(chat.stream_reader):
@@ -76,9 +73,9 @@ def test_a_run_of_tokens_reaches_the_reader_in_a_few_events_and_each_counts_as_p
             added.append(data)
             return super().add(name, data)
 
-    stream, texts = ReplyStream(Counting()), [*map(str, range(1000)), ""]
-    assert [stream.feed(event(choice(delta={"content": text}))) for text in texts] == list(map(bool, texts))
-    assert not stream.feed(b": keep-alive\n\n")
+    stream, texts = ReplyStream(Counting()), [*map(str, range(1000))]
+    assert stream.feed(b"".join(event(choice(delta={"content": text})) for text in texts))
+    assert len(added) == 1
+    assert not stream.feed(event(choice(delta={"content": ""})) * 9 + b": keep-alive\n\n" * 9)
     stream.feed(b"data: [DONE]")
     assert stream.body()["choices"][0]["message"]["content"] == "".join(texts)
-    assert len(added) < 10

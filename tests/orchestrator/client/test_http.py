@@ -62,7 +62,7 @@ async def listening(handle, context=None):
 
 @contextlib.asynccontextmanager
 async def opened():
-    with contextlib.closing(http.Session()) as session:
+    async with contextlib.aclosing(http.Session()) as session:
         yield session
 
 
@@ -81,8 +81,10 @@ def talk(request, monkeypatch):
     return run
 
 
-def post(body=b"{}"):
-    return lambda host: host.request("chat/completions", body)
+@pytest.fixture(params=[None, http.Streaming(chat.stream_reader, lambda: None)], ids=["whole", "streamed"])
+def post(request):
+    """Requests for a stream over plain HTTP are made by another library."""
+    return lambda body=b"{}": lambda host: host.request("chat/completions", body, request.param)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +98,7 @@ def post(body=b"{}"):
     ],
     ids=["length", "chunks", "until-closed", "gzip", "interim"],
 )
-def test_a_reply_reads_the_same_however_it_is_framed(talk, answer):
+def test_a_reply_reads_the_same_however_it_is_framed(talk, answer, post):
     async def twice(host):
         return [await post()(host), await post()(host)]
 
@@ -114,13 +116,13 @@ def test_a_reply_reads_the_same_however_it_is_framed(talk, answer):
     ],
     ids=["not-http", "short-body", "short-head", "not-gzip"],
 )
-def test_a_broken_reply_is_a_network_fault(talk, answer):
+def test_a_broken_reply_is_a_network_fault(talk, answer, post):
     with pytest.raises(Fault) as caught:
         talk(Server(lambda head, body: answer), post())
     assert caught.value.cause == "network"
 
 
-def test_a_request_names_its_host_query_and_length_once(talk):
+def test_a_request_names_its_host_query_and_length_once(talk, post):
     server, body = Server(lambda head, body: sized(body)), "é".encode() * 3_000_000
     headers = {"x-team": "é\tand\xa0e", "content-length": "1"}
     response = talk(server, post(body), "http://ann:p%40ss@127.0.0.1:{port}/my%20v1/?api-version=1", headers=headers)
@@ -132,14 +134,14 @@ def test_a_request_names_its_host_query_and_length_once(talk):
     assert sum(field.startswith("Host: 127.0.0.1:") for field in fields) == 1
 
 
-def test_a_header_cannot_add_lines_to_a_request(talk):
+def test_a_header_cannot_add_lines_to_a_request(talk, post):
     server = Server(lambda head, body: sized(b""))
     with pytest.raises(Fault):
         talk(server, post(), headers={"X-Team": "a\r\nX-Other: b"})
     assert not server.heads
 
 
-def test_one_connection_carries_replies_and_refusals_in_turn(talk):
+def test_one_connection_carries_replies_and_refusals_in_turn(talk, post):
     statuses = iter([OK, b"HTTP/1.1 429 Too Many Requests\r\n", OK])
     server = Server(lambda head, body: sized(body, b"retry-after: 7\r\n", next(statuses)))
 
@@ -151,7 +153,7 @@ def test_one_connection_carries_replies_and_refusals_in_turn(talk):
     assert server.connections == 1
 
 
-def test_the_late_reply_to_an_abandoned_call_never_reaches_the_next(talk):
+def test_the_late_reply_to_an_abandoned_call_never_reaches_the_next(talk, post):
     asked, abandoned = asyncio.Event(), asyncio.Event()
 
     async def echo(head, body):
@@ -172,7 +174,7 @@ def test_the_late_reply_to_an_abandoned_call_never_reaches_the_next(talk):
     assert talk(Server(echo), work).body == b"next"
 
 
-def test_a_reply_that_nobody_asked_for_never_reaches_the_next_call(talk):
+def test_a_reply_that_nobody_asked_for_never_reaches_the_next_call(talk, post):
     class Repeating(Server):
         async def handle(self, reader, writer):
             self.writer = writer
@@ -190,7 +192,7 @@ def test_a_reply_that_nobody_asked_for_never_reaches_the_next_call(talk):
 
 
 @pytest.mark.parametrize("refused", [True, False], ids=["refused", "abandoned"])
-def test_the_rest_of_a_request_is_not_sent_once_its_call_has_ended(talk, refused):
+def test_the_rest_of_a_request_is_not_sent_once_its_call_has_ended(talk, refused, post):
     body, asked, ended, received = bytes(32 << 20), asyncio.Event(), asyncio.Event(), asyncio.Queue()
 
     class Deaf:
@@ -217,7 +219,7 @@ def test_the_rest_of_a_request_is_not_sent_once_its_call_has_ended(talk, refused
     assert talk(Deaf(), work) < len(body)
 
 
-def test_a_reply_whose_chunks_break_off_is_a_network_fault(talk):
+def test_a_reply_whose_chunks_break_off_is_a_network_fault(talk, post):
     class Gateway:
         async def handle(self, reader, writer):
             with contextlib.closing(writer):
@@ -231,7 +233,7 @@ def test_a_reply_whose_chunks_break_off_is_a_network_fault(talk):
     assert caught.value.cause == "network"
 
 
-def test_a_proxy_is_given_the_whole_url_and_its_own_password_on_every_call(talk):
+def test_a_proxy_is_given_the_whole_url_and_its_own_password_on_every_call(talk, post):
     server = Server(lambda head, body: sized(b""))
 
     async def work(host):
@@ -315,7 +317,7 @@ def test_tls_trusts_a_self_signed_server_that_the_environment_names(ws, variable
     ],
     ids=["http", "all", "another-scheme", "no-proxy", "loopback"],
 )
-def test_the_environment_decides_what_goes_through_a_proxy(monkeypatch, variable, no_proxy, remote, proxied):
+def test_the_environment_decides_what_goes_through_a_proxy(monkeypatch, variable, no_proxy, remote, proxied, post):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     if remote:
@@ -356,20 +358,20 @@ def test_a_cancelled_call_closes_its_connection_so_that_the_server_stops_generat
     assert talk(Slow(), work)
 
 
-def test_a_fault_never_quotes_a_key_in_the_url(talk):
+def test_a_fault_never_quotes_a_key_in_the_url(talk, post):
     with pytest.raises(Fault) as caught:
         talk(Server(lambda head, body: b"not http\r\n\r\n"), post(), "http://127.0.0.1:{port}/v1?key=sk-secret")
     assert "sk-secret" not in caught.value.message
 
 
-def test_a_fault_never_quotes_the_proxys_password(talk):
+def test_a_fault_never_quotes_the_proxys_password(talk, post):
     with pytest.raises(Fault) as caught:
         server = Server(lambda head, body: b"not http\r\n\r\n")
         talk(server, post(), "http://models.invalid/v1", proxy="http://ann:secret@127.0.0.1:{port}")
     assert server.heads and not re.search("secret|" + base64.b64encode(b"ann:secret").decode(), caught.value.message)
 
 
-def test_a_port_that_nobody_listens_on_is_reported_in_plain_words(talk):
+def test_a_port_that_nobody_listens_on_is_reported_in_plain_words(talk, post):
     with socket.socket() as bound, pytest.raises(Fault) as caught:
         bound.bind(("127.0.0.1", 0))
         talk(Server(None), post(), f"http://127.0.0.1:{bound.getsockname()[1]}/v1?key=sk-secret")
