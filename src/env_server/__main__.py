@@ -4,7 +4,6 @@ Its argument, if any, is the number of workers to fork at once.
 """
 
 import asyncio
-import contextlib
 import os
 import sys
 
@@ -12,7 +11,7 @@ import msgspec
 
 from env_server.front.worker_process import fork_workers
 from evalstream.errors import ConfigError
-from evalstream.system.processes import collect_less_often, on_orphaned
+from evalstream.system.processes import collect_less_often
 from evalstream.wire.messages import ServerSpec
 
 _read_spec = msgspec.json.Decoder(ServerSpec).decode
@@ -26,13 +25,7 @@ def main() -> int:
     spec = _read_spec(sys.stdin.buffer.readline())
 
     def announce(server: Server, stop: asyncio.Event) -> None:
-        loop = asyncio.get_running_loop()
-
-        def end() -> None:
-            with contextlib.suppress(RuntimeError):  # it has ended already
-                loop.call_soon_threadsafe(stop.set)
-
-        on_orphaned(end)
+        asyncio.get_running_loop().add_reader(0, stop.set)  # nothing follows the spec but the end, at any death too
         print(f"Serving {spec.taskset.id} on {server.address}", file=sys.stderr)
         print(server.address, flush=True)
 

@@ -7,23 +7,20 @@ stdin, stdout and stderr, and of a pipe for its exit status. It is told no key, 
 import contextlib
 import importlib
 import os
-import pkgutil
 import socket
 import sys
-import tempfile
 
 import msgspec
 
 from evalstream.errors import ConfigError
 from evalstream.loading.options import check_options
-from evalstream.loading.plugins import replacement
-from evalstream.loading.tasksets import ENTRY_POINTS
+from evalstream.loading.tasksets import load_taskset, taskset_replacement
 from evalstream.system.forking import can_fork, fork
 from evalstream.system.processes import collect_less_often
 from evalstream.tasksets import BUILT_IN
 from evalstream.wire.messages import TasksetSpec
 
-_SHARED_MODULES = ("env_server.__main__", "env_server.front.server", "env_server.worker.__main__", "encodings.idna")
+_SHARED_MODULES = ("env_server.__main__", "env_server.front.server", "env_server.worker.__main__")
 _REQUEST_BYTES = 1 << 16
 
 _read_request = msgspec.json.Decoder(tuple[list[str], str, TasksetSpec]).decode
@@ -33,7 +30,6 @@ def main() -> None:
     collect_less_often()
     for module in _SHARED_MODULES:
         importlib.import_module(module)
-    tempfile.gettempdir()  # which searches only once
     status_pipes, prepared = {}, set()
     with socket.socket(fileno=int(sys.argv[1])) as launcher:
         while (received := socket.recv_fds(launcher, _REQUEST_BYTES, 4))[0]:
@@ -59,10 +55,9 @@ def _import_for(taskset: TasksetSpec) -> None:
 
     Other frameworks and the user's own code are imported by workers alone.
     """
-    target = BUILT_IN.get(taskset.id, "")
-    if target.startswith("evalstream.tasksets.") and not replacement(taskset.id, BUILT_IN, ENTRY_POINTS):
+    if BUILT_IN.get(taskset.id, "").startswith("evalstream.tasksets.") and not taskset_replacement(taskset.id):
         with contextlib.suppress(ConfigError):  # the worker reports it
-            check_options(pkgutil.resolve_name(target), taskset.options, "", "", from_flags=taskset.typed)
+            check_options(load_taskset(taskset.id), taskset.options, "", "", from_flags=taskset.typed)
     if sys.version_info < (3, 12):  # a fork that evicts a name from this cache would copy the page that the name is on
         sys._clear_type_cache()
 

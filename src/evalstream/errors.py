@@ -1,7 +1,6 @@
 """The exceptions of runs and episodes, and helpers for their messages."""
 
 import contextlib
-import difflib
 import importlib
 from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
@@ -40,6 +39,8 @@ class EpisodeError(Exception):
 def nearest(name: str, valid: Iterable[str]) -> str:
     """A hint to append to a message about an unknown name."""
     names = sorted(valid)
+    import difflib
+
     if close := difflib.get_close_matches(name, names, n=1, cutoff=0.5):
         return f"did you mean {close[0]!r}?"
     if not names:

@@ -130,7 +130,7 @@ def _resolve(address: str) -> str:
     """Resolve the host in an address, since libzmq cannot bind to a host name."""
     host, _, port = address.removeprefix("tcp://").rpartition(":")
     with contextlib.suppress(OSError, UnicodeError):
-        host = host if host == "*" or "[" in host else gethostbyname(host)
+        host = host if host in ("*", "127.0.0.1") or "[" in host else gethostbyname(host)
     return f"tcp://{host}:{port}"
 
 

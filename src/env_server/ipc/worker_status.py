@@ -8,7 +8,6 @@ Times are on the worker's `running_time` clock, which differs from the front's o
 import ctypes
 import mmap
 import os
-import tempfile
 import time
 from typing import NamedTuple
 
@@ -56,10 +55,15 @@ class SharedStatus:
 
     @classmethod
     def create(cls) -> "SharedStatus":
-        with tempfile.TemporaryFile() as file:
-            file.write(bytes(_Fields()))
-            file.flush()
-            return cls(os.dup(file.fileno()))
+        if hasattr(os, "memfd_create"):
+            fd = os.memfd_create("worker-status")
+        else:
+            import tempfile
+
+            with tempfile.TemporaryFile() as file:
+                fd = os.dup(file.fileno())
+        os.ftruncate(fd, ctypes.sizeof(_Fields))
+        return cls(fd)
 
     def enter_step(self, dispatch: int, phase: str, since: float, deadline: float) -> None:
         """Publish the step that is starting, or the new phase and deadline of the one that is running."""

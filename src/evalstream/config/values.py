@@ -76,10 +76,9 @@ def anchor_paths(value: Any, base: Path) -> Any:
 def validate(value: Any, hint: Any, key: str) -> Any:
     """Convert a value to the type `hint`. Raises ConfigError, with `key`, if it does not fit."""
     # Plain values skip pydantic, whose import would be a third of a worker's start-up time.
-    arms = typing.get_args(hint) if isinstance(hint, types.UnionType) else (hint,)
-    if type(value) in (str, int, float, bool) and type(value) in arms:
+    if _fits_as_it_is(value, hint):
         return value
-    if type(value) is str and arms in ((Path,), (Path, type(None))):
+    if type(value) is str and hint in (Path, Path | None):
         return Path(value)
     from pydantic import TypeAdapter, ValidationError
 
@@ -87,6 +86,19 @@ def validate(value: Any, hint: Any, key: str) -> Any:
         return TypeAdapter(hint).validate_python(value)
     except ValidationError as error:
         raise ConfigError(explain(error.errors()[0]), key) from None
+
+
+def _fits_as_it_is(value: Any, hint: Any) -> bool:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is typing.Annotated:  # a label, such as that of `Operational`, constrains nothing
+        return all(type(note) is str for note in arguments[1:]) and _fits_as_it_is(value, arguments[0])
+    if origin in (typing.Union, types.UnionType):
+        return any(_fits_as_it_is(value, arm) for arm in arguments)
+    if origin is list and arguments:
+        return type(value) is list and all(_fits_as_it_is(item, arguments[0]) for item in value)
+    if origin is typing.Literal:
+        return type(value) is str and any(type(word) is str and word == value for word in arguments)
+    return type(value) is hint and hint in (str, int, float, bool)
 
 
 def explain(error: "ErrorDetails") -> str:

@@ -1,6 +1,5 @@
 """Finding a dotted key in a config model."""
 
-import difflib
 import typing
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -91,6 +90,8 @@ def leaves(table: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, type
 
 
 def _misspells(name: str, table: type[BaseModel]) -> bool:
+    import difflib
+
     return bool(difflib.get_close_matches(name, table.model_fields, cutoff=0.75))
 
 
