@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from typing import TypeVar
 
 from env_server.dispatch.loop_accounting import EpisodeAccount
-from env_server.episode.model_requests import ModelRequests
+from env_server.dispatch.model_requests import ModelRequests
 from evalstream.errors import EpisodeError
 from evalstream.wire.messages import Dispatch, Entered, SeatRules, ToClient
 
