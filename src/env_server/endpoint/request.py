@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from env_server.episode.call_options import check_options, encode_options
+from env_server.dispatch.call_options import check_options, encode_options
 from evalstream.dialects.base import Dialect, IncomingRequest, UnsupportedRequest
 from evalstream.system.json_values import dumps, loads
 

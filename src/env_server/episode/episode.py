@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from env_server.dispatch.call_options import check_options, encode_options
 from env_server.dispatch.model_requests import TooLarge
-from env_server.episode.call_options import check_options, encode_options
 from env_server.episode.chat import HarnessedChat, LiveChat
 from env_server.episode.context import DispatchContext
 from env_server.episode.seat_setup import SeatSetup, sandbox_needs

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from env_server.episode.call_options import check_options, encode_options
+from env_server.dispatch.call_options import check_options, encode_options
 from evalstream.config.client import ClientConfig, Sampling
 from evalstream.config.seat import SeatConfig
 from evalstream.dialects.base import UnsupportedRequest
