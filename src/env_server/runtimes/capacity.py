@@ -35,8 +35,11 @@ class Share(NamedTuple):
     memory_mb: int
 
 
-def share_of(specs: Sequence[SandboxSpec]) -> Share:
-    return Share(round(sum(spec.cpus or _IDLE_CPUS for spec in specs) * 1000), sum(spec.memory_mb for spec in specs))
+def share_of(own: Sequence[SandboxSpec], extras: Sequence[SandboxSpec] = ()) -> Share:
+    """What an episode reserves. Its extra sandboxes run one at a time while its own wait, and so use the same CPUs."""
+    cpus = max([sum(spec.cpus or _IDLE_CPUS for spec in own), *(spec.cpus or _IDLE_CPUS for spec in extras)])
+    memory_mb = sum(spec.memory_mb for spec in own) + max((spec.memory_mb for spec in extras), default=0)
+    return Share(round(cpus * 1000), memory_mb)
 
 
 class Machine(NamedTuple):

@@ -93,8 +93,7 @@ class Lease:
                 capacity = capacity_of(self._seat_setup[seat_of(wanted, self._seat_setup)].config, smallest)
                 own = [runtime.spec for name, runtime in local.items() if name in self._seat_setup]
                 extras = [runtime.spec for name, runtime in local.items() if name not in self._seat_setup]
-                largest = sorted(extras, key=lambda spec: (spec.memory_mb, spec.cpus or 0))[-1:]
-                self._ticket = await admit(share_of(own + largest), capacity)
+                self._ticket = await admit(share_of(own, extras), capacity)
         return self._runtimes[wanted]
 
     async def _bring_up(self, name: str, runtime: Runtime) -> LiveSandbox:

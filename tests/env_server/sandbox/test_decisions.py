@@ -12,7 +12,7 @@ from env_server.episode.seat_setup import check_tasks, set_up_seats
 from env_server.harnesses.code_actions import fenced_blocks
 from env_server.ipc.pipe import Pipe
 from env_server.ipc.worker_status import SharedStatus
-from env_server.runtimes.capacity import Share, may_start
+from env_server.runtimes.capacity import Share, may_start, share_of
 from env_server.runtimes.images import in_full, short_names
 from env_server.runtimes.shell import Capture
 from env_server.runtimes.unconfined import Subprocess
@@ -104,6 +104,13 @@ def test_admission_counts_both_cpu_and_memory_and_lets_an_oversized_request_run_
     assert not may_start(Share(1, 2049), [Share(1000, 2048)], room)
     assert may_start(Share(8000, 1), [], room)
     assert not may_start(Share(1, 1), [Share(8000, 1)], room)
+
+
+def test_extra_sandboxes_add_the_memory_of_the_largest_and_reuse_the_seats_cpus():
+    own = [SandboxSpec(cpus=1, memory_mb=100), SandboxSpec(cpus=1, memory_mb=200)]
+    assert share_of(own) == Share(2000, 300)
+    assert share_of(own, own) == Share(2000, 500)
+    assert share_of(own, [SandboxSpec(cpus=3, memory_mb=50)]) == Share(3000, 350)
 
 
 @given(st.binary(max_size=60), st.integers(1, 40), st.integers(0, 70))
