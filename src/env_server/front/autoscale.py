@@ -11,6 +11,7 @@ _SATURATED = 0.7  # the share of the window that is spent in episodes' code
 _HEAVY_CPU_SECONDS = 0.001
 _HEAVY_BLOCK_SECONDS = 0.05  # more than a crowded machine keeps a light step waiting, on average
 _GROWTH = 4
+BYTES_PER_MESSAGE = 1 << 14  # so many bytes, as of an image, cost every process about as much as one more message
 
 
 class _Sample(NamedTuple):
@@ -28,7 +29,7 @@ class WorkerLoad:
         self.blocked = False
         """One step has held the event loop for the whole window."""
         self.messages = 0
-        """How many it has sent so far."""
+        """How many it has sent so far, with large ones counted by their size."""
         self._samples: deque[_Sample] = deque()
 
     def feed(self, now: float, snapshot: StatusSnapshot) -> None:

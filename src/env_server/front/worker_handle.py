@@ -6,7 +6,7 @@ from collections.abc import Callable
 import msgspec
 
 from env_server.front import hang_detection
-from env_server.front.autoscale import WorkerLoad
+from env_server.front.autoscale import BYTES_PER_MESSAGE, WorkerLoad
 from env_server.front.worker_process import start_worker
 from env_server.ipc.pipe import Pipe
 from env_server.ipc.worker_status import StatusSnapshot
@@ -37,6 +37,7 @@ class WorkerHandle:
         self.child.send(msgspec.json.encode(msgspec.structs.replace(spec, secret="")))
 
         def receive(frame: bytes) -> None:
+            self.load.messages += len(frame) // BYTES_PER_MESSAGE
             for message in wire.read_to_client(frame):
                 self.load.messages += 1
                 on_message(self, message)

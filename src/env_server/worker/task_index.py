@@ -1,17 +1,20 @@
 """A taskset's tasks: naming them, choosing among them, and finding one again."""
 
 import contextlib
+import itertools
+import sys
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from env_server.worker.selection import Example, select
-from env_server.worker.task_store import TaskStore
+from env_server.worker.task_store import BATCH_TASKS, TaskStore
 from evalstream.corrections import before_correction
 from evalstream.errors import ConfigError, EpisodeError
 from evalstream.store.plan import PlannedTask
 from evalstream.system.json_values import canonical, digest, digest_of_json, scrub
 from evalstream.taskset import Chain, Taskset, example_key, marked_methods
+from evalstream.tasksets.outlined import OutlinedTasks
 from evalstream.wire.selection import Selection
 
 _LONGEST_KEY = 100
@@ -46,18 +49,49 @@ class TaskIndex:
         warn: Callable[[str], None] = lambda warning: None,
     ) -> list[PlannedTask]:
         """Choose `count` examples, or all if it is negative. It reads afresh, as the data may have changed."""
-        return [planned for planned, _ in self.choose_lazily(count, shuffle_seed, selection, warn)]
+        chosen: list[PlannedTask] = []
+        for _ in self.choose_lazily(count, shuffle_seed, selection, warn, chosen.extend):
+            pass
+        return chosen
 
     def choose_lazily(
-        self, count: int, shuffle_seed: int | None, selection: Selection | None, warn: Callable[[str], None]
-    ) -> Generator[tuple[PlannedTask, Any], None, None]:
-        """The same, each with its contents, as it is read. Nothing else can read tasks until this is closed."""
+        self,
+        count: int,
+        shuffle_seed: int | None,
+        selection: Selection | None,
+        warn: Callable[[str], None],
+        take: Callable[[Sequence[PlannedTask]], None],
+    ) -> Generator[tuple[str, Any], None, None]:
+        """The same, but tasks go to `take` as they are read. Nothing else can read tasks until this is closed.
+
+        It yields the key and contents of each task that may need other sandboxes than those before it.
+        """
         with self._reading:
-            keep = self._known.add if self._known.is_empty else self._known.renew
-            for example in select(self._examples(), count, shuffle_seed, selection or Selection(), warn):
+            items, selection, is_first = self._taskset.tasks(), selection or Selection(), self._known.is_empty
+            if isinstance(items, OutlinedTasks) and is_first and shuffle_seed is None and selection == Selection():
+                yield from self._choose_outlined(items, count, take)
+                return
+            keep = self._known.add if is_first else self._known.renew
+            for example in select(self._examples(items), count, shuffle_seed, selection, warn):
                 for planned, task, size in example:
                     keep(planned.digest + planned.key, task, size)
-                    yield planned, task
+                    take((planned,))
+                    yield planned.key, task
+
+    def _choose_outlined(
+        self, tasks: OutlinedTasks, count: int, take: Callable[[Sequence[PlannedTask]], None]
+    ) -> Iterator[tuple[str, Any]]:
+        """Plan the first `count` as `_examples` would, without building them."""
+        outlines, unique = itertools.islice(tasks.outlines, None if count < 0 else min(count, sys.maxsize)), _unique()
+        while batch := list(itertools.islice(outlines, BATCH_TASKS)):
+            planned = [
+                PlannedTask(unique(key), digest_of_json(canonical(contents)), None, (), _example_hash(example))
+                for key, example, contents in batch
+            ]
+            if self._known.is_empty:
+                yield planned[0].key, tasks.build(*batch[0])
+            self._known.add_outlines([task.digest + task.key for task in planned], batch, tasks.build)
+            take(planned)
 
     def choose_earlier(self, count: int, shuffle_seed: int | None, selection: Selection | None) -> list[PlannedTask]:
         """After `choose`: what it gave before a correction to the taskset, or nothing if that changed no task."""
@@ -104,18 +138,14 @@ class TaskIndex:
                 self._known.renew(planned.digest + planned.key, task, size)
         return True
 
-    def _examples(self) -> Iterator[Example]:
-        taken: set[int] = set()  # the hashes of the keys, which take less memory than they would
-        uses: dict[str, int] = {}
-        for item in self._taskset.tasks():
+    def _examples(self, items: Iterable[Any] | None = None) -> Iterator[Example]:
+        unique = _unique()
+        for item in self._taskset.tasks() if items is None else items:
             example: Example = []
             is_chain, before = isinstance(item, Chain), None
             for task in item.tasks if is_chain else (item,):
                 planned, size = self._plan(task, before)
-                while (hashed := hash(planned.key)) in taken:
-                    uses[planned.key] = uses.get(planned.key, 1) + 1
-                    planned.key = f"{planned.key}~{uses[planned.key]}"
-                taken.add(hashed)
+                planned.key = unique(planned.key)
                 if is_chain:
                     planned.chain, before = before.chain if before else planned.key, planned
                 example.append((planned, task, size))
@@ -135,9 +165,28 @@ class TaskIndex:
         if link_before:
             key, task_digest = digest([link_before.key, key]), digest([link_before.digest, task_digest])
         if self._example_key is not None and (name := self._example_key(task)) is not None:
-            example = digest([link_before and (link_before.example or link_before.key), str(name)])
+            example = _example_hash(f"{link_before.example or link_before.key} {name}" if link_before else str(name))
         tags = _as_tags(given) if (given := self._taskset.tags(task)) else ()
         return PlannedTask(key, task_digest, None, tags, example), len(encoded)
+
+
+def _unique() -> Callable[[str], str]:
+    """A function that returns a key as it is at first, and then with ~2, ~3 and so on."""
+    taken: set[int] = set()  # the keys' hashes, which take less memory than they would
+    uses: dict[str, int] = {}
+
+    def unique(key: str) -> str:
+        while (hashed := hash(key)) in taken:
+            uses[key] = uses.get(key, 1) + 1
+            key = f"{key}~{uses[key]}"
+        taken.add(hashed)
+        return key
+
+    return unique
+
+
+def _example_hash(name: str) -> str:
+    return digest_of_json(name.encode("utf-8", "surrogatepass"))
 
 
 def _as_tags(tags: Mapping[str, Any] | Iterable[str]) -> tuple[str, ...]:

@@ -6,8 +6,7 @@ import functools
 import socket
 import sys
 import traceback
-from collections.abc import Coroutine, Iterable, Iterator
-from typing import Any
+from collections.abc import Coroutine, Sequence
 
 from env_server.dispatch.loop_accounting import LoopAccounting
 from env_server.episode.runner import TaskRunner, read_rules
@@ -104,13 +103,11 @@ class Worker:
         loop = asyncio.get_running_loop()
         unsent: list[PlannedTask] = []
 
-        def send_as_read(chosen: Iterable[tuple[PlannedTask, Any]]) -> Iterator[tuple[str, Any]]:
-            for planned, task in chosen:
-                if len(unsent) == _TASKS_PER_MESSAGE:
-                    loop.call_soon_threadsafe(self._send, wire.SomeTasks(survey.id, unsent.copy()))
-                    unsent.clear()
-                unsent.append(planned)
-                yield planned.key, task
+        def take(planned: Sequence[PlannedTask]) -> None:
+            unsent.extend(planned)
+            if len(unsent) >= _TASKS_PER_MESSAGE:
+                loop.call_soon_threadsafe(self._send, wire.SomeTasks(survey.id, unsent.copy()))
+                unsent.clear()
 
         def choose() -> wire.Tasks | wire.Refusal:
             try:
@@ -118,9 +115,9 @@ class Worker:
                 choice = survey.count, survey.shuffle_seed, survey.selection
                 with (
                     collecting_warnings() as warnings,
-                    contextlib.closing(self._task_index.choose_lazily(*choice, warnings.append)) as chosen,
+                    contextlib.closing(self._task_index.choose_lazily(*choice, warnings.append, take)) as tasks,
                 ):
-                    check_tasks(self._taskset, tasks := send_as_read(chosen), seat_setup)
+                    check_tasks(self._taskset, tasks, seat_setup)
                     for _ in tasks:  # those that needed no check
                         pass
                 return wire.Tasks(survey.id, unsent, warnings, self._task_index.choose_earlier(*choice))

@@ -42,7 +42,7 @@ def _by_line(file: TextFile) -> Iterator[Row]:
             value = loads(line.rstrip().removesuffix(","))
         except ValueError as error:
             raise _invalid(where, error) from None
-        yield _row(where, value)
+        yield Row(where, value) if type(value) is dict else _row(where, value)
 
 
 class _Document:

@@ -29,6 +29,8 @@ class SourceContext:
     """There is a cost budget, which a reply without a cost would slip past."""
     redo_errors: bool = False
     """An error that recurs on replay is played again with new replies."""
+    last_dispatched: str | None = field(init=False, default=None)
+    """The digest of the latest task sent out. Its other rollouts need not ask for its contents, which may be large."""
     admit: Callable[[], None] = field(init=False)
     """Called before each model call. Raises Stopped unless it may be made."""
     rules: bytes = field(init=False)

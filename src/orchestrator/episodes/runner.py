@@ -108,6 +108,7 @@ class EpisodeRunner:
                 raise Stopped
             if isinstance(end, wire.Done):
                 return state, end
+            self.context.last_dispatched = None  # the task's contents may have been lost with it
             if self._crashes.add(end):
                 error = Error("WorkerCrash", f"even played alone, its process {end.cause}")
                 return state, wire.Done(state.id, None, error)
@@ -120,7 +121,8 @@ class EpisodeRunner:
         results = self._cache.results
         if context.source.primary not in context.clients:  # a rescore grades the very transcript that was recorded
             results = self._cache.outdated_results | results
-        wants_data = task.digest not in context.recorder.tally.task_data
+        wants_data = task.digest != context.last_dispatched and task.digest not in context.recorder.tally.task_data
+        context.last_dispatched = task.digest
         seed, alone = f"{context.seed}/{task.key}/{rollout}", self._crashes.is_suspect
         self._servers.send(
             wire.Dispatch(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from evalstream.tasksets.dataset.shuffling import shuffled
 from evalstream.tasksets.dataset.template import columns_of, fill, names_column
 from evalstream.tasksets.graders.code import read_tests
 from evalstream.tasksets.graders.tool_calls import read_calls, read_tools
+from evalstream.tasksets.outlined import Outline
 
 _PICK_A_LETTER = 'End your reply with "Answer:" and the letter of your choice.'
 _PICK_LETTERS = 'One or more choices may be right. End your reply with "Answer:" and the letters of all that are.'
@@ -92,23 +94,32 @@ def build_task(options: DatasetOptions, row: Row, path: Path | None, as_written:
 
 
 def has_plain_rows(options: DatasetOptions) -> bool:
-    """Whether the options make a task of just a row's question and answer, so that `build_plain_task` applies."""
+    """Whether the options make a task of just a row's question and answer, so that `outline_tasks` applies."""
     others = options.prompt_template, options.messages_field, options.choices_field, options.image_field
     return options.grader == "auto" and not any((*others, options.id_field, options.tag_fields, options.rubric))
 
 
-def build_plain_task(options: DatasetOptions, row: Row) -> Task | None:
-    """What `build_task` gives for the commonest row, in half the time. None if it is not such a row."""
-    prompt, gold = row.fields.get(options.prompt_field), row.fields.get(options.answer_field)
-    if type(prompt) is not str or not prompt.strip():
-        return None
-    if type(gold) is str and _is_integer(gold):
-        task = Task(messages=[{"role": "user", "content": prompt}], grader="numeric", answers=[gold])
-    else:
-        task = Task(messages=[{"role": "user", "content": prompt}], **_grading(options, row, None))
-    # This is what `_sorted_json` gives for those messages.
-    task.key = hashlib.sha256(f'[{{"content": {_quoted(prompt)}, "role": "user"}}]'.encode()).hexdigest()[:16]
-    task.example, task.tags = _name_of_row(row), []
+def outline_tasks(options: DatasetOptions, rows: Iterable[Row]) -> Iterator[Outline]:
+    """The parts of what `build_task` gives for each of these plain rows, in a third of the time."""
+    prompt_field, answer_field = options.prompt_field, options.answer_field
+    for row in rows:
+        prompt, gold = row.fields.get(prompt_field), row.fields.get(answer_field)
+        if type(prompt) is not str or not prompt.strip():
+            task = build_task(options, row, None)
+            yield task.key, task.example, dict(task)
+            continue
+        messages = [{"role": "user", "content": prompt}]
+        if type(gold) is str and _is_integer(gold):
+            contents = {"messages": messages, "grader": "numeric", "answers": [gold]}
+        else:
+            contents = {"messages": messages, **_grading(options, row, None)}
+        asked = f'[{{"content": {_quoted(prompt)}, "role": "user"}}]'  # as `_sorted_json` gives the messages
+        yield hashlib.sha256(asked.encode()).hexdigest()[:16], _name_of_row(row), contents
+
+
+def task_from_outline(key: str, example: str, contents: dict[str, Any]) -> Task:
+    task = Task(contents)
+    task.key, task.example, task.tags = key, example, []
     return task
 
 

@@ -23,16 +23,18 @@ from evalstream.tasksets.dataset.tasks import (
     Task,
     asked_in,
     build_example,
-    build_plain_task,
     build_task,
     has_plain_rows,
+    outline_tasks,
     right_answer,
+    task_from_outline,
     values_of,
     wanted_columns,
     without_system,
 )
 from evalstream.tasksets.graders.code import SANDBOXES
 from evalstream.tasksets.graders.tool_calls import grade_tool_calls, reference_reply
+from evalstream.tasksets.outlined import OutlinedTasks
 
 _Example = tuple[list[dict[str, Any]], list[dict[str, Any]]]
 """What an example asks, and the exchange that is shown."""
@@ -69,8 +71,9 @@ class Dataset(DatasetOptions):
             rows = self._take_examples(rows, self.path, examples)
         if self.where or self.few_shot:
             rows = self._chosen(rows)
-        elif has_plain_rows(self) and self.chain_field is None:
-            return (build_plain_task(self, row) or self._task(row, self.path) for row in rows)
+        # A subclass may have keys, tags or sandboxes of its own.
+        if type(self) is Dataset and has_plain_rows(self) and not (self.few_shot or self.chain_field is not None):
+            return OutlinedTasks(outline_tasks(self, rows), task_from_outline)
         built = checking_golds(self, self._build(rows, examples))
         if self.chain_field is None:
             return (task for _, task in built)
