@@ -37,6 +37,16 @@ class Shipped(Taskset):
 """
 
 
+def add_node(cluster, tries=5, **options):
+    """Ray gives a node a fixed 30 s to start, which a busy machine can miss."""
+    try:
+        return cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", **options)
+    except Exception as error:
+        if tries == 1 or "timed out during startup" not in str(error):
+            raise
+    return add_node(cluster, tries - 1, **options)
+
+
 def raylet_of(node):
     return node.all_processes["raylet"][0].process.pid
 
@@ -69,10 +79,9 @@ def main(path):
         err = ws.eval(*flags, "--serve.ray.address", nowhere, status=1).err
         assert f"cannot join the Ray cluster at {nowhere}" in err, err
 
-        options = {"num_cpus": 1, "node_ip_address": "127.0.0.1"}
         os.environ["OPENAI_API_KEY"] = "the nodes' own"
-        cluster = Cluster(initialize_head=True, head_node_args=options | {"include_dashboard": False})
-        head, second = cluster.head_node, cluster.add_node(**options)
+        cluster = Cluster()
+        head, second = add_node(cluster, include_dashboard=False), add_node(cluster)
         ws.env |= {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
         flags += ["--serve.ray.address", cluster.address, "--client.headers.Authorization", f"Bearer {KEY}"]
         open_to = [0]
@@ -91,7 +100,7 @@ def main(path):
         wait_until(lambda: "its 2 episodes will replay" in run.err)
         assert not psutil.wait_procs(lost, 180)[1]
 
-        third = cluster.add_node(**options)
+        third = add_node(cluster)
         log = ws.folder() / "logs/attempt_1/eval.log"
         wait_until(lambda: "is up at" in log.read_text())
         open_to[0] = 8
