@@ -228,6 +228,7 @@ class Agents(Cases):
     assert [request.first for request in ws.model.requests] == ["threaded"]
 
 
+@pytest.mark.slow
 def test_a_resume_replays_past_random_tool_results_and_asks_a_failed_judge_again(ws):
     code = """
 class Agents(Cases):

@@ -62,6 +62,7 @@ def test_a_program_resumes_with_no_call_repeated_and_is_scored_whatever_its_stat
         (["command", "cat", "--env.agent.harness.setup", "echo broken; false"], "setup exited with status 1: broken"),
     ],
 )
+@pytest.mark.slow
 def test_an_agent_that_cannot_start_is_an_error(ws, flags, said):
     key, *rest = flags
     harness = "--env.agent.harness.id", "program", f"--env.agent.harness.{key}", *rest
@@ -70,6 +71,7 @@ def test_an_agent_that_cannot_start_is_an_error(ws, flags, said):
     assert episode["error"]["type"] == "AgentDidNotStart" and said in episode["error"]["message"]
 
 
+@pytest.mark.slow
 def test_a_harness_can_be_named_by_its_file(ws):
     code = "class Loud(Harness):\n    mark: str = ''\n    def instructions(self):\n        return 'Shout' + self.mark"
     harness = "--env.agent.harness.id", ws.taskset(code, "loud.py"), "--env.agent.harness.mark", "!"
@@ -90,6 +92,7 @@ print("ok" if all([is_answered(day) for day in open(sys.argv[1]).read()]) else "
 """
 
 
+@pytest.mark.slow
 def test_a_sub_agent_that_was_taken_for_its_sibling_is_never_scored(ws):
     command = f"{sys.executable} -S {ws.path / 'agent.py'} {ws.path / 'days'}"
     ws.write("agent.py", SIBLINGS)
