@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Coroutine, Generator, Mapping
 from typing import Any
 
-from env_server.episode.clock import Clock
+from env_server.dispatch.clock import Clock
 from env_server.ipc.worker_status import SharedStatus
 from evalstream.system import running_time
 

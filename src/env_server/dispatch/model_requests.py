@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from env_server.dispatch.abandoned_calls import ReplyWait
-from env_server.episode.clock import DEFAULT_SECONDS, Clock
+from env_server.dispatch.clock import DEFAULT_SECONDS, Clock
 from evalstream.errors import EpisodeError, Limit, LimitReached, nearest
 from evalstream.limits import REQUEST_BYTES, too_large
 from evalstream.messages import CUT_OFF, Reply, decode_reply

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
+from env_server.dispatch.clock import DEFAULT_SECONDS
 from env_server.endpoint.lifecycle import open_endpoint
 from env_server.endpoint.recorded_requests import RecordedRequests
-from env_server.episode.clock import DEFAULT_SECONDS
 from env_server.episode.episode import LiveEpisode
 from env_server.episode.seat_setup import RunsInSandbox
 from env_server.runtimes.reachable import Reachable

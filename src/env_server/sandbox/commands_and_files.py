@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from env_server.episode.clock import Clock
+from env_server.dispatch.clock import Clock
 from env_server.runtimes import shell
 from env_server.sandbox.replay_delay import ReplayDelay
 from evalstream.limits import MIB, too_large

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
-from env_server.episode.clock import Clock
+from env_server.dispatch.clock import Clock
 from evalstream.system import running_time
 
 _POLL_SECONDS = 1.0

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from env_server.episode.clock import Clock
+from env_server.dispatch.clock import Clock
 from env_server.episode.seat_setup import check_tasks, set_up_seats
 from env_server.harnesses.code_actions import fenced_blocks
 from env_server.ipc.pipe import Pipe
