@@ -7,11 +7,11 @@ import socket
 from collections.abc import AsyncIterator
 
 from env_server.dispatch.abandoned_calls import GaveUp
+from env_server.dispatch.context import DispatchContext
 from env_server.endpoint import listener
 from env_server.endpoint.recorded_requests import RecordedRequests
 from env_server.endpoint.replay_stable_messages import History
 from env_server.endpoint.session import EndpointSession
-from env_server.episode.context import DispatchContext
 from evalstream.endpoint import Endpoint
 from evalstream.errors import EpisodeError, LimitReached
 

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from env_server.dispatch.abandoned_calls import GaveUp, ReplyWait, check_abandoned
+from env_server.dispatch.context import DispatchContext
 from env_server.dispatch.model_requests import UNWANTED, TooLarge
 from env_server.endpoint import listener
 from env_server.endpoint.deadlock import EndpointBlocked
 from env_server.endpoint.recorded_requests import RecordedRequests
 from env_server.endpoint.replay_stable_messages import History
 from env_server.endpoint.request import ROUTES, read_request
-from env_server.episode.context import DispatchContext
 from evalstream.dialects import DEFAULT_DIALECT, load_dialect
 from evalstream.dialects.base import Dialect, UnsupportedRequest
 from evalstream.limits import REQUEST_BYTES, too_large

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from env_server.dispatch.call_options import Options, check_options, encode_options, forces_a_call
+from env_server.dispatch.context import DispatchContext
 from env_server.dispatch.model_requests import Trace
-from env_server.episode.context import DispatchContext
 from env_server.episode.tools import call_tool, run_tool, signature_of
 from evalstream.episode import Chat, Tool, ToolChoice
 from evalstream.errors import LimitReached

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from env_server.dispatch.call_options import check_options, encode_options
+from env_server.dispatch.context import DispatchContext
 from env_server.dispatch.model_requests import TooLarge
 from env_server.episode.chat import HarnessedChat, LiveChat
-from env_server.episode.context import DispatchContext
 from env_server.episode.seat_setup import SeatSetup, sandbox_needs
 from env_server.episode.tools import invoke, load_pydantic, signature_of
 from env_server.ipc.worker_status import PHASES

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from env_server.dispatch.abandoned_calls import check_abandoned
+from env_server.dispatch.context import DispatchContext
 from env_server.dispatch.loop_accounting import EpisodeAccount, LoopAccounting
-from env_server.episode.context import DispatchContext
 from env_server.episode.episode import LiveEpisode
 from env_server.episode.outcome import as_score, check_score, overran, raised
 from env_server.episode.seat_setup import SeatSetup

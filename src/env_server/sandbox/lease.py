@@ -6,7 +6,7 @@ import dataclasses
 import shlex
 from collections.abc import Mapping
 
-from env_server.episode.context import DispatchContext
+from env_server.dispatch.context import DispatchContext
 from env_server.episode.seat_setup import SeatSetup, seat_of, setup_of
 from env_server.runtimes.capacity import Ticket, admit, capacity_of, share_of, shared_folder
 from env_server.runtimes.container import machine_of
