@@ -47,7 +47,7 @@ class RuntimeConfig(Table):
     model_config = ConfigDict(extra="allow")
 
     type: str = Field(default="auto", min_length=1)
-    """Where model-written code runs: auto, bubblewrap, docker, podman, subprocess (unconfined) or an installed one."""
+    """Where the model's code runs: auto, bubblewrap, docker, podman, apptainer, subprocess (unconfined), a plug-in."""
     image: str | None = Field(default=None, min_length=1)
     """A container image, in place of the task's."""
     network: bool | None = None
