@@ -212,11 +212,14 @@ class ModelClient:
         return await self._learnt.outage_check.run(self._answers_probe)
 
     async def _answers_probe(self, replica: int | None = None) -> bool:
-        """Whether this replica, or any, answers a request for one token, if only to refuse it."""
+        """Whether this replica, or any, answers a request for the fewest tokens that it takes, if only to refuse it."""
         hello = [b'{"role":"user","content":"Hello"}']
         call = CompletionRequest(hello, b"[]", None, math.inf, None, lambda fault: None, lambda: None, {})
-        if (cause := await self._fault_for(call, 1, replica)) == "request":
-            cause = await self._fault_for(call, _LEAST_RESPONSES_CAP, replica)
+        own_cap = self._sampling.max_completion_tokens or self._learnt.default_cap
+        # A server may refuse a small cap without asking the model, as Anthropic does one within `budget_tokens`.
+        for cap in filter(None, (1, _LEAST_RESPONSES_CAP, own_cap)):
+            if (cause := await self._fault_for(call, cap, replica)) != "request":
+                break
         return cause not in RETRYABLE
 
     async def _refuses_any_prompt(self, call: CompletionRequest, cap: int | None) -> bool:

@@ -56,13 +56,17 @@ def test_an_outage_that_outlasts_the_timeout_stops_the_run(model):
     assert (fault.cause, "client.outage_timeout" in fault.message, "down" in fault.message) == ("fatal", True, True)
 
 
-def test_a_refusal_of_the_probes_cap_does_not_hide_an_outage(model):
+@pytest.mark.parametrize("least", [16, 1025], ids=["responses", "thinking-budget"])
+def test_a_refusal_of_the_probes_cap_does_not_hide_an_outage(model, least):
     def script(request):
-        if request.body.get("max_tokens", 16) < 16:
-            return failure(400, "Invalid 'max_output_tokens': integer below minimum value. Expected a value >= 16")
+        if request.body["max_tokens"] < least:
+            return failure(
+                400, f"Invalid 'max_output_tokens': integer below minimum value. Expected a value >= {least}"
+            )
         return failure(503, "down") if request.number < 40 else "ok"
 
-    [found], _ = after_one_reply(model, script, max_retries=1, outage_timeout=600)
+    sampling = {"max_completion_tokens": 2000}
+    [found], _ = after_one_reply(model, script, sampling=sampling, max_retries=1, outage_timeout=600)
     assert found.reply.text == "ok"
 
 
