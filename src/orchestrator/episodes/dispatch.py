@@ -1,6 +1,5 @@
 """One dispatch of an episode to a worker: the model requests that it has made, and what they add up to. No I/O."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
@@ -39,6 +38,8 @@ class ModelRequest:
     options: CallOptions | None = None
     turn: Turn | None = None
     rejected: bool = False
+    stored_ids: int = 0
+    """How many prompt token ids its turn holds, once they have been counted."""
 
     @property
     def parent_id(self) -> str | None:
@@ -68,13 +69,6 @@ class ModelRequest:
                 messages[at] = canonical({**message, "reasoning_content": reply.message.get("reasoning_content")})
             request = request.parent
         return messages
-
-    def earlier_turns(self) -> Iterator[Turn]:
-        """The parent's turn, then its parent's, and so on."""
-        request = self.parent
-        while request and request.turn:
-            yield request.turn
-            request = request.parent
 
 
 class Totals(msgspec.Struct):

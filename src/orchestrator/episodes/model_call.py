@@ -116,7 +116,7 @@ class LiveCall:
             options=Raw(request.options.encoded) if request.options else ABSENT,
         )
         if completion.prompt_token_ids:
-            store_prompt_token_ids(turn, completion.prompt_token_ids, request.earlier_turns())
+            store_prompt_token_ids(turn, completion.prompt_token_ids, request.parent)
         context.recorder.append(turn)
         if (
             context.needs_cost
