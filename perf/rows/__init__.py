@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from perf.bench import Bench
-from perf.rows import concurrency, long_replies, size, speed
+from perf.rows import concurrency, long_replies, size, speed, until
 from perf.rows.figure import Figure
 
 ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
@@ -22,5 +22,7 @@ ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
         size.images,
         concurrency.engine,
         concurrency.api,
+        until.until_width,
+        until.until_baseline,
     )
 }

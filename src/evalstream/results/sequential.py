@@ -13,7 +13,7 @@ _LOG_THRESHOLD = math.log(40)
 _BETS: list[tuple[float, float]] = [
     (bet, -math.log1p(-bet) - bet) for bet in (0.8 / 2**halvings for halvings in range(8))
 ]
-_NEWTON_STEPS = 4
+_NEWTON_STEPS = 8
 
 
 class LowerBound:
@@ -26,6 +26,10 @@ class LowerBound:
     def add(self, value: float) -> None:
         self._sum += value
         self._squares += value * value
+
+    def exceeds(self, total: float) -> bool:
+        """Whether `least_sum` is above this. It takes a fraction of the time."""
+        return self._log_evidence(self._sum - total)[0] > _LOG_THRESHOLD
 
     def least_sum(self) -> float:
         """The bound, times the number of values."""

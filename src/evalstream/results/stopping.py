@@ -130,14 +130,15 @@ class Prefix:
         return f"there is no clear difference from {rule.baseline.name}, and {ending}"
 
     def _add(self, links: Example, rewards: Sequence[Rewards]) -> None:
+        bounds, worst, best = [], 0.0, 0.0
         for row in rewards:
             for reward in row:
                 if reward is not None and not self.reward_range[0] <= reward <= self.reward_range[1]:
                     self.reward_range = min(self.reward_range[0], reward), max(self.reward_range[1], reward)
                     self._test = None  # its guarantee rests on the range
-        bounds = [_bounds(row, self.reward_range) for row in rewards]
+            bounds.append(ends := _bounds(row, self.reward_range))
+            worst, best = worst + ends[0], best + ends[1]
         if self.rule.half_width:
-            worst, best = map(sum, zip(*bounds, strict=True))
             self._worst.add(worst, len(links), len(rewards[0]))
             self._best.add(best, len(links), len(rewards[0]))
         if self._test:
@@ -155,8 +156,11 @@ class Prefix:
 
 def _bounds(rewards: Rewards, reward_range: Bounds) -> Bounds:
     """A task's mean reward, with each missing score as the worst and as the best."""
-    known, missing = sum(filter(None, rewards)), rewards.count(None)
-    return (known + missing * reward_range[0]) / len(rewards), (known + missing * reward_range[1]) / len(rewards)
+    worst = best = 0.0
+    for reward in rewards:
+        worst += reward_range[0] if reward is None else reward
+        best += reward_range[1] if reward is None else reward
+    return worst / len(rewards), best / len(rewards)
 
 
 class _Mean:
@@ -197,8 +201,8 @@ class _PairedTest:
 
     def add(self, links: Example, bounds: Sequence[Bounds]) -> None:
         gain = loss = 0.0
-        for task, (worst, best) in zip(links, bounds, strict=True):
-            if rewards := self.baseline.rewards.get(task.key):
+        for link, (worst, best) in enumerate(bounds):
+            if rewards := self.baseline.rewards.get(links[link].key):
                 its_worst, its_best = _bounds(rewards, self.baseline.reward_range)
                 gain += worst - its_best
                 loss += its_worst - best
@@ -214,7 +218,9 @@ class _PairedTest:
         return min(1.0, 2 * self._gain.p_value(), 2 * self._loss.p_value())
 
     def verdict(self) -> SequentialVerdict:
-        low, high = self.interval()
-        if low > 0 or high < 0:
-            return "better" if low > 0 else "worse"
-        return "within the margin" if max(-low, high) < (self.baseline.margin or 0) else "no clear difference"
+        if self._gain.exceeds(0):
+            return "better"
+        if self._loss.exceeds(0):
+            return "worse"
+        least = -(self.baseline.margin or 0) * self.pairs / self._scale
+        return "within the margin" if self._gain.exceeds(least) and self._loss.exceeds(least) else "no clear difference"

@@ -181,7 +181,7 @@ def _notes(table: Table) -> Iterator[str]:
     if any(cell.verdict for cell in tested):
         yield "A verdict in words is that of the run's own sequential test, at 5% for that cell alone."
     if any(map(_is_stopped, cells)):
-        yield "A count of tasks means that until stopped the source early, on a random sample of that size."
+        yield "A count of tasks means that [until] stopped the source early, on a random sample of that size."
     for mark, (sign, meaning) in _MARKS.items():
         if any(mark in cell.marks for cell in cells):
             yield f"({sign}) {meaning}."

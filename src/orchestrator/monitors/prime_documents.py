@@ -75,7 +75,7 @@ def as_metrics(summary: Mapping[str, Any]) -> Document:
     scored = [source for source in sources.values() if source["reward"]["mean"] is not None]
     total = sum(source["scored"] for source in scored)
     prefix = "{}/" if len(sources) > 1 else ""
-    kept = ("planned", "scored", "errors", "owed", "truncated", "unparsed", "reward", "pass@k", "pass^k")
+    kept = ("planned", "scored", "errors", "owed", "truncated", "unparsed", "reward", "pass@k", "pass^k", "until")
     metrics = {
         "avg_metrics": {
             prefix.format(name) + metric: mean
@@ -83,7 +83,7 @@ def as_metrics(summary: Mapping[str, Any]) -> Document:
             for metric, mean in source["metrics"].items()
         },
         "avg_error": sum(one["errors"] for one in sources.values()) / sum(one["planned"] for one in sources.values()),
-        "sources": {name: {key: source[key] for key in kept} for name, source in sources.items()},
+        "sources": {name: {key: source[key] for key in kept if key in source} for name, source in sources.items()},
     }
     if total:
         metrics["avg_reward"] = sum(source["reward"]["mean"] * source["scored"] for source in scored) / total

@@ -133,6 +133,7 @@ def _scores(source: Mapping[str, Any]) -> dict[str, Any]:
         **{kind[:-1] + k: value for kind in ("pass@k", "pass^k", "maj@k") for k, value in source.get(kind, {}).items()},
         "metrics": source["metrics"],
         "usage": source["usage"],
+        "until": {key: source["until"][key] for key in ("tasks", "of_tasks")} if "until" in source else {},
     }
 
 

@@ -33,7 +33,7 @@ class NotReady(Exception):
 
 def tally_stamp(tally: SourceTally) -> Hashable:
     """A cache stamp that changes whenever the source's figures may have."""
-    return id(tally), tally.scored, tally.errors, tally.last_seen
+    return id(tally), tally.scored, tally.errors, tally.last_seen, id(tally.decision)
 
 
 class OpenRun:

@@ -87,6 +87,6 @@ def _epoch(run: OpenRun, step: int, running: bool) -> dict[str, Any]:
     epoch = run.index.tally.epochs[step]
     status = ("running" if running else "interrupted") if epoch.status == "started" else epoch.status
     summaries = {name: run.summary(name, step) for name in run.index.tally.at_step(step)}
-    shown = ("reward", "scored", "planned", "errors")
-    sources = [{"name": name, **{key: summary[key] for key in shown}} for name, summary in summaries.items()]
+    shown = ("reward", "scored", "planned", "errors", "until")
+    sources = [{"name": name, **{key: one[key] for key in shown if key in one}} for name, one in summaries.items()]
     return {"step": step, "status": status, "reason": epoch.reason, "sources": sources}

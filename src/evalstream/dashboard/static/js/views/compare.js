@@ -71,7 +71,7 @@ function comparison(a, b, found) {
         "div.tiles",
         tile("A", figure(found.mean_a), "on paired tasks"),
         tile("B", figure(found.mean_b), "on paired tasks"),
-        tile("p-value", p_value != null && p_value < 0.001 ? "<0.001" : figure(p_value), "two-sided"),
+        tile("p-value", p_value != null && p_value < 0.001 ? "<0.001" : figure(p_value), found.sequential ? "sequential" : "two-sided"),
         tile("Paired tasks", whole(found.tasks), `${whole(flips.better.total + flips.worse.total)} moved`),
       ),
     ),

@@ -134,6 +134,8 @@ const epochRow = (run, epochs) => (epoch) => {
       "td",
       result?.scored ? [figure(result.reward.mean), " ", h("span.quiet", interval(result.reward.ci95))] : "–",
       result && isPartial(result) && chip(`${whole(result.scored)} / ${whole(result.planned)} scored`, "warn"),
+      result?.until && chip(`${whole(result.until.tasks)} of ${whole(result.until.of_tasks)} tasks`),
+      result?.until?.test && chip(result.until.test.verdict),
     );
   const versus = link("/compare", { a: run.id, a_step: base, b: run.id, b_step: step });
   return h(

@@ -7,7 +7,7 @@ import { link, runLink } from "../links.js";
 /**
  * @typedef {keyof typeof MARKS} Mark
  * @typedef {{mean?: number, ci95?: number[], difference?: number, difference_ci95?: number[], marks: Mark[],
- *   significant?: boolean}} Cell
+ *   significant?: boolean, tasks?: number, of_tasks?: number, verdict?: string}} Cell
  * @typedef {{sources: Record<string, Cell>, groups: Record<string, Cell>, average: Cell, mixed: boolean}} Row
  * @typedef {{baseline?: string, sources: Record<string, {group?: string, averaged: boolean}>,
  *   runs: Record<string, Row>}} Table
@@ -80,9 +80,13 @@ export function scoreCell(run, column, baseline) {
       cell.marks.length > 0 && h("sup", cell.marks.map((mark) => MARKS[mark][0]).join("")),
     ),
     h("div.margin", margin(cell, source)),
+    stoppedOn(cell) && h("div.margin", stoppedOn(cell)),
     cell.difference != null && difference(cell, link("/compare", { a: baseline, b: run.id, b_step: run.step })),
   );
 }
+
+/** @param {Cell} cell */
+const stoppedOn = ({ tasks = 0, of_tasks = 0 }) => tasks < of_tasks && `${whole(tasks)} of ${whole(of_tasks)} tasks`;
 
 /**
  * The classes for a cell's place among the unmarked cells of its column.
@@ -112,20 +116,24 @@ function margin({ mean, ci95 }, source) {
  * @param {Cell} cell
  * @param {string} href
  */
-function difference({ difference = 0, difference_ci95, significant }, href) {
+function difference({ difference = 0, difference_ci95, significant, verdict }, href) {
   const tone = significant && (difference > 0 ? "better" : "worse");
   const title = `From the baseline: ${signed(difference)}, 95% ${interval(difference_ci95)}`;
-  return h("a.difference", { href, class: tone, title }, signed(difference), significant && "*");
+  const finding = verdict ? ` ${verdict}` : significant && "*";
+  return h("a.difference", { href, class: tone, title }, signed(difference), finding);
 }
 
 /** @param {Table} table */
 export function legend(table) {
-  const used = new Set(columnsOf(table).flatMap(({ cells }) => Object.values(cells).flatMap((cell) => cell?.marks)));
+  const cells = columnsOf(table).flatMap((column) => Object.values(column.cells).flatMap((cell) => cell ?? []));
+  const used = new Set(cells.flatMap((cell) => cell.marks));
   const marks = Object.entries(MARKS).filter(([mark]) => used.has(/** @type {Mark} */ (mark)));
   return h(
     "p.legend.notes",
     h("span", "Under each score is its 95% interval. A deeper shade is higher in its column."),
     table.baseline && h("span", "Differences are paired; * means p < 0.05 after Holm's correction."),
+    cells.some((cell) => cell.verdict) && h("span", "A verdict in words is that of the run's own sequential test."),
+    cells.some(stoppedOn) && h("span", "A count of tasks is the random sample on which [until] stopped the source."),
     marks.map(([, [letter, meaning]]) => h("span", h("b", letter), ` ${meaning}`)),
     marks.length > 0 && h("span", "A marked score enters no average."),
   );

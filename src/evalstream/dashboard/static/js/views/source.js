@@ -22,6 +22,7 @@ export function sourceCard(run, step, { name, summary, plots, live, range, grade
       progress(summary, live, episodes),
     ),
     h("div.figures", graded ? score(summary, range) : noScore(), h("div.tiles", graded && passes(summary), rates(summary, episodes))),
+    summary.until && notice("neutral", decision(summary.until)),
     summary.redrawn > 0 &&
       notice("warn", `${plural(summary.redrawn, "episode")} drawn again by --redo error. A second draw flatters the model.`),
     last_error && notice("bad", "Last error: ", h("a", { href: episodes({ show: "error" }) }, last_error)),
@@ -37,6 +38,11 @@ export function sourceCard(run, step, { name, summary, plots, live, range, grade
     ],
     h("div.details", spending(summary), graded && tagTable(summary.tags, range, episodes, params), breakdowns(summary, graded)),
   );
+}
+
+function decision({ tasks, of_tasks, reason, test }) {
+  const outcome = tasks < of_tasks ? `stopped it on ${whole(tasks)} of ${whole(of_tasks)} tasks` : "played every task";
+  return `[until] ${outcome}: ${reason}.${test ? ` The difference lies in ${interval(test.ci95)}.` : ""}`;
 }
 
 function progress({ scored, errors, planned }, live, episodes) {
