@@ -11,9 +11,9 @@ from env_server.dispatch.call_options import check_options, encode_options
 from env_server.dispatch.context import DispatchContext
 from env_server.dispatch.model_requests import TooLarge
 from env_server.episode.chat import HarnessedChat, LiveChat
-from env_server.episode.seat_setup import SeatSetup, sandbox_needs
 from env_server.episode.tools import invoke, load_pydantic, signature_of
 from env_server.ipc.worker_status import PHASES
+from env_server.sandbox.seat_setup import SeatSetup, sandbox_needs
 from evalstream import likelihood
 from evalstream.endpoint import Endpoint
 from evalstream.episode import Chat, Episode, Link, PhaseName, PhaseScope, Tool, ToolChoice

@@ -15,7 +15,7 @@ from env_server.dispatch.context import DispatchContext
 from env_server.dispatch.loop_accounting import EpisodeAccount, LoopAccounting
 from env_server.episode.episode import LiveEpisode
 from env_server.episode.outcome import as_score, check_score, overran, raised
-from env_server.episode.seat_setup import SeatSetup
+from env_server.sandbox.seat_setup import SeatSetup
 from env_server.worker.task_index import TaskIndex
 from evalstream.episode import Link
 from evalstream.errors import EpisodeError

@@ -12,9 +12,9 @@ from env_server.dispatch.clock import DEFAULT_SECONDS
 from env_server.endpoint.lifecycle import open_endpoint
 from env_server.endpoint.recorded_requests import RecordedRequests
 from env_server.episode.episode import LiveEpisode
-from env_server.episode.seat_setup import RunsInSandbox
 from env_server.runtimes.reachable import Reachable
 from env_server.sandbox.commands_and_files import LiveSandbox, as_sandbox_error
+from env_server.sandbox.seat_setup import RunsInSandbox
 from evalstream.endpoint import Endpoint
 from evalstream.episode import Chat
 from evalstream.errors import ConfigError, EpisodeError

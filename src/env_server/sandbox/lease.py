@@ -7,12 +7,12 @@ import shlex
 from collections.abc import Mapping
 
 from env_server.dispatch.context import DispatchContext
-from env_server.episode.seat_setup import SeatSetup, seat_of, setup_of
 from env_server.runtimes.capacity import Ticket, admit, capacity_of, share_of, shared_folder
 from env_server.runtimes.container import machine_of
 from env_server.runtimes.host_processes import Program
 from env_server.sandbox.cleanup_process import start_cleanup
 from env_server.sandbox.commands_and_files import LiveSandbox, as_sandbox_error
+from env_server.sandbox.seat_setup import SeatSetup, seat_of, setup_of
 from evalstream.errors import ConfigError
 from evalstream.sandbox import Runtime, SandboxError, SandboxSpec
 

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from env_server.dispatch.clock import Clock
-from env_server.episode.seat_setup import check_tasks, set_up_seats
 from env_server.harnesses.code_actions import fenced_blocks
 from env_server.ipc.pipe import Pipe
 from env_server.ipc.worker_status import SharedStatus
@@ -17,6 +16,7 @@ from env_server.runtimes.images import in_full, short_names
 from env_server.runtimes.shell import Capture
 from env_server.runtimes.unconfined import Subprocess
 from env_server.sandbox import commands_and_files
+from env_server.sandbox.seat_setup import check_tasks, set_up_seats
 from env_server.worker.worker import Worker
 from evalstream import ConfigError, SandboxError, SandboxSpec, Taskset
 from evalstream.config.agent import RuntimeConfig
