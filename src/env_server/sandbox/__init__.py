@@ -1,1 +1,1 @@
-"""What is the same under every runtime: waiting for capacity, running commands, and cleaning up."""
+"""An episode's sandboxes under any runtime: choosing and starting them, running commands, and cleaning up."""

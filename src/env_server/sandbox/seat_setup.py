@@ -1,28 +1,22 @@
-"""Each seat's harness and runtime: checking that they can be served here, and choosing a runtime for a task."""
+"""A seat's harness and runtime, and the choice of a runtime for a task's sandbox."""
 
 import dataclasses
-import itertools
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from env_server import harnesses, runtimes
-from env_server.runtimes.images import is_path
+from env_server import runtimes
 from evalstream.errors import ConfigError, nearest
 from evalstream.harness import Harness
-from evalstream.loading.options import check_options
 from evalstream.loading.plugins import find_plugin
-from evalstream.loading.tasksets import ID_KEY, load_from_file
+from evalstream.loading.tasksets import ID_KEY
 from evalstream.sandbox import Runtime, SandboxSpec
 from evalstream.taskset import Taskset
-from evalstream.wire.messages import SeatRules
 
 if TYPE_CHECKING:
     from evalstream.config.agent import RuntimeConfig
-
-_ONLY_IF_ALLOWED = "which the env-server allows only if started with --allow_subprocess"
 
 
 class RunsInSandbox(Harness):
@@ -50,7 +44,7 @@ class SeatSetup:
 
     @cached_property
     def config(self) -> "RuntimeConfig":
-        return _read_config(self.runtime_keys)
+        return read_runtime_config(self.runtime_keys)
 
     def choose_runtime(self, spec: SandboxSpec) -> Runtime:
         """Choose the runtime for a task's sandbox, without starting it. This may block."""
@@ -63,7 +57,7 @@ class SeatSetup:
             )
         reasons = []
         for name in runtimes.AUTO if self.runtime is None else [config.type]:
-            kind = self.runtime or _find_runtime(name, self.seat)
+            kind = self.runtime or find_runtime(name, self.seat)
             try:
                 runtime = kind(self._fit(spec, name, kind), **self.runtime_options)
                 runtime.check()
@@ -106,11 +100,6 @@ class SeatSetup:
         return dataclasses.replace(spec, network=config.network) if spec.network is None else spec
 
 
-def set_up_seats(taskset: Taskset, rules: Mapping[str, SeatRules], unconfined: bool) -> dict[str, SeatSetup]:
-    """Load each seat's harness and runtime and check their options, or raise ConfigError. It runs no program."""
-    return {seat: _set_up_seat(taskset, seat, own, unconfined) for seat, own in rules.items()}
-
-
 def seat_of(name: str, seats: Container[str]) -> str:
     """The seat to which a sandbox belongs. Its own has its name, and an extra one, as for tests, is `SEAT/LABEL`."""
     return name if name in seats else name.partition("/")[0]
@@ -141,79 +130,12 @@ def sandbox_needs(taskset: Taskset, task: Any, seat_setup: Mapping[str, SeatSetu
     return needs
 
 
-def check_tasks(taskset: Taskset, tasks: Iterable[tuple[str, Any]], seat_setup: Mapping[str, SeatSetup]) -> None:
-    """Raise ConfigError if one of these tasks, given by key, needs a sandbox that cannot be had here."""
-    if type(taskset).sandboxes is Taskset.sandboxes:  # then all tasks need the same
-        tasks = itertools.islice(tasks, 1)
-    passed = set()
-    for key, task in tasks:
-        for name, spec in (needs := sandbox_needs(taskset, task, seat_setup)).items():
-            if (need := (name, repr(spec))) in passed:
-                continue
-            try:
-                own = setup_of(name, needs, seat_setup)
-                runtime = own.choose_runtime(spec)
-                if runtime.local:
-                    from env_server.runtimes.capacity import check_fits
-                    from env_server.runtimes.container import machine_of
-
-                    check_fits(runtime.spec, own.config, own.seat, machine_of(runtime))
-            except ConfigError as error:
-                raise ConfigError(f"for task {key}, {error}", error.key) from None
-            passed.add(need)
-
-
-def _set_up_seat(taskset: Taskset, seat: str, rules: SeatRules, unconfined: bool) -> SeatSetup:
-    table, title = f"env.{seat}.harness", type(taskset).__name__
-    given = dict(rules.harness)
-    if "id" not in given and taskset.needs_harness and rules.role == "policy":
-        raise ConfigError(
-            f"{title} is played with a harness's tools; choose one, as in --{table}.id bash", f"{table}.id"
-        )
-    if "id" in given and taskset.refuses_harness:
-        raise ConfigError(taskset.refuses_harness, f"{table}.id")
-    name = given.pop("id", "null")
-    harness = _find_harness(name, f"{table}.id", unconfined)
-    if name == "oracle" and type(taskset).solve is Taskset.solve:
-        raise ConfigError(f"{title} has no reference solutions for the oracle: it defines no solve()", f"{table}.id")
-    harness_options = check_options(harness, given, f"the {name} harness", table, ["id"])
-    if issubclass(harness, RunsInSandbox) and harness_options.get("files") and not unconfined:
-        raise ConfigError(f"this would read the env-server's files, {_ONLY_IF_ALLOWED}", f"{table}.files")
-
-    if not rules.runtime:
-        return SeatSetup(seat, name, harness, harness_options, {}, {}, None)
-    table, config = f"env.{seat}.runtime", _read_config(rules.runtime)
-    runtime = None if config.type == "auto" else _find_runtime(config.type, seat)
-    extra, owner = config.model_extra or {}, f"the {config.type} runtime"
-    runtime_options = check_options(runtime or Runtime, extra, owner, table, type(config).model_fields)
-    # With run_args, a client could mount the whole host.
-    loose = "type" if runtime and not runtime.confined else "run_args" if runtime_options.get("run_args") else None
-    if loose and not unconfined:
-        raise ConfigError(f"this would run code unconfined, {_ONLY_IF_ALLOWED}", f"{table}.{loose}")
-    if config.image and is_path(config.image) and not unconfined:
-        raise ConfigError(f"this would read the env-server's files, {_ONLY_IF_ALLOWED}", f"{table}.image")
-    return SeatSetup(seat, name, harness, harness_options, rules.runtime, runtime_options, runtime)
-
-
-def _read_config(keys: dict[str, Any]) -> "RuntimeConfig":
+def read_runtime_config(keys: dict[str, Any]) -> "RuntimeConfig":
     from evalstream.config.agent import RuntimeConfig  # pydantic, which a worker without sandboxes never loads
 
     return RuntimeConfig.model_validate(keys)
 
 
-def _find_harness(name: str, key: str, unconfined: bool) -> type[Harness]:
-    if not (name.endswith(".py") or ".py:" in name):
-        return find_plugin(name, Harness, harnesses.BUILT_IN, harnesses.ENTRY_POINTS, key)
-    if not unconfined:
-        raise ConfigError(f"this would run a file of the client's choice, {_ONLY_IF_ALLOWED}", key)
-    try:
-        return load_from_file(name, Harness, key)
-    except ConfigError:
-        raise
-    except Exception as error:
-        raise ConfigError(f"{name} failed on import: {type(error).__name__}: {error}", key) from None
-
-
-def _find_runtime(name: str, seat: str) -> type[Runtime]:
+def find_runtime(name: str, seat: str) -> type[Runtime]:
     base: Any = Runtime
     return find_plugin(name, base, runtimes.BUILT_IN, runtimes.ENTRY_POINTS, f"env.{seat}.runtime.type", ["auto"])

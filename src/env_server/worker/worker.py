@@ -9,12 +9,12 @@ import traceback
 from collections.abc import Coroutine, Sequence
 
 from env_server.dispatch.loop_accounting import LoopAccounting
-from env_server.episode.runner import TaskRunner, read_rules
 from env_server.ipc.pipe import Pipe
 from env_server.ipc.worker_status import SharedStatus
-from env_server.sandbox.seat_setup import check_tasks, set_up_seats
 from env_server.worker.load_warnings import collecting_warnings
+from env_server.worker.seat_checks import check_tasks, set_up_seats
 from env_server.worker.task_index import TaskIndex
+from env_server.worker.task_runner import TaskRunner, read_rules
 from evalstream.errors import ConfigError
 from evalstream.store.plan import PlannedTask
 from evalstream.system.json_values import scrub

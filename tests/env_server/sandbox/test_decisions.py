@@ -16,7 +16,7 @@ from env_server.runtimes.images import in_full, short_names
 from env_server.runtimes.shell import Capture
 from env_server.runtimes.unconfined import Subprocess
 from env_server.sandbox import commands_and_files
-from env_server.sandbox.seat_setup import check_tasks, set_up_seats
+from env_server.worker.seat_checks import check_tasks, set_up_seats
 from env_server.worker.worker import Worker
 from evalstream import ConfigError, SandboxError, SandboxSpec, Taskset
 from evalstream.config.agent import RuntimeConfig
