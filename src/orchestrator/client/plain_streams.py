@@ -23,7 +23,7 @@ from orchestrator.client.faults import Fault
 # this share of its time, and by at most these seconds.
 _PAUSE_SHARE, _LONGEST_PAUSE = 0.03, 0.5
 _SHORTEST_PAUSE = 0.005
-_SMALL_READ = 1 << 15
+_SMALL_READ = 1 << 14
 _LARGE_BODY = 1 << 18
 _CHECK_SECONDS = 1.0
 
@@ -46,6 +46,8 @@ class PlainStreams:
             connector=_Connector(limit=0, keepalive_timeout=4),  # uvicorn's is 5 s, and would race with a new request
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
             cookie_jar=aiohttp.DummyCookieJar(),
+            # While less than this is buffered, aiohttp restarts its parser for each chunk that is taken out.
+            read_bufsize=2 * _SMALL_READ,
         )
 
     @contextlib.asynccontextmanager
