@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import os
+import select
 import struct
 from collections.abc import Callable
 from typing import Any, cast
@@ -12,10 +13,13 @@ from evalstream.wire.messages import Envelope, frames
 from evalstream.wire.outbox import Outbox
 
 _LENGTH = struct.Struct("<Q")
+_LARGE_FRAME = 1 << 18
 
 
 class Pipe(asyncio.Protocol):
-    def __init__(self, on_frame: Callable[[bytes], None], on_closed: Callable[[], None]) -> None:
+    def __init__(self, on_frame: Callable[[bytes], None], on_closed: Callable[[], None], may_block: bool = False) -> None:
+        """With `may_block`, a large frame waits for the other end, and so does not pile up in memory with others."""
+        self._may_block = may_block
         self._on_frame = on_frame
         self._on_closed = on_closed
         self._transport: asyncio.Transport | None = None
@@ -57,4 +61,17 @@ class Pipe(asyncio.Protocol):
             if self._transport is None:
                 self._unsent.append(_LENGTH.pack(len(frame)) + frame)
             elif not self._transport.is_closing():
-                self._transport.write(_LENGTH.pack(len(frame)) + frame)
+                data: bytes | memoryview = _LENGTH.pack(len(frame)) + frame
+                if len(data) > _LARGE_FRAME and self._may_block and not self._transport.get_write_buffer_size():
+                    data = _write_blocking(self._transport.get_extra_info("socket").fileno(), memoryview(data))
+                self._transport.write(data)
+
+
+def _write_blocking(fd: int, data: memoryview) -> memoryview:
+    """Write for as long as the other end keeps reading, and return what is left."""
+    writable = select.poll()
+    writable.register(fd, select.POLLOUT)
+    with contextlib.suppress(OSError):  # the transport meets it again, and handles it
+        while data and writable.poll(1000):
+            data = data[os.write(fd, data) :]
+    return data

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import struct
 from collections.abc import Callable
@@ -24,8 +25,15 @@ _PART_BYTES = WIRE_BYTES - 1024  # encryption adds a little
 _RECHECK_SECONDS = 0.1  # after a timeout: if our own event loop was blocked, the answer is waiting to be read
 _REFUSED = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 _CONNECTING = zmq.EVENT_CONNECTED | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_HANDSHAKE_SUCCEEDED
+_LARGE_MESSAGE = 1 << 16
 
 _monitors = itertools.count()
+
+
+@functools.lru_cache(4)
+def _shared(message: bytes) -> bytes:
+    """An equal message that came just before, so that a task's rollouts hold one copy of its image."""
+    return message
 
 
 class EnvServerError(Exception):
@@ -124,6 +132,9 @@ class Connection:
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             self._end(EnvServerError(f"{self.address} sent what is not of protocol {wire.PROTOCOL}: {error}"))
             return
+        if len(parts[-1]) > _LARGE_MESSAGE:
+            for ask in (message for message in batch if type(message) is wire.Ask):
+                ask.messages = [_shared(one) if len(one) > _LARGE_MESSAGE else one for one in ask.messages]
         for message in batch:
             if message.id:
                 self._on_message(message)
