@@ -17,7 +17,9 @@ _LARGE_FRAME = 1 << 18
 
 
 class Pipe(asyncio.Protocol):
-    def __init__(self, on_frame: Callable[[bytes], None], on_closed: Callable[[], None], may_block: bool = False) -> None:
+    def __init__(
+        self, on_frame: Callable[[bytes], None], on_closed: Callable[[], None], may_block: bool = False
+    ) -> None:
         """With `may_block`, a large frame waits for the other end, and so does not pile up in memory with others."""
         self._may_block = may_block
         self._on_frame = on_frame

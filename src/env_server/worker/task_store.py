@@ -75,8 +75,7 @@ class TaskStore:
         if self._batches[-1] is self._open:
             self._open += itertools.starmap(build, outlines)
         self._open_batch()
-        for place, name in enumerate(names, first):
-            self._places[name] = place
+        self._places.number(names, first)
 
     def _close_batch(self) -> None:
         self._room -= self._open_bytes + _OBJECT_BYTES * len(self._open)

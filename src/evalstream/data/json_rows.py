@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import msgspec
+
 from evalstream.data.lines import TextFile
 from evalstream.data.rows import Row, check_size, folded, listed, oversized
 from evalstream.errors import ConfigError
@@ -15,6 +17,8 @@ from evalstream.system.json_values import loads, plain
 _DOCUMENT_CHARACTERS = 1 << 30  # a document is held in memory whole, where JSONL is streamed
 _SPACE = re.compile(r"[\s\x00\x1a]*")
 _SEPARATOR = re.compile(r"\s*(,?)\s*")
+_SURELY_SMALL = ROW_BYTES // 4
+_decode_object = msgspec.json.Decoder(dict).decode
 _decode = json.JSONDecoder(strict=False).raw_decode
 
 
@@ -33,16 +37,21 @@ def _nonblank_lines(file: TextFile) -> Iterator[tuple[int, str]]:
 
 def _by_line(file: TextFile) -> Iterator[Row]:
     for number, line in file.lines():
-        if line[0:1] != "{" and _SPACE.fullmatch(line):
-            continue
         where = file.where(number)
-        if len(line) > ROW_BYTES // 4 and len(line.removesuffix("\n").encode()) > ROW_BYTES:
+        if len(line) > _SURELY_SMALL and len(line.removesuffix("\n").encode()) > ROW_BYTES:
             raise oversized(where)
         try:
-            value = loads(line.rstrip().removesuffix(","))
-        except ValueError as error:
-            raise _invalid(where, error) from None
-        yield Row(where, value) if type(value) is dict else _row(where, value)
+            yield Row(where, _decode_object(line))
+        except (ValueError, RecursionError):  # this more lenient way is slower
+            if not _SPACE.fullmatch(line):
+                yield _row(where, _lenient(where, line))
+
+
+def _lenient(where: str, line: str) -> Any:
+    try:
+        return loads(line.rstrip().removesuffix(","))
+    except ValueError as error:
+        raise _invalid(where, error) from None
 
 
 class _Document:

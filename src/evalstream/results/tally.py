@@ -5,6 +5,7 @@ It does no I/O. The live run and every reader feed it the same records, so all r
 
 import itertools
 import math
+import operator
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -59,8 +60,7 @@ class Episodes(Mapping[str, list[EpisodeSummary | None]]):
         self._tasks, self._size = plan.tasks, plan.group_size
         self.positions = CompactMap()
         """Of each task in the plan, by its key."""
-        for position, task in enumerate(plan.tasks):
-            self.positions[task.key] = position
+        self.positions.number(map(operator.attrgetter("key"), plan.tasks))
         self.all = CompactList[EpisodeSummary | None](EpisodeSummary | None, itertools.repeat(None, plan.episodes))
         """The first task's rollouts, then the second's, and so on."""
 

@@ -19,6 +19,8 @@ UNPACKED = 50_000
 """How many entries are held as ordinary objects."""
 
 _BUCKETS = 1 << 13  # a million entries then make buckets of 2 KB, which take a microsecond to search
+_AT_ONCE = 1000
+_ARRAY_HEADER = struct.Struct(">BH")  # msgpack's, after which come the items
 _HASH, _ENTRY = struct.Struct("q"), struct.Struct("qq")
 _encode = msgspec.msgpack.Encoder().encode
 _decoder = functools.cache(msgspec.msgpack.Decoder)
@@ -29,6 +31,9 @@ class CompactList(Sequence[T]):
 
     def __init__(self, kind: Any, items: Iterable[T] = ()) -> None:
         self._decode = _decoder(kind).decode
+        self._decode_list = _decoder(list[kind]).decode
+        self._in_order = True
+        """No packed item has been replaced, so neighbours can be decoded together."""
         self._first: list[T] = []
         self._packed = bytearray()
         self._starts, self._ends = array("Q"), array("Q")
@@ -37,7 +42,7 @@ class CompactList(Sequence[T]):
     def extend(self, items: Iterable[T]) -> None:
         items = iter(items)
         self._first += itertools.islice(items, max(0, UNPACKED - len(self._first)))
-        while encoded := list(map(_encode, itertools.islice(items, 1000))):
+        while encoded := list(map(_encode, itertools.islice(items, _AT_ONCE))):
             bounds = array("Q", itertools.accumulate(map(len, encoded), initial=len(self._packed)))
             self._packed += b"".join(encoded)
             self._starts += bounds[:-1]
@@ -47,6 +52,9 @@ class CompactList(Sequence[T]):
         return len(self._first) + len(self._starts)
 
     def __iter__(self) -> Iterator[T]:
+        if self._in_order:
+            runs = map(self._run_from, range(0, len(self._starts), _AT_ONCE))
+            return itertools.chain(self._first, itertools.chain.from_iterable(runs))
         packed = map(self._packed.__getitem__, map(slice, self._starts, self._ends))
         return itertools.chain(self._first, map(self._decode, packed))
 
@@ -72,9 +80,16 @@ class CompactList(Sequence[T]):
         if (at := position - len(self._first)) < 0:
             self._first[position] = item
         else:
-            start = len(self._packed)
+            start, self._in_order = len(self._packed), False
             self._packed += _encode(item)
             self._starts[at], self._ends[at] = start, len(self._packed)
+
+    def _run_from(self, at: int) -> list[T]:
+        ends = self._ends[at : at + _AT_ONCE]
+        items: list[T] = self._decode_list(
+            _ARRAY_HEADER.pack(0xDC, len(ends)) + self._packed[self._starts[at] : ends[-1]]
+        )
+        return items
 
     def _item(self, position: int) -> T:
         at = position - len(self._first)
@@ -100,6 +115,13 @@ class CompactMap:
             if (at := bucket.rfind(_HASH.pack(hashed))) >= 0:
                 _, value = _ENTRY.unpack_from(bucket, at)
         return value
+
+    def number(self, keys: Iterable[str], start: int = 0) -> None:
+        """Give new keys the values from `start` up, quicker than one by one."""
+        entries, buckets, pack = zip(keys, itertools.count(start)), self._buckets, _ENTRY.pack
+        self._first.update(itertools.islice(entries, max(0, UNPACKED - len(self._first))))
+        for key, value in entries:
+            buckets[(hashed := hash((key,))) % _BUCKETS] += pack(hashed, value)
 
     def __contains__(self, key: str) -> bool:
         return self.get(key) is not None
