@@ -33,7 +33,7 @@ class Worker:
             lambda rules: set_up_seats(taskset, read_rules(rules)[0], unconfined)
         )
         self._task_index = TaskIndex(taskset)
-        self.pipe = Pipe(self.receive, lambda: None)
+        self.pipe = Pipe(self.receive, lambda: None, may_block=True)
         self._accounting = LoopAccounting(shared_status, self.pipe.exchange_now)
         self._send = self.pipe.outbox.put
         self._runners: dict[int, TaskRunner] = {}
@@ -106,7 +106,7 @@ class Worker:
         def take(planned: Sequence[PlannedTask]) -> None:
             unsent.extend(planned)
             if len(unsent) >= _TASKS_PER_MESSAGE:
-                loop.call_soon_threadsafe(self._send, wire.SomeTasks(survey.id, unsent.copy()))
+                loop.call_soon_threadsafe(self._send, wire.SomeTasks.of(survey.id, unsent))
                 unsent.clear()
 
         def choose() -> wire.Tasks | wire.Refusal:

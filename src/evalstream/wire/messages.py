@@ -103,7 +103,16 @@ class Survey(Envelope):
 class SomeTasks(Envelope):
     """The next of a survey's tasks. Many are sent in parts, so that no process holds them all as objects."""
 
-    tasks: list[PlannedTask]
+    packed: bytes
+    """Encoded apart, so that the front process passes them on unread."""
+
+    @classmethod
+    def of(cls, survey: int, tasks: list[PlannedTask]) -> "SomeTasks":
+        return cls(survey, _encode(tasks))
+
+    @property
+    def tasks(self) -> list[PlannedTask]:
+        return msgspec.msgpack.decode(self.packed, type=list[PlannedTask])
 
 
 class Tasks(Envelope):
