@@ -85,7 +85,9 @@ class TaskIndex:
         outlines, unique = itertools.islice(tasks.outlines, None if count < 0 else min(count, sys.maxsize)), _unique()
         while batch := list(itertools.islice(outlines, BATCH_TASKS)):
             planned = [
-                PlannedTask(unique(key), digest_of_json(canonical(contents)), None, (), _example_hash(example))
+                PlannedTask(
+                    unique(key), digest_of_json(canonical(contents)), None, (), digest_of_json(example.encode())
+                )
                 for key, example, contents in batch
             ]
             if self._known.is_empty:
@@ -165,7 +167,8 @@ class TaskIndex:
         if link_before:
             key, task_digest = digest([link_before.key, key]), digest([link_before.digest, task_digest])
         if self._example_key is not None and (name := self._example_key(task)) is not None:
-            example = _example_hash(f"{link_before.example or link_before.key} {name}" if link_before else str(name))
+            before = f"{link_before.example or link_before.key} " if link_before else ""
+            example = digest_of_json(f"{before}{name}".encode(errors="surrogatepass"))
         tags = _as_tags(given) if (given := self._taskset.tags(task)) else ()
         return PlannedTask(key, task_digest, None, tags, example), len(encoded)
 
@@ -183,10 +186,6 @@ def _unique() -> Callable[[str], str]:
         return key
 
     return unique
-
-
-def _example_hash(name: str) -> str:
-    return digest_of_json(name.encode("utf-8", "surrogatepass"))
 
 
 def _as_tags(tags: Mapping[str, Any] | Iterable[str]) -> tuple[str, ...]:

@@ -121,7 +121,7 @@ class CompactMap:
         entries, buckets, pack = zip(keys, itertools.count(start)), self._buckets, _ENTRY.pack
         self._first.update(itertools.islice(entries, max(0, UNPACKED - len(self._first))))
         for key, value in entries:
-            buckets[(hashed := hash((key,))) % _BUCKETS] += pack(hashed, value)
+            buckets[(hashed := hash((key,))) % _BUCKETS].extend(pack(hashed, value))
 
     def __contains__(self, key: str) -> bool:
         return self.get(key) is not None

@@ -102,8 +102,10 @@ def has_plain_rows(options: DatasetOptions) -> bool:
 def outline_tasks(options: DatasetOptions, rows: Iterable[Row]) -> Iterator[Outline]:
     """The parts of what `build_task` gives for each of these plain rows, in a third of the time."""
     prompt_field, answer_field = options.prompt_field, options.answer_field
+    answer_sorts_first = answer_field < prompt_field
     for row in rows:
-        prompt, gold = row.fields.get(prompt_field), row.fields.get(answer_field)
+        fields, name = row.fields, ""
+        prompt, gold = fields.get(prompt_field), fields.get(answer_field)
         if type(prompt) is not str or not prompt.strip():
             task = build_task(options, row, None)
             yield task.key, task.example, dict(task)
@@ -111,10 +113,13 @@ def outline_tasks(options: DatasetOptions, rows: Iterable[Row]) -> Iterator[Outl
         messages = [{"role": "user", "content": prompt}]
         if type(gold) is str and _is_integer(gold):
             contents = {"messages": messages, "grader": "numeric", "answers": [gold]}
+            if len(fields) == 2 and answer_sorts_first:
+                name = f"{answer_field}\0{gold}\0{prompt_field}\0{prompt}"  # as `_name_of_row` gives it
         else:
             contents = {"messages": messages, **_grading(options, row, None)}
         asked = f'[{{"content": {_quoted(prompt)}, "role": "user"}}]'  # as `_sorted_json` gives the messages
-        yield hashlib.sha256(asked.encode()).hexdigest()[:16], _name_of_row(row), contents
+        key = hashlib.sha256(asked.encode()).hexdigest()[:16]
+        yield key, name if 0 < len(name) <= _LONGEST_NAME else _name_of_row(row), contents
 
 
 def task_from_outline(key: str, example: str, contents: dict[str, Any]) -> Task:
