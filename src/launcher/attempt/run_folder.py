@@ -175,7 +175,8 @@ def _matches(config: EvalConfig, sources: Sequence[Source], folder: RunFolder, p
     for source in sources:
         saved = plan.sources[source.name]
         # Where data lies is operational, but a run of wholly other tasks is another run.
-        other_tasks = {task.digest for task in saved.tasks}.isdisjoint(task.digest for task in source.tasks)
+        other_tasks = saved.tasks[:1] != source.tasks[:1]  # which spares most runs a set of every digest
+        other_tasks = other_tasks and {one.digest for one in saved.tasks}.isdisjoint(one.digest for one in source.tasks)
         if other_tasks or saved.seats != source.plan().seats:
             return False
     tally = read_tally(folder, plan)
