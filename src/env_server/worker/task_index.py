@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import operator
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from env_server.worker.task_store import BATCH_TASKS, TaskStore
 from evalstream.corrections import before_correction
 from evalstream.errors import ConfigError, EpisodeError
 from evalstream.store.plan import PlannedTask
-from evalstream.system.json_values import canonical, digest, digest_of_json, scrub
+from evalstream.system.json_values import canonical, digest, digest_of_json, digests_of_json, scrub
 from evalstream.taskset import Chain, Taskset, example_key, marked_methods
 from evalstream.tasksets.outlined import OutlinedTasks
 from evalstream.wire.selection import Selection
@@ -84,15 +85,13 @@ class TaskIndex:
         """Plan the first `count` as `_examples` would, without building them."""
         outlines, unique = itertools.islice(tasks.outlines, None if count < 0 else min(count, sys.maxsize)), _unique()
         while batch := list(itertools.islice(outlines, BATCH_TASKS)):
-            planned = [
-                PlannedTask(
-                    unique(key), digest_of_json(canonical(contents)), None, (), digest_of_json(example.encode())
-                )
-                for key, example, contents in batch
-            ]
+            keys, names, contents = zip(*batch, strict=True)
+            keys, digests = tuple(map(unique, keys)), digests_of_json(map(canonical, contents))
+            examples = digests_of_json(map(str.encode, names))
+            planned = list(map(PlannedTask, keys, digests, itertools.repeat(None), itertools.repeat(()), examples))
             if self._known.is_empty:
                 yield planned[0].key, tasks.build(*batch[0])
-            self._known.add_outlines([task.digest + task.key for task in planned], batch, tasks.build)
+            self._known.add_outlines(list(map(operator.add, digests, keys)), batch, tasks.build)
             take(planned)
 
     def choose_earlier(self, count: int, shuffle_seed: int | None, selection: Selection | None) -> list[PlannedTask]:

@@ -35,10 +35,9 @@ class TextFile:
         with self._open() as file:
             for text in stream_text(file, self.path, self.encoding):
                 *whole, rest = (rest + newlines.decode(text)).split("\n")
-                for line in whole:
-                    # Files that were joined end to end have a byte order mark in the middle.
-                    yield number, line.lstrip("\ufeff") + "\n"
-                    number += 1
+                # Files that were joined end to end have a byte order mark in the middle.
+                yield from enumerate([line.lstrip("\ufeff") + "\n" for line in whole], number)
+                number += len(whole)
                 if len(rest) > ROW_BYTES + 1:
                     yield number, rest
                     rest = ""

@@ -48,6 +48,10 @@ class CompactList(Sequence[T]):
             self._starts += bounds[:-1]
             self._ends += bounds[1:]
 
+    def extend_encoded(self, items: bytes) -> None:
+        """Add a list of items in msgpack, without decoding those that stay packed."""
+        self.extend((self._decode_list if len(self._first) < UNPACKED else _decoder(list[msgspec.Raw]).decode)(items))
+
     def __len__(self) -> int:
         return len(self._first) + len(self._starts)
 

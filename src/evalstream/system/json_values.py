@@ -3,10 +3,11 @@
 import dataclasses
 import enum
 import hashlib
+import itertools
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -93,6 +94,14 @@ def loads(data: bytes | str) -> Any:
 
 def digest(value: Any) -> str:
     return digest_of_json(canonical(value))
+
+
+def digests_of_json(many: Iterable[bytes]) -> list[str]:
+    """`digest_of_json` of each, in a loop that runs no Python code."""
+    encoded = list(many)
+    hashers = list(map(hashlib.blake2b.copy, itertools.repeat(_blake2b, len(encoded))))
+    list(map(hashlib.blake2b.update, hashers, encoded))
+    return list(map(hashlib.blake2b.hexdigest, hashers))
 
 
 def digest_of_json(encoded: bytes) -> str:

@@ -110,10 +110,6 @@ class SomeTasks(Envelope):
     def of(cls, survey: int, tasks: list[PlannedTask]) -> "SomeTasks":
         return cls(survey, _encode(tasks))
 
-    @property
-    def tasks(self) -> list[PlannedTask]:
-        return msgspec.msgpack.decode(self.packed, type=list[PlannedTask])
-
 
 class Tasks(Envelope):
     """The end of a survey, with the last of its tasks."""

@@ -199,10 +199,12 @@ class EnvServerGroup:
         tasks = CompactList[PlannedTask](PlannedTask)
 
         def receive(message: wire.ToClient) -> None:
-            if isinstance(message, wire.SomeTasks | wire.Tasks):
+            if isinstance(message, wire.SomeTasks):
+                tasks.extend_encoded(message.packed)
+                return
+            if isinstance(message, wire.Tasks):
                 tasks.extend(message.tasks)
-            if not isinstance(message, wire.SomeTasks):
-                answer.set_result(message)
+            answer.set_result(message)
 
         replica.handlers[survey.id] = receive
         connection.send(survey)
