@@ -40,7 +40,8 @@ class ReplyStream:
             return piece
         events = list(EventParser().feed(event := found[1]))
         text = self.reader.sole_text(*events[0]) if len(events) == 1 else None
-        if not text or event.count(encoded := dumps(text)) != 1:
+        # The text must stand in one place only. `count` would miss two that overlap, as `":"` does in `"key":":"`.
+        if not text or not 0 <= event.find(encoded := dumps(text)) == event.rfind(encoded):
             return piece
         before_text, after_text = event.split(encoded)
         start = piece.find(before_text) + len(before_text)

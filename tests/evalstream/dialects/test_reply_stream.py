@@ -65,6 +65,12 @@ def test_repeated_events_read_as_if_each_were_parsed(name, end):
         assert stream.body() == assemble(dialect, data)
 
 
+def test_a_token_that_looks_like_the_json_around_it_is_still_text():
+    stream = ReplyStream(chat.stream_reader())
+    stream.feed(b'data: {"choices":[{"delta":{"content":":"}}]}\n\n' * 9 + b"data: [DONE]")
+    assert stream.body()["choices"][0]["message"]["content"] == ":" * 9
+
+
 def test_a_run_of_tokens_reaches_the_reader_as_one_event_and_only_text_counts_as_progress():
     added = []
 
