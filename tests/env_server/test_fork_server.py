@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import signal
+import subprocess
 import sys
 
 import psutil
@@ -80,3 +81,19 @@ def test_a_killed_front_takes_only_its_own_worker_with_it_and_is_replaced(ws, fo
     assert [episode["reward"] for episode in ws.episodes()] == [1, 1]
     assert json.loads((ws.path / "stuck.again").read_text())["hash"] == facts["stuck"]["hash"]
     wait_until(lambda: not ws.survivors())
+
+
+def test_a_forked_worker_does_not_pass_on_the_signals_that_a_background_script_ignores(ws):
+    body = """
+        import subprocess
+        return all(subprocess.run(f"kill -{number} $$", shell=True).returncode == -number for number in (2, 15))
+    """
+    ws.taskset(playing(body))
+    script = """
+        import signal, sys, evalstream
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+        evalstream.evaluate("own.py", **{"client.base_url": sys.argv[1], "run.name": "run"})
+    """
+    subprocess.run([sys.executable, ws.write("script.py", script), ws.model.url], cwd=ws.path, env=ws.env, check=True)
+    assert [episode["reward"] for episode in ws.episodes()] == [1]

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import socket
 import sys
 
@@ -17,6 +18,9 @@ from evalstream.wire import messages as wire
 
 def main() -> None:
     collect_less_often()
+    # A script that runs in the background ignores SIGINT, and every command that a taskset starts would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     channel_fd, status_fd, mark = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
     del sys.argv[1:]
     for fd in (channel_fd, status_fd):
