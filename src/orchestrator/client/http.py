@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import wreq
+from wreq.http1 import Http1Options
 from yarl import URL
 
 from evalstream.dialects.base import StreamReader, parse_body
@@ -25,11 +26,22 @@ if TYPE_CHECKING:
 
 _MAX_REDIRECTS = 3
 _LARGE_BODY = 1 << 18
+_HEADERS = {
+    "Content-Type": "application/json",
+    "User-Agent": "evalstream",
+    "Accept": "*/*",  # some firewalls refuse a request without it
+    "Accept-Encoding": "gzip",  # "deflate" names two formats, and wreq reads only one
+}
 # wreq's errors have no common base class.
 _ERRORS = (*(getattr(wreq, name) for name in wreq.exceptions.__all__), RuntimeError, ValueError)
 # Their text is a dump of nested causes. The URL before those may hold a key, and what follows them a proxy's password.
 _CAUSES = re.compile(r"source: (.*?)(?:, connect_info: | }$)")
 _WORDS = re.compile(r'(?:message|reason|error): "([^"]+)"')
+_WORDLESS_CAUSES = {
+    "Some(netty::Error(IncompleteMessage))": "the server disconnected",
+    "Some(ProxyAuthRequired)": "it wants a valid user and password",
+    "Some(TunnelUnsuccessful)": "it refused",
+}
 
 
 class Session:
@@ -52,6 +64,7 @@ class Session:
                 tls_verify=wreq.CertStore(pem_certs=trusted_certificates() if is_tls else []),
                 dns_options=wreq.DnsOptions(system_dns=True),
                 http1_only=True,  # over HTTP/2, one lost connection would take every call in flight with it
+                http1_options=Http1Options(allow_obsolete_multiline_headers_in_responses=True, max_headers=256),
                 redirect=wreq.Policy.none(),  # its own would take a key in a custom header along to another host
                 connect_timeout=timedelta(seconds=30),
                 tcp_user_timeout=timedelta(minutes=5),  # a call that is paid for should outlast a network's hiccup
@@ -101,7 +114,7 @@ class Host:
         self.name = public_url(base_url)
         self._session = session
         self._base = URL(base_url).with_user(None)
-        self._headers = {"Content-Type": "application/json", "User-Agent": "evalstream"}
+        self._headers = dict(_HEADERS)
         if credentials := basic_credentials(base_url):
             self._headers["Authorization"] = f"Basic {credentials}"
         self._headers |= {name.title(): value for name, value in headers.items()}
@@ -178,6 +191,7 @@ def _header(response: wreq.Response, name: str) -> str | None:
 def _fault_for(error: Exception) -> Fault:
     causes = found[1] if (found := _CAUSES.search(str(error))) else str(error)
     reason = next(iter(_WORDS.findall(causes)), causes.rpartition("source: ")[2])
+    reason = _WORDLESS_CAUSES.get(reason, reason)
     if reason == "CERTIFICATE_VERIFY_FAILED":
         advice = "If its certificate is valid and names this host, set SSL_CERT_FILE to a PEM file that holds it"
         return Fault("fatal", f"TLS failed: certificate verify failed. {advice} or its authority.")
@@ -222,5 +236,6 @@ def _proxy_for(url: URL) -> str | None:
     if is_loopback(url.host) or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
         return None
     proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+    if not (proxy := proxies.get(url.scheme) or proxies.get("all")):
+        return None
+    return str(URL(proxy if "://" in proxy else f"http://{proxy}"))  # wreq would take DOMAIN\user's domain for the host

@@ -95,8 +95,10 @@ def post(request):
         b"HTTP/1.0 200 OK\r\n\r\nhello",
         sized(gzip.compress(b"hello"), b"Content-Encoding: gzip\r\n"),
         b"HTTP/1.1 102 Processing\r\n\r\nHTTP/1.1 103 Early Hints\r\n\r\n" + sized(b"hello"),
+        sized(b"hello", b"X-Policy: one,\r\n two\r\n"),
+        sized(b"hello", b"X-Gateway: on\r\n" * 120),
     ],
-    ids=["length", "chunks", "until-closed", "gzip", "interim"],
+    ids=["length", "chunks", "until-closed", "gzip", "interim", "folded-header", "many-headers"],
 )
 def test_a_reply_reads_the_same_however_it_is_framed(talk, answer, post):
     async def twice(host):
@@ -134,6 +136,12 @@ def test_a_request_names_its_host_query_and_length_once(talk, post):
     assert sum(field.startswith("Host: 127.0.0.1:") for field in fields) == 1
 
 
+def test_a_request_says_what_it_accepts(talk, post):
+    server = Server(lambda head, body: sized(b""))
+    talk(server, post())
+    assert {"Accept: */*", "Accept-Encoding: gzip"} < set(server.heads[0].splitlines())
+
+
 def test_a_header_cannot_add_lines_to_a_request(talk, post):
     server = Server(lambda head, body: sized(b""))
     with pytest.raises(Fault):
@@ -151,6 +159,22 @@ def test_one_connection_carries_replies_and_refusals_in_turn(talk, post):
     found = [(response.status, response.body, response.retry_after) for response in talk(server, work)]
     assert found == [(200, b"1", "7"), (429, b"2", "7"), (200, b"3", "7")]
     assert server.connections == 1
+
+
+def test_a_request_is_not_sent_again_when_its_reused_connection_drops(talk):
+    def script(head, body):
+        if body == b"paid":
+            raise ConnectionResetError
+        return sized(body)
+
+    async def work(host):
+        await host.request("x", b"first")
+        await host.request("x", b"paid")
+
+    with pytest.raises(Fault) as caught:
+        talk(server := Server(script), work)
+    assert (len(server.heads), server.connections) == (2, 1)
+    assert caught.value.message == "the connection failed: the server disconnected"
 
 
 def test_the_late_reply_to_an_abandoned_call_never_reaches_the_next(talk, post):
@@ -369,6 +393,28 @@ def test_a_fault_never_quotes_the_proxys_password(talk, post):
         server = Server(lambda head, body: b"not http\r\n\r\n")
         talk(server, post(), "http://models.invalid/v1", proxy="http://ann:secret@127.0.0.1:{port}")
     assert server.heads and not re.search("secret|" + base64.b64encode(b"ann:secret").decode(), caught.value.message)
+
+
+def test_a_windows_domain_in_a_proxys_user_is_not_taken_for_its_host(talk):
+    domain, proxy = Server(lambda head, body: sized(b"")), "http://127.0.0.1:{port}\\ann:secret@127.0.0.1:{port}"
+    with pytest.raises(Fault) as caught:
+        talk(domain, lambda host: host.request("models"), "http://models.invalid/v1", proxy=proxy)
+    assert not domain.heads and "secret" not in caught.value.message
+
+
+@pytest.mark.parametrize(("status", "words"), [(407, "it wants a valid user and password"), (403, "it refused")])
+def test_a_proxy_that_refuses_a_tunnel_is_reported_in_plain_words(monkeypatch, status, words):
+    proxy = Server(lambda head, body: sized(b"", status=b"HTTP/1.1 %d No\r\n" % status))
+
+    async def main():
+        async with listening(proxy.handle) as port, opened() as session:
+            monkeypatch.setenv("https_proxy", f"127.0.0.1:{port}")
+            monkeypatch.setenv("no_proxy", "")
+            await http.Host(session, "https://models.invalid/v1", {}).request("models")
+
+    with pytest.raises(Fault) as caught:
+        asyncio.run(main())
+    assert caught.value.message == f"cannot connect through the proxy: {words}"
 
 
 def test_a_port_that_nobody_listens_on_is_reported_in_plain_words(talk, post):
