@@ -5,6 +5,7 @@ decision therefore depends on the scores alone, and not on timing or on a resume
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -48,7 +49,13 @@ class StopRule:
 
 def random_order(examples: Iterable[Example], seed: int) -> list[Example]:
     """By a hash, so that runs with one seed play their shared tasks in one order, even under other prompts."""
-    return sorted(examples, key=lambda links: digest(["until", seed, links[0].example or links[0].key]))
+    copies = Counter[str]()
+
+    def rank(links: Example) -> str:
+        copies[name := links[0].example or links[0].key] += 1  # or the tasks made from one row would all be neighbours
+        return digest(["until", seed, name, copies[name]])
+
+    return sorted(examples, key=rank)
 
 
 def rewards_of(rollouts: Iterable[EpisodeSummary | None]) -> Rewards:

@@ -98,6 +98,11 @@ def test_runs_with_one_seed_order_their_shared_examples_alike():
     assert [at for at in ordered("a", 50) if at < 20] == ordered("b", 20) != ordered("b", 20, seed=1)
 
 
+def test_the_copies_of_a_repeated_row_are_spread_over_the_order():
+    tasks = ([PlannedTask(f"{row}~{copy}", "", example=str(row))] for copy in range(32) for row in range(30))
+    assert len({task.example for [task] in random_order(tasks, 0)[:77]}) > 20
+
+
 def test_the_benchmarks_simulation_in_small():
     trials = "*width_trials(0.95, 40), drop_trials(0.8, 0.05, 5), equal_trials(0.5, 40, tasks=1000)"
     command = [sys.executable, "-c", f"from perf.rows.until import *; print({trials})"]
