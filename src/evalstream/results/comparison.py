@@ -65,14 +65,17 @@ class Comparison(Difference, kw_only=True):
     """What a reader must know before trusting the figures."""
     unplayed: int = 0
     """Shared tasks that come after the point at which `[until]` stopped one side."""
+    unmatched: int = 0
+    """Those of `unplayed` that the side which stopped sooner did play, as when the two had other seeds."""
     sequential: SequentialTest | None = None
     """The test that one side ran against the other, as B against A. It then gives the interval, p-value and verdict."""
 
     @property
     def overlap(self) -> float:
-        """The paired tasks, as a share of the side that has more."""
+        """The paired tasks, as a share of the side that has more. Those that `[until]` spared pair as the rest did."""
         shared = self.tasks + self.unplayed
-        return shared / max(1, shared + self.changed + self.unscored + max(self.only_a, self.only_b))
+        paired = shared * self.tasks / max(1, self.tasks + self.unmatched)
+        return paired / max(1, shared + self.changed + self.unscored + max(self.only_a, self.only_b))
 
 
 class Settings(Struct):
@@ -135,7 +138,7 @@ def compare_sources(a: SourceTally, b: SourceTally) -> Comparison:
     clusters: dict[str, list[float]] = defaultdict(list)
     pairs: list[Flip] = []
     moved: set[str] = set()
-    changed = unscored = unplayed = 0
+    changed = unscored = unplayed = played_by_a = played_by_b = 0
     partners = pair_tasks(a.whole_plan, b.whole_plan)
     unpaired = {task.key for task in b.whole_plan.tasks}.difference(partners.values())
     for task in a.whole_plan.tasks:
@@ -144,6 +147,8 @@ def compare_sources(a: SourceTally, b: SourceTally) -> Comparison:
             continue
         if task.key not in a.episodes or partner not in b.episodes:
             unplayed += 1
+            played_by_a += task.key in a.episodes
+            played_by_b += partner in b.episodes
             continue
         before, after = _mean(a.episodes[task.key]), _mean(b.episodes[partner])
         if before is None or after is None or not (a.plan.is_graded and b.plan.is_graded):
@@ -175,6 +180,7 @@ def compare_sources(a: SourceTally, b: SourceTally) -> Comparison:
         flips=sorted((pair for pair in pairs if pair.a != pair.b), key=lambda pair: pair.b - pair.a),
         notes=[],
         unplayed=unplayed,
+        unmatched=min(played_by_a, played_by_b),
     )
     if test := _test_against(a, b) or _mirrored(_test_against(b, a)):
         comparison.sequential, comparison.verdict = test, test.verdict
@@ -256,6 +262,8 @@ def _notes(found: Comparison, a: SourceTally, b: SourceTally, moved: int) -> lis
             notes.append(f"{side} was stopped by [until] on {counts}: {source.decision.reason}.")
         if source.decision and source.decision.test and not found.sequential:
             notes.append(f"{side} ran its sequential test against other scores, so this is the ordinary test.")
+    if found.unmatched:
+        notes.append("A and B were stopped on other tasks. With one seed, runs play their tasks in one order.")
     if found.sequential:
         notes.append("The interval, p-value and verdict are those of the sequential test of until.baseline.")
     if found.unscored:

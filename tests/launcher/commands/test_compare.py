@@ -1,10 +1,12 @@
 import json
 
+import msgspec
 import pytest
 
 from evalstream.errors import ConfigError
 from evalstream.store.folder import RunFolder
 from evalstream.store.identities import save_identities
+from evalstream.store.records import Decision
 from launcher.commands.compare import main
 from rig.written_runs import write_run
 
@@ -62,6 +64,22 @@ def test_the_gate_refuses_where_a_pass_would_mean_nothing(tmp_path, sources, ide
     assert main([a, b]) == 0
     with pytest.raises(ConfigError, match=reason):
         main([a, b, "--fail-on-regression"])
+
+
+def test_the_gate_takes_runs_that_were_stopped_early_only_if_they_played_the_same_tasks(tmp_path, capsys):
+    def stopped_on(name, tasks):
+        path = write_run(tmp_path / name, {"quiz": [1] * 100}, plans={"quiz": {"until": "rule"}})
+        decision = Decision(3.0, "quiz", None, "rule", True, "narrow", [f"t{at}" for at in tasks])
+        with open(f"{path}/traces.jsonl", "ab") as stream:
+            stream.write(msgspec.json.encode(decision) + b"\n")
+        return path
+
+    base = stopped_on("base", range(40))
+    assert main([base, stopped_on("same-seed", range(20)), "--fail-on-regression"]) == 0
+    assert "other tasks" not in capsys.readouterr().out
+    with pytest.raises(ConfigError, match="too little overlap: 25%"):
+        main([base, stopped_on("other-seed", range(35, 55)), "--fail-on-regression"])
+    assert "stopped on other tasks" in capsys.readouterr().out
 
 
 def test_the_gate_warns_of_too_few_tasks_and_reads_damaged_settings_from_their_copy(tmp_path, capsys):
