@@ -3,6 +3,7 @@
 import asyncio
 import json
 import signal
+import tomllib
 from collections import Counter
 
 import pytest
@@ -165,5 +166,7 @@ def test_evaluate_takes_until_for_the_run_and_lets_a_source_opt_out(ws, model, m
     sources.append({"name": "c", "env": env, "until": {"half_width": 0.2}})
     run = evalstream.evaluate(source=sources, until={"half_width": 0.1}, client={"base_url": model.url}, quiet=True)
     assert (run.status, [one["scored"] for one in run.summary["sources"].values()]) == ("complete", [39, 60, 20])
+    saved = tomllib.loads((run.path / "configs/attempt_1/eval.toml").read_text())
+    assert [source.get("until") for source in saved["source"]] == [None, False, {"half_width": 0.2}]
     run = evalstream.evaluate(resume=run.path, until=None, quiet=True)
     assert ([one["scored"] for one in run.summary["sources"].values()], len(model.requests)) == ([60] * 3, 180)

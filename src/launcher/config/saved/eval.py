@@ -56,7 +56,9 @@ def save_config(
         hide_secrets(table)
     directory = folder.configs(attempt)
     write_atomic(directory / "command.txt", f"{public_command(launch.command, redact)}\n".encode())
-    write_atomic(directory / "eval.toml", tomli_w.dumps(without_nulls(given)).encode())
+    # Were its null just left out, a source that opted out of `[until]` would get the run's.
+    listed = [source | {"until": False} if source.get("until", {}) is None else source for source in given["source"]]
+    write_atomic(directory / "eval.toml", tomli_w.dumps(without_nulls(given | {"source": listed})).encode())
     write_json(directory / _FULL, {"version": FORMAT_VERSION, **full})
     # TOML has no null, and the full config would hide which keys a seat or a source sets for itself.
     write_json(directory / _GIVEN, {"version": FORMAT_VERSION, "files": launch.files, "config": given})
