@@ -3,6 +3,7 @@
 A failure here means that users' runs would break. Mend the code, or add a migration; never the folder.
 """
 
+import base64
 import shutil
 from pathlib import Path
 
@@ -50,3 +51,24 @@ def test_version_1_resumes_from_the_middle_of_its_episodes(ws):
         "lifelong": (3, 0),
     }
     assert [sources[name]["reward"]["mean"] for name in ("errands", "dataset", "arithmetic")] == [1, 0.5, 1]
+
+
+def test_version_2_opens_with_its_images_and_its_early_stop():
+    run = evalstream.open_run(HERE / "v2" / "run")
+    found = {name: (source["scored"], source["owed"]) for name, source in run.summary["sources"].items()}
+    assert found == {"charts": (1, 1), "arithmetic": (8, 0)}
+    [done] = [episode for episode in run.episodes("charts") if episode.status == "scored"]
+    chart = "data:image/png;base64," + base64.b64encode(bytes(900)).decode()
+    assert done.messages[0]["content"][1]["image_url"]["url"] == done.data["chart"] == chart
+
+
+def test_version_2_resumes_from_the_middle_of_its_episodes(ws):
+    shutil.copytree(HERE / "v2", ws.path, dirs_exist_ok=True)
+    shutil.move(ws.path / "run", ws.folder())
+    ws.model.script = lambda request: "yes"
+    ws.eval("@", "eval.toml", "--resume", "outputs/run")
+    [request] = ws.model.requests
+    snapshot = base64.b64decode(request.last[1]["image_url"]["url"].partition(",")[2])
+    assert request.turn == 1 and snapshot in [file.read_bytes() for file in (HERE / "v2/run/images").iterdir()]
+    sources = ws.summary()["sources"]
+    assert (sources["charts"]["scored"], sources["charts"]["diverged"], sources["arithmetic"]["scored"]) == (2, 0, 8)

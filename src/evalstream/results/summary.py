@@ -10,7 +10,7 @@ import msgspec
 
 from evalstream.results import stats, voting
 from evalstream.results.tally import EpisodeSummary, SeatTally, SourceTally, Spend, Tally
-from evalstream.store.records import FORMAT_VERSION, Decision
+from evalstream.store.records import FILE_VERSION, Decision
 from evalstream.system.compact import CompactList
 
 Summary = dict[str, Any]
@@ -22,7 +22,7 @@ def summarize(tally: Tally, step: int | None = None) -> Summary:
     epoch = None if step is None else tally.epochs.get(step)
     ending = epoch or tally.end
     return {
-        "version": FORMAT_VERSION,
+        "version": FILE_VERSION,
         "status": "complete" if complete else "incomplete",
         "step": step,
         **({"epoch": {"status": epoch.status, "weights": epoch.weights}} if epoch else {}),

@@ -4,7 +4,7 @@ import contextlib
 from typing import Any
 
 from evalstream.store.folder import RunFolder
-from evalstream.store.records import FORMAT_VERSION
+from evalstream.store.records import FILE_VERSION
 from evalstream.system.files import write_json
 from evalstream.system.json_values import loads
 
@@ -12,7 +12,7 @@ _FILE = "resolved/identity.json"
 
 
 def save_identities(folder: RunFolder, attempt: int, identities: dict[str, Any]) -> None:
-    write_json(folder.configs(attempt) / _FILE, {"version": FORMAT_VERSION, "sources": identities})
+    write_json(folder.configs(attempt) / _FILE, {"version": FILE_VERSION, "sources": identities})
 
 
 def load_identities(folder: RunFolder) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from evalstream.errors import ConfigError
-from evalstream.store.records import FORMAT_VERSION
+from evalstream.store.records import FILE_VERSION
 from evalstream.system.compact import CompactList
 from evalstream.system.files import open_atomic
 
@@ -67,7 +67,7 @@ class Plan(msgspec.Struct):
     sources: dict[str, SourcePlan]
     online: bool = False
     """Whether this is an `sft` run, which evaluates the sources again at each epoch."""
-    version: int = FORMAT_VERSION
+    version: int = FILE_VERSION
 
     @property
     def policies(self) -> dict[str, PlannedSeat]:

@@ -11,7 +11,10 @@ from msgspec import Raw, Struct
 from evalstream.errors import Limit
 from evalstream.messages import Usage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The run's, which each attempt records. A release refuses a run with a later one."""
+FILE_VERSION = 1
+"""That of every other JSON file and report, whose fields have only been added to."""
 
 ABSENT = Raw()
 """The value of a raw field that is left out of the line."""

@@ -4,7 +4,7 @@ import contextlib
 
 from evalstream.results.tally import Tally
 from evalstream.store.folder import RunFolder
-from evalstream.store.records import FORMAT_VERSION
+from evalstream.store.records import FILE_VERSION
 from evalstream.system.files import write_json
 from evalstream.system.json_values import loads
 from launcher.console.text import command_line, short_path
@@ -17,7 +17,7 @@ _REVISION = 1
 def track_grading(folder: RunFolder, attempt: int, tally: Tally) -> list[str]:
     """Save the graders' revision while the run has no score. After that, return a warning if it has changed."""
     if not tally.graded:
-        write_json(folder.configs(attempt) / _FILE, {"version": FORMAT_VERSION, "revision": _REVISION})
+        write_json(folder.configs(attempt) / _FILE, {"version": FILE_VERSION, "revision": _REVISION})
         return []
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         if (saved := folder.latest(_FILE)) and loads(saved.read_bytes())["revision"] == _REVISION:

@@ -8,7 +8,7 @@ import msgspec
 
 from evalstream.errors import ConfigError
 from evalstream.results.comparison import Comparison, Flip, is_regression
-from evalstream.store.records import FORMAT_VERSION
+from evalstream.store.records import FILE_VERSION
 from launcher.console.results import figure, print_table
 from launcher.console.text import inert, plural, say
 from launcher.results.pairing import Pair, Side, refusals, unpaired
@@ -37,7 +37,7 @@ def as_json(a: Side, b: Side, pairs: dict[str, Pair]) -> dict[str, Any]:
     sources = {
         name: msgspec.to_builtins(pair.comparison) | {"config": pair.settings.config} for name, pair in pairs.items()
     }
-    return {"version": FORMAT_VERSION, **sides, "sources": sources}
+    return {"version": FILE_VERSION, **sides, "sources": sources}
 
 
 def print_comparison(a: Side, b: Side, pairs: dict[str, Pair], flips: int) -> None:

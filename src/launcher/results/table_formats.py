@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeGuard
 import msgspec
 
 from evalstream.results.table import Cell, Mark, SourceCell, Table
-from evalstream.store.records import FORMAT_VERSION
+from evalstream.store.records import FILE_VERSION
 from launcher.console.results import figure, interval, print_table
 from launcher.console.text import inert, plural
 from launcher.results.export_formats import escape_formula
@@ -117,7 +117,7 @@ def print_csv(table: Table) -> None:
 
 
 def print_json(table: Table) -> None:
-    print(json.dumps({"version": FORMAT_VERSION, **msgspec.to_builtins(table)}, indent=2))
+    print(json.dumps({"version": FILE_VERSION, **msgspec.to_builtins(table)}, indent=2))
 
 
 FORMATS: dict[str, Callable[[Table], None]] = {"md": print_markdown, "csv": print_csv, "latex": print_latex}

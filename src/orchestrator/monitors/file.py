@@ -7,7 +7,7 @@ from typing import Any
 from evalstream.config.monitors import FileMonitorConfig
 from evalstream.monitor import EndStatus, Monitor, RunInfo
 from evalstream.store.folder import RunFolder
-from evalstream.store.records import FORMAT_VERSION, now
+from evalstream.store.records import FILE_VERSION, now
 from orchestrator.monitors.rows import append_row
 
 
@@ -30,7 +30,7 @@ class FileMonitor(Monitor):
             self.report("progress", progress)
 
     def report(self, kind: str, figures: dict[str, Any]) -> None:
-        head = {"version": FORMAT_VERSION, "kind": kind, "at": now(), "attempt": self._run.attempt}
+        head = {"version": FILE_VERSION, "kind": kind, "at": now(), "attempt": self._run.attempt}
         append_row(RunFolder(self._run.path).metrics, head | figures | {"kind": kind})
 
     def summary(self, summary: dict[str, Any]) -> None:

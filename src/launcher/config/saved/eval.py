@@ -11,7 +11,7 @@ from evalstream.config.select import SelectConfig
 from evalstream.errors import ConfigError
 from evalstream.store.folder import RunFolder
 from evalstream.store.plan import Plan
-from evalstream.store.records import FORMAT_VERSION
+from evalstream.store.records import FILE_VERSION
 from evalstream.system.files import write_atomic, write_json
 from evalstream.system.json_values import loads, plain
 from launcher.config.checked_config import Launch
@@ -59,9 +59,9 @@ def save_config(
     # Were its null just left out, a source that opted out of `[until]` would get the run's.
     listed = [source | {"until": False} if source.get("until", {}) is None else source for source in given["source"]]
     write_atomic(directory / "eval.toml", tomli_w.dumps(without_nulls(given | {"source": listed})).encode())
-    write_json(directory / _FULL, {"version": FORMAT_VERSION, **full})
+    write_json(directory / _FULL, {"version": FILE_VERSION, **full})
     # TOML has no null, and the full config would hide which keys a seat or a source sets for itself.
-    write_json(directory / _GIVEN, {"version": FORMAT_VERSION, "files": launch.files, "config": given})
+    write_json(directory / _GIVEN, {"version": FILE_VERSION, "files": launch.files, "config": given})
 
 
 def _keep_other_sources(given: dict[str, Any], full: dict[str, Any], names: list[str], folder: RunFolder) -> None:

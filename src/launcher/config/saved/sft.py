@@ -11,7 +11,7 @@ import tomli_w
 from evalstream.config.sft import PORT, SftConfig, words
 from evalstream.errors import ConfigError
 from evalstream.store.folder import RunFolder
-from evalstream.store.records import FORMAT_VERSION
+from evalstream.store.records import FILE_VERSION
 from evalstream.system.files import write_atomic, write_json
 from evalstream.system.json_values import loads, plain
 from evalstream.system.nested import map_strings
@@ -56,7 +56,7 @@ def save_config(
     evals = read_toml(directory / "eval.toml")
     _forget_port(own, evals)
     write_atomic(directory / "sft.toml", tomli_w.dumps(without_nulls(own) | {"eval": evals}).encode())
-    record = {"version": FORMAT_VERSION, "config": own, "identity": identity, "changes": changes}
+    record = {"version": FILE_VERSION, "config": own, "identity": identity, "changes": changes}
     write_json(directory / _RESOLVED, record)
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from evalstream.config.eval import LAUNCH_KEYS
 from evalstream.errors import ConfigError
-from evalstream.store.records import FORMAT_VERSION
+from evalstream.store.records import FILE_VERSION
 from evalstream.system.files import write_json
 from evalstream.system.json_values import plain
 from launcher.config.checked_config import Launch
@@ -69,4 +69,4 @@ def load_variants(folder: Path) -> dict[str, SavedVariant]:
 
 
 def save_variants(folder: Path, variants: Mapping[str, SavedVariant]) -> None:
-    write_json(folder / SWEEP_FILE, {"version": FORMAT_VERSION, "variants": msgspec.to_builtins(variants)})
+    write_json(folder / SWEEP_FILE, {"version": FILE_VERSION, "variants": msgspec.to_builtins(variants)})
