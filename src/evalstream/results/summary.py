@@ -89,9 +89,9 @@ def _scores(source: SourceTally, tasks: Sequence[int]) -> Summary:
     rewards = array("d")
     alike: dict[tuple[int, int, voting.Votes], int] = defaultdict(int)  # how many tasks have these results
     errors = truncated = unparsed = 0
-    for position in tasks:
+    for row in source.episodes.rows(tasks):
         before, passes, answers = len(rewards), 0, []
-        for episode in source.episodes.at(position):
+        for episode in row:
             if episode and episode.reward is not None:
                 rewards.append(episode.reward)
                 passes += episode.passed
@@ -138,24 +138,32 @@ def _majority(alike: Counter[tuple[int, voting.Votes]], size: int) -> dict[str, 
 
 def _estimate(
     source: SourceTally,
-    tasks: Iterable[int],
+    tasks: Sequence[int],
     value_of: Callable[[EpisodeSummary], float | None],
     declared: tuple[float, float] = (0.0, 1.0),
 ) -> Summary:
     episodes, unit = 0, declared[0] >= 0 and declared[1] <= 1
 
-    def task_means(links: Iterable[int]) -> Iterator[float]:
+    def task_means() -> Iterator[list[float]]:
+        """Of each chain's scored links, or of a single task."""
         nonlocal episodes, unit
-        for position in links:
-            if values := [
-                value for one in source.episodes.at(position) if one and (value := value_of(one)) is not None
-            ]:
+        planned = source.plan.tasks
+        chosen = planned if len(tasks) == len(planned) else map(planned.__getitem__, tasks)
+        means: list[float] = []
+        chain = None
+        for task, row in zip(chosen, source.episodes.rows(tasks), strict=True):
+            if means and (task.chain is None or task.chain != chain):
+                yield means
+                means = []
+            chain = task.chain
+            if values := [value for one in row if one and (value := value_of(one)) is not None]:
                 episodes += len(values)
                 unit = unit and min(values) >= 0 and max(values) <= 1
-                yield sum(values) / len(values)
+                means.append(sum(values) / len(values))
+        if means:
+            yield means
 
-    chains = itertools.groupby(tasks, lambda position: source.plan.tasks[position].chain or position)
-    clusters = CompactList[list[float]](list[float], filter(None, (list(task_means(links)) for _, links in chains)))
+    clusters = CompactList[list[float]](list[float], task_means())
     found = stats.estimate(clusters, episodes, unit=unit)
     return {"mean": found.mean, "stderr": found.stderr, "ci95": found.ci95 and list(found.ci95)}
 

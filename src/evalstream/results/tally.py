@@ -8,7 +8,7 @@ import math
 import operator
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -66,6 +66,12 @@ class Episodes(Mapping[str, list[EpisodeSummary | None]]):
 
     def at(self, position: int) -> list[EpisodeSummary | None]:
         return self.all[position * self._size : (position + 1) * self._size]
+
+    def rows(self, positions: Sequence[int]) -> Iterator[Sequence[EpisodeSummary | None]]:
+        """`at` each of these ascending positions. All of them are read in one pass, which is far quicker."""
+        if len(positions) == len(self):
+            return zip(*[iter(self.all)] * self._size, strict=True)
+        return map(self.at, positions)
 
     def __getitem__(self, key: str) -> list[EpisodeSummary | None]:
         if (position := self.positions.get(key)) is None:
