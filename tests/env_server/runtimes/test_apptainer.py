@@ -8,7 +8,7 @@ import tarfile
 import pytest
 from aiohttp import web
 
-from env_server.sandbox.seat_setup import set_up_seats
+from env_server.worker.seat_checks import set_up_seats
 from evalstream import ConfigError, SandboxSpec, Taskset
 from evalstream.system.json_values import digest
 from evalstream.wire.messages import SeatRules
