@@ -83,10 +83,11 @@ class TaskIndex:
         self, tasks: OutlinedTasks, count: int, take: Callable[[Sequence[PlannedTask]], None]
     ) -> Iterator[tuple[str, Any]]:
         """Plan the first `count` as `_examples` would, without building them."""
-        outlines, unique = itertools.islice(tasks.outlines, None if count < 0 else min(count, sys.maxsize)), _unique()
+        outlines = itertools.islice(tasks.outlines, None if count < 0 else min(count, sys.maxsize))
+        unique = _UniqueKeys()
         while batch := list(itertools.islice(outlines, BATCH_TASKS)):
             keys, names, contents = zip(*batch, strict=True)
-            keys, digests = tuple(map(unique, keys)), digests_of_json(map(canonical, contents))
+            keys, digests = unique.many(keys), digests_of_json(map(canonical, contents))
             examples = digests_of_json(map(str.encode, names))
             planned = list(map(PlannedTask, keys, digests, itertools.repeat(None), itertools.repeat(()), examples))
             if self._known.is_empty:
@@ -140,13 +141,13 @@ class TaskIndex:
         return True
 
     def _examples(self, items: Iterable[Any] | None = None) -> Iterator[Example]:
-        unique = _unique()
+        unique = _UniqueKeys()
         for item in self._taskset.tasks() if items is None else items:
             example: Example = []
             is_chain, before = isinstance(item, Chain), None
             for task in item.tasks if is_chain else (item,):
                 planned, size = self._plan(task, before)
-                planned.key = unique(planned.key)
+                planned.key = unique.one(planned.key)
                 if is_chain:
                     planned.chain, before = before.chain if before else planned.key, planned
                 example.append((planned, task, size))
@@ -172,19 +173,26 @@ class TaskIndex:
         return PlannedTask(key, task_digest, None, tags, example), len(encoded)
 
 
-def _unique() -> Callable[[str], str]:
-    """A function that returns a key as it is at first, and then with ~2, ~3 and so on."""
-    taken: set[int] = set()  # the keys' hashes, which take less memory than they would
-    uses: dict[str, int] = {}
+class _UniqueKeys:
+    """Gives a key back as it is at first, and then with ~2, ~3 and so on."""
 
-    def unique(key: str) -> str:
-        while (hashed := hash(key)) in taken:
-            uses[key] = uses.get(key, 1) + 1
-            key = f"{key}~{uses[key]}"
-        taken.add(hashed)
+    def __init__(self) -> None:
+        self._taken: set[int] = set()  # the keys' hashes, which take less memory than they would
+        self._uses: dict[str, int] = {}
+
+    def one(self, key: str) -> str:
+        while (hashed := hash(key)) in self._taken:
+            self._uses[key] = self._uses.get(key, 1) + 1
+            key = f"{key}~{self._uses[key]}"
+        self._taken.add(hashed)
         return key
 
-    return unique
+    def many(self, keys: tuple[str, ...]) -> tuple[str, ...]:
+        hashes = set(map(hash, keys))
+        if len(hashes) < len(keys) or not self._taken.isdisjoint(hashes):
+            return tuple(map(self.one, keys))
+        self._taken |= hashes
+        return keys
 
 
 def _as_tags(tags: Mapping[str, Any] | Iterable[str]) -> tuple[str, ...]:

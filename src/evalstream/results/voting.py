@@ -17,16 +17,15 @@ _NUMBER = re.compile(r"[+-]?(?:\d{0,50}\.?\d{1,50}|\d{1,50}/0{0,9}[1-9]\d{0,50})
 
 def count_votes(answers: Sequence[tuple[str, bool]]) -> Votes:
     """Group answers, each given with whether it passed. The gold answer plays no part in which are equal."""
-    if len(answers) == 1:
-        return ((1, int(answers[0][1])),)
-    given: Counter[str | Fraction] = Counter()
-    passes: Counter[str | Fraction] = Counter()
-    for answer, passed in answers:
+    if len(set(answers)) == 1:
+        return ((len(answers), len(answers) * answers[0][1]),)
+    given, passes = Counter[object](), Counter[object]()
+    for (answer, passed), count in Counter(answers).items():
         text = _DECORATION.sub("", answer).casefold()
         number = _LATEX_FRACTION.sub(r"\1/\2", text, count=1) if _LATEX_FRACTION.fullmatch(text.lstrip("-")) else text
-        value = Fraction(number) if _NUMBER.fullmatch(number) else text
-        given[value] += 1
-        passes[value] += passed
+        value = Fraction(number).as_integer_ratio() if _NUMBER.fullmatch(number) else text  # a pair hashes faster
+        given[value] += count
+        passes[value] += count * passed
     return tuple(sorted((count, passes[value]) for value, count in given.items()))
 
 

@@ -6,8 +6,9 @@ Each holds its first entries as ordinary objects, which is fastest, and packs th
 import functools
 import itertools
 import struct
+import threading
 from array import array
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar, overload
 
@@ -76,6 +77,8 @@ class CompactList(Sequence[T]):
     def __getitem__(self, index: int | slice) -> T | list[T]:
         if not self._starts:
             return self._first[index]
+        if isinstance(index, int) and index >= 0:
+            return self._item(index)
         position = range(len(self))[index]
         return self._item(position) if isinstance(position, int) else [*map(self._item, position)]
 
@@ -111,21 +114,30 @@ class CompactMap:
         self._first: dict[str, int] = {}
         self._buckets: dict[int, bytearray] = defaultdict(bytearray)
         """Each holds a key's hash and then its value, over and over. A key's last value stands."""
+        self._unfiled: deque[tuple[array[int], int]] = deque()
+        """Runs of hashes from `number`, each with its first value. They go into the buckets when a search needs them."""
+        self._filing = threading.Lock()
 
     def get(self, key: str) -> int | None:
-        if (value := self._first.get(key)) is None and self._buckets:
+        if (value := self._first.get(key)) is None and (self._unfiled or self._buckets):
             hashed = hash((key,))  # that of the empty text itself is 0, which would be found among the values
             bucket = self._buckets[hashed % _BUCKETS]
-            if (at := bucket.rfind(_HASH.pack(hashed))) >= 0:
+            with self._filing:
+                while (at := bucket.rfind(_HASH.pack(hashed))) < 0 and self._unfiled:
+                    self._file(*self._unfiled.popleft())
+            if at >= 0:
                 _, value = _ENTRY.unpack_from(bucket, at)
         return value
 
     def number(self, keys: Iterable[str], start: int = 0) -> None:
-        """Give new keys the values from `start` up, quicker than one by one."""
-        entries, buckets, pack = zip(keys, itertools.count(start)), self._buckets, _ENTRY.pack
-        self._first.update(itertools.islice(entries, max(0, UNPACKED - len(self._first))))
-        for key, value in entries:
-            buckets[(hashed := hash((key,))) % _BUCKETS].extend(pack(hashed, value))
+        """Give new keys the values from `start` up. Most of the work waits until they are looked up."""
+        keys = iter(keys)
+        unpacked = list(itertools.islice(keys, max(0, UNPACKED - len(self._first))))
+        self._first.update(zip(unpacked, itertools.count(start)))
+        start += len(unpacked)
+        while hashes := array("q", map(hash, zip(itertools.islice(keys, _AT_ONCE)))):
+            self._unfiled.append((hashes, start))
+            start += len(hashes)
 
     def __contains__(self, key: str) -> bool:
         return self.get(key) is not None
@@ -133,5 +145,11 @@ class CompactMap:
     def __setitem__(self, key: str, value: int) -> None:
         if len(self._first) < UNPACKED or key in self._first:
             self._first[key] = value
-        else:
-            self._buckets[(hashed := hash((key,))) % _BUCKETS].extend(_ENTRY.pack(hashed, value))
+            return
+        if self._unfiled:
+            self.get(key)  # files any older value, which must come first
+        self._buckets[(hashed := hash((key,))) % _BUCKETS].extend(_ENTRY.pack(hashed, value))
+
+    def _file(self, hashes: Iterable[int], start: int) -> None:
+        for value, hashed in enumerate(hashes, start):
+            self._buckets[hashed % _BUCKETS].extend(_ENTRY.pack(hashed, value))

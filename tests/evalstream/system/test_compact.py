@@ -12,6 +12,7 @@ ITEMS = st.none() | st.text(max_size=5)
 def packed_early():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(compact, "UNPACKED", 3)
+        patch.setattr(compact, "_AT_ONCE", 2)
         yield
 
 
@@ -34,3 +35,15 @@ def test_a_compact_map_reads_as_a_dict(entries):
         packed[key] = value
     assert {key: packed.get(key) for key, _ in entries} == dict(entries)
     assert "other" not in packed and all(key in packed for key, _ in entries)
+
+
+@given(st.lists(st.text(max_size=4), unique=True), st.data())
+def test_numbered_keys_are_found_in_any_order_and_can_be_changed(keys, data):
+    packed, cut = CompactMap(), data.draw(st.integers(0, len(keys)))
+    packed.number(keys[:cut], 10)
+    packed.number(keys[cut:], 500)
+    plain = {key: at + (10 if at < cut else 500 - cut) for at, key in enumerate(keys)}
+    for key in data.draw(st.lists(st.sampled_from(keys), max_size=2)) if keys else ():
+        plain[key] = packed[key] = -1
+    assert {key: packed.get(key) for key in data.draw(st.permutations(keys))} == plain
+    assert "another" not in packed

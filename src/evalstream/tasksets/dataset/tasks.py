@@ -34,6 +34,7 @@ _LETTER = re.compile(r"[A-J]|\([A-Z]\)")
 _SOLVED = re.compile(r"\n####[ \t]*(\S[^\n]*)\Z")
 _LONGEST_NAME = 200  # a longer row is named by its hash, as the name is kept with the task
 _sorted_json = json.JSONEncoder(sort_keys=True, default=str).encode
+_sha256 = hashlib.sha256()
 _quoted = json.encoder.encode_basestring_ascii
 
 
@@ -118,8 +119,9 @@ def outline_tasks(options: DatasetOptions, rows: Iterable[Row]) -> Iterator[Outl
         else:
             contents = {"messages": messages, **_grading(options, row, None)}
         asked = f'[{{"content": {_quoted(prompt)}, "role": "user"}}]'  # as `_sorted_json` gives the messages
-        key = hashlib.sha256(asked.encode()).hexdigest()[:16]
-        yield key, name if 0 < len(name) <= _LONGEST_NAME else _name_of_row(row), contents
+        hasher = _sha256.copy()  # which is quicker than making one
+        hasher.update(asked.encode())
+        yield hasher.hexdigest()[:16], name if 0 < len(name) <= _LONGEST_NAME else _name_of_row(row), contents
 
 
 def task_from_outline(key: str, example: str, contents: dict[str, Any]) -> Task:
