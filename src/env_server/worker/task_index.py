@@ -87,7 +87,7 @@ class TaskIndex:
         unique = _UniqueKeys()
         while batch := list(itertools.islice(outlines, BATCH_TASKS)):
             keys, names, contents = zip(*batch, strict=True)
-            keys, digests = unique.many(keys), digests_of_json(map(canonical, contents))
+            keys, digests = unique.many(keys), digests_of_json(contents)
             examples = digests_of_json(map(str.encode, names))
             planned = list(map(PlannedTask, keys, digests, itertools.repeat(None), itertools.repeat(()), examples))
             if self._known.is_empty:

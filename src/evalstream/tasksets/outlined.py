@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-Outline = tuple[str, str, dict[str, Any]]
-"""A task's key, the name of its example, and its contents, in the plain types that JSON has."""
+Outline = tuple[str, str, bytes]
+"""A task's key, the name of its example, and its contents as JSON with sorted keys, of which its digest is made."""
 
 
 class OutlinedTasks(Iterator[Any]):
@@ -13,7 +13,7 @@ class OutlinedTasks(Iterator[Any]):
     It iterates over the tasks, as usual. A worker reads `outlines` instead, and builds a task only to play it.
     """
 
-    def __init__(self, outlines: Iterator[Outline], build: Callable[[str, str, dict[str, Any]], Any]) -> None:
+    def __init__(self, outlines: Iterator[Outline], build: Callable[[str, str, bytes], Any]) -> None:
         self.outlines = outlines
         self.build = build
 

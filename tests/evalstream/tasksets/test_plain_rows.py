@@ -8,7 +8,7 @@ from env_server.worker import task_store
 from env_server.worker.task_index import TaskIndex
 from evalstream import ConfigError
 from evalstream.data import Row
-from evalstream.system.json_values import dumps
+from evalstream.system.json_values import canonical, dumps
 from evalstream.tasksets.dataset import Dataset
 from evalstream.tasksets.dataset.tasks import build_task, outline_tasks, task_from_outline
 
@@ -28,6 +28,8 @@ def test_the_quick_way_to_a_task_gives_what_the_general_one_does(fields):
 
     quick = outcome(lambda: task_from_outline(*next(outline_tasks(options, [row]))))
     assert quick == outcome(lambda: build_task(options, row, None))
+    if not isinstance(quick, str):
+        assert next(outline_tasks(options, [row]))[2] == canonical(build_task(options, row, None))
 
 
 class General(Dataset):
