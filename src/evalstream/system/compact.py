@@ -115,7 +115,7 @@ class CompactMap:
         self._buckets: dict[int, bytearray] = defaultdict(bytearray)
         """Each holds a key's hash and then its value, over and over. A key's last value stands."""
         self._unfiled: deque[tuple[array[int], int]] = deque()
-        """Runs of hashes from `number`, each with its first value. They go into the buckets when a search needs them."""
+        """Runs of hashes from `number`, each with its first value. A search moves them into the buckets."""
         self._filing = threading.Lock()
 
     def get(self, key: str) -> int | None:
