@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 # Without a bound, all running episodes end up in one batch, and only one process at a time has work.
-_BATCH = 32
+_BATCH = 64
 
 
 class Outbox(Generic[T]):
