@@ -61,7 +61,7 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; default: all")
     parser.add_argument("--json", action="store_true", help="print the figures, and every run behind them, as JSON")
     parser.add_argument("--scale", type=float, default=1, help="multiplies every run's number of tasks")
-    parser.add_argument("--repeats", type=int, default=3, help="short runs are made this often, for their median")
+    parser.add_argument("--repeats", type=int, default=3, help="compared runs are made this often, for their median")
     parser.add_argument("--cache", type=Path, default=cache, help=f"for the peers and the runs; default: {cache}")
     options = parser.parse_args()
     if unknown := [row for row in options.rows if row not in ROWS]:

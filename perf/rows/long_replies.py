@@ -20,7 +20,7 @@ def streaming(bench: Bench) -> Iterator[Figure]:
     work = Work(bench.size(500), stream=True)
     ours, theirs = (
         trial.served.tokens / (trial.cost.cpu_seconds - trial.cpu_at_first_call.total)
-        for trial in (bench.run(tool, work, working=6_000) for tool in (bench.ours, bench.baseline))
+        for trial in bench.in_turns(*((tool, work, {"working": 6_000}) for tool in (bench.ours, bench.baseline)))
     )
     basis = f"{ours:,.0f} against {theirs:,.0f} a CPU-second"
     yield Figure(f"Streamed tokens against {bench.baseline.name}", ours / theirs, "at least", 4, "×", basis)

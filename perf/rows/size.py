@@ -32,7 +32,7 @@ def turns(bench: Bench) -> Iterator[Figure]:
 
 def rows(bench: Bench) -> Iterator[Figure]:
     work = Work(bench.size(1_000_000), pause_after=bench.size(10_000) // 2, stop_at_pause=True)
-    ours, theirs = (bench.run(tool, work) for tool in (bench.ours, bench.baseline))
+    ours, theirs = bench.in_turns((bench.ours, work, {}), (bench.baseline, work, {}))
     basis = f"{theirs.tool}: {theirs.cost.megabytes:,.0f} MB"
     yield Figure("Memory, a million rows", ours.cost.megabytes, "at most", 600, " MB", basis)
     our_cpu, its_cpu = ours.cpu_at_first_call.total, theirs.cpu_at_first_call.total
