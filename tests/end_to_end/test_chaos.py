@@ -1,6 +1,7 @@
 """Random faults of the provider, kills and suspensions change nothing in the result.
 
-`CHAOS_FAULTS=1000 uv run pytest -s tests/end_to_end/test_chaos.py` is the long run, and CHAOS_SEED picks another one.
+The long run is `CHAOS_FAULTS=1000 uv run pytest -s -n 0 -m slow tests/end_to_end/test_chaos.py`.
+CHAOS_SEED picks other faults.
 """
 
 import asyncio
