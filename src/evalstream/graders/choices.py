@@ -37,6 +37,7 @@ _ENDORSED = re.compile(r"[)\]]? is (?:the )?(?:correct|right|best)\b")
 _REJECTED = re.compile(r"\bis (?:wrong|incorrect|not (?:correct|right))\b")
 _REASON = re.compile(rf"\s+(?:because|since|as|is|which)\b|\s?{_OTHER_SCRIPT}")
 _LETTERED_LINE = re.compile(r"\n([^\w\n]{0,8}(?:\\\w+\{\W?|(?i:option|choice|letter) \W?)?[A-Za-zＡ-Ｚ]\b.*)")
+_SUMMARY = re.compile(r"\ball (?:of )?the answers:\n+(?=\(?[A-Z][.)].*\n+\(?[A-Z][.)])")
 _SENTENCE_END = re.compile(r"[.!](?<![(\s][A-Z].) +(?=[A-Z(])")
 # In a sentence, a letter names a choice only in brackets, or beside words such as "option" and "is correct".
 _NAMED = re.compile(
@@ -105,6 +106,10 @@ def _chosen(text: str, choices: Sequence[str]) -> tuple[str | None, bool]:
         later = _pick(label.line, choices, marked=True) if label and decides else None
         return later or (picks.pop() if len(picks) == 1 else None), False
     if label := last_label(text):
+        # A closing list of "all the answers" repeats the choices, or other questions' answers, and takes nothing back.
+        if summary := "answers:" in text and _SUMMARY.search(text):
+            is_last = summary.end() == len(text) - len(label.rest)
+            label = (is_last and last_label(text[: summary.start()])) or label
         # "Answer:" above a list of the choices does not pick the first of them.
         opening = [_plain(line[:20]).lstrip("(")[:2].replace(")", ".") for line in label.rest.split("\n", 2)[:2]]
         if opening != ["A.", "B."] or f"\n{label.line}" not in text:
