@@ -11,7 +11,6 @@ import msgspec
 
 from evalstream import Reply, graders
 from evalstream.data import Row, as_text
-from evalstream.system.json_values import canonical
 from evalstream.tasksets.dataset import cells
 from evalstream.tasksets.dataset.choices import (
     Choices,
@@ -37,6 +36,7 @@ _LETTER = re.compile(r"[A-J]|\([A-Z]\)")
 _SOLVED = re.compile(r"\n####[ \t]*(\S[^\n]*)\Z")
 _LONGEST_NAME = 200  # a longer row is named by its hash, as the name is kept with the task
 _sorted_json = json.JSONEncoder(sort_keys=True, default=str).encode
+_canonical = msgspec.json.Encoder(order="sorted").encode  # as in `json_values`, which a taskset may not import
 _NUMERIC_TASK = b'{"answers":["%s"],"grader":"numeric","messages":[{"content":%s,"role":"user"}]}'
 _sha256 = hashlib.sha256()
 _quoted = json.encoder.encode_basestring_ascii
@@ -113,14 +113,14 @@ def outline_tasks(options: DatasetOptions, rows: Iterable[Row]) -> Iterator[Outl
         prompt, gold = fields.get(prompt_field), fields.get(answer_field)
         if type(prompt) is not str or not prompt.strip():
             task = build_task(options, row, None)
-            yield task.key, task.example, canonical(dict(task))
+            yield task.key, task.example, _canonical(dict(task))
             continue
         if type(gold) is str and _is_integer(gold):
-            contents = _NUMERIC_TASK % (gold.encode(), canonical(prompt))
+            contents = _NUMERIC_TASK % (gold.encode(), _canonical(prompt))
             if len(fields) == 2 and answer_sorts_first:
                 name = f"{answer_field}\0{gold}\0{prompt_field}\0{prompt}"  # as `_name_of_row` gives it
         else:
-            contents = canonical({"messages": [{"role": "user", "content": prompt}], **_grading(options, row, None)})
+            contents = _canonical({"messages": [{"role": "user", "content": prompt}], **_grading(options, row, None)})
         asked = f'[{{"content": {_quoted(prompt)}, "role": "user"}}]'  # as `_sorted_json` gives the messages
         hasher = _sha256.copy()  # which is quicker than making one
         hasher.update(asked.encode())
