@@ -3,7 +3,6 @@
 import contextlib
 import os
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,7 +14,6 @@ from evalstream.store.stream import parse_line
 from evalstream.system.files import sync_folder
 
 _SYNC_SECONDS = 0.5
-_CHECK_SECONDS = 0.01
 _encode = msgspec.json.Encoder().encode
 
 
@@ -57,7 +55,6 @@ class StreamWriter:
         self._size = self._synced = os.fstat(self._fd).st_size
         self._unwritten = bytearray()
         self._images = ImageFiles(path.parent)
-        self._checked_at = 0.0
         self._failure: str | None = None
         self._closing = threading.Event()
         self._syncer = threading.Thread(target=self._keep_synced, name="stream-sync", daemon=True)
@@ -65,9 +62,8 @@ class StreamWriter:
 
     def append(self, record: AnyRecord) -> int:
         """Write a record and return its offset. After one failure every append fails, so a torn line stays last."""
-        # So that no run counts as complete with its scores in a lost file.
-        if type(record) is Outcome and (now := time.monotonic()) - self._checked_at > _CHECK_SECONDS:
-            self._checked_at = now
+        # Any outcome may be the run's last, and no run may count as complete with its scores in a lost file.
+        if type(record) is Outcome:
             self._check_file()
         offset = self.append_later(record)
         self.flush()

@@ -1,9 +1,11 @@
 import os
 import shutil
+import time
 
 import pytest
 
-from evalstream.store.records import End
+from evalstream.messages import Usage
+from evalstream.store.records import End, EpisodeTiming, Outcome
 from orchestrator.recording.writer import StreamError, StreamWriter
 from rig.tasksets import QUIZ
 from rig.workspace import wait_until
@@ -13,7 +15,10 @@ def replace_by_a_copy(path):
     os.replace(shutil.copy(path, f"{path}.copy"), path)
 
 
-@pytest.mark.parametrize("mishap", [replace_by_a_copy, os.unlink, lambda path: os.truncate(path, 0)])
+MISHAPS = [replace_by_a_copy, os.unlink, lambda path: os.truncate(path, 0)]
+
+
+@pytest.mark.parametrize("mishap", MISHAPS)
 def test_the_writer_notices_by_itself_that_its_file_is_lost(tmp_path, mishap):
     def refusal():
         try:
@@ -25,6 +30,18 @@ def test_the_writer_notices_by_itself_that_its_file_is_lost(tmp_path, mishap):
     assert refusal() is None
     mishap(writer.path)
     assert "during the run" in wait_until(refusal)
+    writer.close()
+
+
+@pytest.mark.parametrize("mishap", MISHAPS)
+def test_no_score_goes_into_a_lost_file_however_soon_it_follows_the_last(tmp_path, monkeypatch, mishap):
+    monkeypatch.setattr(time, "monotonic", lambda: 1000.0)
+    ending = "scored", 1.0, True, "done", {}, Usage(), EpisodeTiming(0.0, 0.0), None, "digest", []
+    writer = StreamWriter(tmp_path / "traces.jsonl", lambda: True)
+    writer.append(Outcome(1.0, "quiz", None, "first", 0, *ending))
+    mishap(writer.path)
+    with pytest.raises(StreamError, match="during the run"):
+        writer.append(Outcome(1.0, "quiz", None, "second", 0, *ending))
     writer.close()
 
 
