@@ -117,7 +117,8 @@ def test_the_agent_can_neither_see_the_tests_nor_forge_their_reward(ws):
         ),
         "plant": (f"{FORGE}; echo 'exit 0' >/tests/planted; chmod 0 /logs/verifier /tests",),
         "link": ("mkdir /app/own; echo 1 >own/reward.json; rm -r /logs/verifier; ln -s /app/own /logs/verifier",),
-        "linger": ("(while sleep 0.02; do echo 1 >/logs/verifier/reward.json; done) &",),
+        # It waits for the tests, since a write while the old folder is being removed would count as tampering.
+        "linger": ("(while sleep 0.02; do [ -e /tests/test.sh ] && echo 1 >/logs/verifier/reward.json; done) &",),
         "replace": (f"(while sleep 0.02; do [ -L /logs/verifier ] && rm /logs/verifier; {FORGE}; done) &",),
         "rewrite": ("(while sleep 0.02; do echo 'exit 0' >/tests/check.sh; done) &",),
     }
